@@ -1,0 +1,56 @@
+"""The `parcelle` command."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+
+from parcelle import __version__
+from parcelle.cli import corpora, diagnosis, geometry, models, pretraining
+from parcelle.errors import ParcelleError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="parcelle",
+        description="Pretrain graph foundation models on brain connectomes, and test them as diagnostic models.",
+    )
+    parser.add_argument("--version", action="version", version=f"parcelle {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for group in (corpora, pretraining, diagnosis, geometry, models):
+        group.register(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    arguments, rest = parser.parse_known_args(argv)
+    # argparse takes a list of positionals only once, but key=value may stand anywhere.
+    if rest and (not hasattr(arguments, "overrides") or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.overrides = [*arguments.overrides, *rest]
+    _show_messages()
+    try:
+        arguments.run(arguments)
+    except (ParcelleError, OSError) as error:
+        print(f"parcelle: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as stop:
+        print(f"parcelle: {str(stop) or 'Interrupted.'}", file=sys.stderr)
+        return 130
+    return 0
+
+
+class _StandardError(logging.Handler):
+    """Looks sys.stderr up each time, since a progress bar replaces it while it is shown."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
+
+
+def _show_messages() -> None:
+    logger = logging.getLogger("parcelle")
+    logger.handlers = [_StandardError()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

@@ -1,0 +1,5 @@
+from parcelle.cli.arguments import Commands
+
+
+def register(commands: Commands) -> None:
+    pass

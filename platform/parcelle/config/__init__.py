@@ -1,0 +1,1 @@
+"""Typed, frozen settings: defaults, then YAML, then key=value."""

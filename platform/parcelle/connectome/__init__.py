@@ -1,0 +1,1 @@
+"""Connectome mathematics in NumPy."""

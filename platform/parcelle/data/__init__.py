@@ -1,0 +1,1 @@
+"""Readers, the corpus and its quality."""

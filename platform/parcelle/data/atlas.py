@@ -1,0 +1,44 @@
+"""An atlas: a name, a number of regions and, where known, their labels in order."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from parcelle.errors import ParcelleError
+
+
+@dataclass(frozen=True)
+class Atlas:
+    name: str
+    regions: int
+    labels: tuple[str, ...] | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "regions": self.regions, "labels": self.labels}
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> "Atlas":
+        return cls(value["name"], value["regions"], tuple(value["labels"]) if value["labels"] else None)
+
+    def order_of(self, other: "Atlas") -> np.ndarray | None:
+        """For each of our regions, its place in `other`; None if the orders are the same.
+
+        Regions without labels are taken to be in the same order.
+        """
+        if other.regions != self.regions:
+            raise ParcelleError(
+                f"Atlas {self.name} has {self.regions} regions, but these scans have {other.regions}. "
+                "Parcellate them with the same atlas, or ingest them under another atlas name."
+            )
+        if self.labels is None or other.labels is None or self.labels == other.labels:
+            return None
+        places = {label: place for place, label in enumerate(other.labels)}
+        if missing := [label for label in self.labels if label not in places]:
+            extra = [label for label in other.labels if label not in self.labels]
+            raise ParcelleError(
+                f"Atlas {self.name} has {len(missing)} regions that these scans lack "
+                f"({', '.join(missing[:5])}), and they have others ({', '.join(extra[:5])}). "
+                "Give the regions the same labels, or ingest the scans under another atlas name."
+            )
+        return np.array([places[label] for label in self.labels])

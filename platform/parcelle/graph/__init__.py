@@ -1,0 +1,1 @@
+"""Graph structures, diffusion kernels and augmentation, on dense batched tensors."""

@@ -1,0 +1,1 @@
+"""Encoders, readouts, decoders and heads."""

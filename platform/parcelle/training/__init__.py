@@ -1,0 +1,1 @@
+"""The one training loop, its plan, its engines and its checkpoints."""

@@ -1,0 +1,1 @@
+"""One plain function per command: also the Python API."""
