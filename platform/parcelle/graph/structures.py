@@ -1,0 +1,168 @@
+"""Graphs and hypergraphs behind one interface, so that kernels, augmentation and objectives serve both.
+
+Masks are applied by multiplying floats: on a CPU that is several times faster than boolean kernels.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from parcelle.config.pretrain import GraphConfig
+from parcelle.graph.noise import Noise
+
+_FAR = 1e9
+
+
+def transition(weights: Tensor) -> Tensor:
+    """D⁻¹ W (Eq. 12 and 13)."""
+    return weights / weights.sum(dim=2, keepdim=True)
+
+
+def symmetric_transition(weights: Tensor) -> Tensor:
+    """D^-½ W D^-½, which is I − L."""
+    scale = weights.sum(dim=2).rsqrt()
+    return (weights * scale.unsqueeze(2)).mul_(scale.unsqueeze(1))
+
+
+def restrict(matrix: Tensor, regions: Tensor) -> Tensor:
+    """Zero the rows and columns of [B, N, N] that are outside [B, N] `regions`."""
+    inside = regions.to(matrix.dtype)
+    return (matrix * inside.unsqueeze(2)).mul_(inside.unsqueeze(1))
+
+
+def strongest(matrix: Tensor, regions: Tensor, count: Tensor) -> Tensor:
+    """1 where j is among the `count` [B] strongest connections of i, within `regions`: -> [B, N, N].
+
+    Ties are all kept, so the result does not depend on the order of the regions.
+    """
+    scans, size = regions.shape
+    scores = matrix - _FAR * (~regions).unsqueeze(1)
+    scores.diagonal(dim1=1, dim2=2).fill_(-_FAR)
+    # NumPy's vectorised sort is many times faster than torch's sort or topk on a CPU.
+    ordered = torch.from_numpy(np.sort(scores.numpy())) if scores.is_cpu else scores.sort().values
+    place = (size - count.clamp(1, size - 1)).view(scans, 1, 1).expand(scans, size, 1)
+    threshold = ordered.gather(2, place).clamp_min(-_FAR / 2).masked_fill(~regions.unsqueeze(2), _FAR)
+    return scores.ge_(threshold)
+
+
+@dataclass(frozen=True)
+class Structure(ABC):
+    links: Tensor
+    """[B, N, N] zeros and ones: a graph's adjacency, or a hypergraph's incidence with a hyperedge per row."""
+
+    @classmethod
+    @abstractmethod
+    def build(cls, matrix: Tensor, regions: Tensor, config: GraphConfig) -> Self:
+        """Link each of the [B, N] `regions` to its strongest connections among them in `matrix`."""
+
+    @abstractmethod
+    def completed(self, template: Self, hidden: Tensor, present: Tensor) -> Self:
+        """Add the links that the `hidden` regions have in a one-scan `template`."""
+
+    @property
+    @abstractmethod
+    def walk_weights(self) -> Tensor:
+        """The symmetric W with P = D⁻¹ W. Every region has some weight, if only on itself."""
+
+    @property
+    @abstractmethod
+    def propagation(self) -> Tensor:
+        """The operator of one convolution."""
+
+    @property
+    @abstractmethod
+    def adjacency(self) -> Tensor:
+        """Which pairs of distinct regions are linked."""
+
+    @abstractmethod
+    def scores(self, diffused: Tensor) -> tuple[Tensor, Tensor]:
+        """Each link's importance under K A Kᵀ (Eq. 18), and 1 where the link exists."""
+
+    @abstractmethod
+    def thinned(self, regions: Tensor, drop: Tensor, noise: Noise) -> Self:
+        """Keep `regions` alone, and drop each link with its probability in `drop`, shaped like `scores`."""
+
+
+class Graph(Structure):
+    @classmethod
+    def build(cls, matrix: Tensor, regions: Tensor, config: GraphConfig) -> Self:
+        chosen = strongest(matrix, regions, (config.density * (regions.sum(dim=1) - 1)).round().long())
+        return cls(torch.maximum(chosen, chosen.mT))
+
+    def completed(self, template: Self, hidden: Tensor, present: Tensor) -> Self:
+        borrowed = (template.links * hidden.unsqueeze(2).float()).mul_(present.unsqueeze(1).float())
+        return type(self)(borrowed.add(borrowed.mT).add_(self.links).clamp_max_(1))
+
+    @cached_property
+    def walk_weights(self) -> Tensor:
+        """A + I (Eq. 12)."""
+        return self.links + torch.eye(self.links.shape[1], device=self.links.device)
+
+    @cached_property
+    def propagation(self) -> Tensor:
+        return symmetric_transition(self.walk_weights)
+
+    @property
+    def adjacency(self) -> Tensor:
+        return self.links
+
+    def scores(self, diffused: Tensor) -> tuple[Tensor, Tensor]:
+        # K A Kᵀ is symmetric only up to rounding, and an edge must have one score from both ends.
+        return (diffused + diffused.mT).mul_(0.5), self.links
+
+    def thinned(self, regions: Tensor, drop: Tensor, noise: Noise) -> Self:
+        return type(self)(restrict(self.links, regions).mul_(noise.pairs(regions.shape[1]).ge_(drop)))
+
+
+class Hypergraph(Structure):
+    """Hyperedge m is region m with its nearest regions, and all hyperedges have weight 1."""
+
+    @classmethod
+    def build(cls, matrix: Tensor, regions: Tensor, config: GraphConfig) -> Self:
+        members = strongest(
+            matrix, regions, torch.full_like(regions[:, 0], config.neighbours, dtype=torch.long)
+        )
+        members.diagonal(dim1=1, dim2=2).copy_(regions)
+        return cls(members)
+
+    def completed(self, template: Self, hidden: Tensor, present: Tensor) -> Self:
+        borrowed = (template.links * hidden.unsqueeze(2).float()).mul_(present.unsqueeze(1).float())
+        return type(self)(borrowed.add_(self.links))
+
+    @cached_property
+    def sizes(self) -> Tensor:
+        return self.links.sum(dim=2)
+
+    @cached_property
+    def walk_weights(self) -> Tensor:
+        """I Dₑ⁻¹ Iᵀ (Eq. 13), whose row sums are the degrees Dᵥ."""
+        weights = self.links.mT @ (self.links / self.sizes.clamp_min(1).unsqueeze(2))
+        own = weights.diagonal(dim1=1, dim2=2)
+        own.add_(own == 0)
+        return weights
+
+    @cached_property
+    def propagation(self) -> Tensor:
+        return transition(self.walk_weights)
+
+    @cached_property
+    def adjacency(self) -> Tensor:
+        """The clique expansion."""
+        linked = self.walk_weights.sign()
+        linked.diagonal(dim1=1, dim2=2).zero_()
+        return linked
+
+    def scores(self, diffused: Tensor) -> tuple[Tensor, Tensor]:
+        return (self.links @ diffused).mul_(self.links).sum(dim=2), self.sizes.sign()
+
+    def thinned(self, regions: Tensor, drop: Tensor, noise: Noise) -> Self:
+        kept = noise.uniform(drop.shape[1]).ge_(drop)
+        return type(self)((self.links * kept.unsqueeze(2)).mul_(regions.unsqueeze(1).float()))
+
+
+STRUCTURES: dict[str, type[Structure]] = {"graph": Graph, "hypergraph": Hypergraph}

@@ -1,0 +1,122 @@
+"""The diffusion paper's encoders, on graphs and on hypergraphs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from parcelle.batch import GraphBatch
+from parcelle.config.pretrain import GraphConfig, PretrainConfig
+from parcelle.graph.kernels import diffusion_kernel
+from parcelle.graph.structures import STRUCTURES, Structure, restrict
+from parcelle.models.encoder import Encoder, Fitted
+from parcelle.models.layers import GraphTransformerLayer
+from parcelle.models.per_atlas import PerAtlas
+from parcelle.models.readouts import Readout
+
+
+@dataclass(frozen=True)
+class View:
+    """What the encoder is shown of a batch."""
+
+    atlas: str
+    features: Tensor
+    present: Tensor
+    structure: Structure
+    config: GraphConfig
+
+    @cached_property
+    def kernel(self) -> Tensor:
+        return diffusion_kernel(self.structure, self.config)
+
+
+class AtlasInput(nn.Module):
+    """An atlas's way into the shared layers: a projection of each row, and each region's identity."""
+
+    mean: Tensor
+
+    def __init__(self, mean: Tensor, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean.unsqueeze(0), persistent=False)
+        self.project = nn.Linear(len(mean), width, bias=False)
+        # Orthogonal, so that no direction of the input is favoured before training.
+        nn.init.orthogonal_(self.project.weight)
+        self.identity = nn.Parameter(0.02 * torch.randn(len(mean), width))
+
+
+class GraphTransformer(Encoder):
+    def __init__(self, config: PretrainConfig, fitted: Fitted) -> None:
+        super().__init__()
+        model = config.model
+        self.config = config
+        self.layers = nn.ModuleList(
+            GraphTransformerLayer(model.width, model.heads, model.dropout) for _ in range(model.layers)
+        )
+        self.norm = nn.LayerNorm(model.width)
+        self.readout = Readout(model.readout, model.width)
+        self.inputs = PerAtlas(
+            {
+                atlas: AtlasInput(torch.tensor(arrays["mean"], dtype=torch.float32), model.width)
+                for atlas, arrays in fitted.items()
+            }
+        )
+
+    def view(self, batch: GraphBatch) -> View:
+        """The whole of each scan."""
+        graph = self.config.graph
+        structure = STRUCTURES[graph.structure].build(batch.matrix, batch.present, graph)
+        return View(batch.atlas, batch.matrix, batch.present, structure, graph)
+
+    def masked_view(self, batch: GraphBatch, hidden: Tensor) -> View:
+        """Each scan without the rows and columns of its [B, N] `hidden` regions.
+
+        Links are chosen after hiding, or they would give the answer away. Hidden regions take theirs
+        from the mean training scan.
+        """
+        graph, visible = self.config.graph, batch.present & ~hidden
+        kind, mean = STRUCTURES[graph.structure], self._input(batch.atlas).mean
+        features = restrict(batch.matrix, visible)
+        template = kind.build(mean, torch.ones_like(visible[:1]), graph)
+        structure = kind.build(features, visible, graph).completed(template, hidden, batch.present)
+        return View(batch.atlas, features, batch.present, structure, graph)
+
+    def project(self, view: View) -> Tensor:
+        """Rows as [B, N, D], diffused if the model does that (Eq. 14 and 24): K (X W) costs less than (K X) W."""
+        nodes = self._input(view.atlas).project(view.features)
+        return view.kernel @ nodes if self.config.model.diffuse_input else nodes
+
+    def encode(self, view: View, projected: Tensor) -> Tensor:
+        """Node embeddings Z (Eq. 6): -> [B, N, D]."""
+        nodes = projected + self._input(view.atlas).identity
+        operator, bias = self.mixing(view)
+        with self.mixed_precision(nodes.device):
+            for layer in self.layers:
+                nodes = layer(nodes, operator, bias)
+        return self.norm(nodes)
+
+    def mixing(self, view: View) -> tuple[Tensor, Tensor]:
+        """The convolution's operator, and the bias on attention logits."""
+        return view.structure.propagation, view.present.float().log()[:, None, None, :]
+
+    def pool(self, nodes: Tensor, whole: View, present: Tensor) -> Tensor:
+        return self.readout(nodes, whole.kernel if self.readout.kind == "diffusion" else None, present)
+
+    def embed(self, batch: GraphBatch) -> Tensor:
+        view = self.view(batch)
+        return self.pool(self.encode(view, self.project(view)), view, view.present)
+
+    def _input(self, atlas: str) -> AtlasInput:
+        layer = self.inputs[atlas]
+        assert isinstance(layer, AtlasInput)
+        return layer
+
+
+class GraphDiffusionTransformer(GraphTransformer):
+    """GDT: the kernel inside attention, which weighs each pair by K, and in place of the one-hop operator."""
+
+    def mixing(self, view: View) -> tuple[Tensor, Tensor]:
+        kernel = view.kernel / view.kernel.sum(dim=2, keepdim=True)
+        # The floor lets attention reach regions that diffusion does not.
+        prior = (kernel + 0.1 / view.present.sum(dim=1).view(-1, 1, 1)).log_()
+        return kernel, (prior + view.present.float().log().unsqueeze(1)).unsqueeze(1)

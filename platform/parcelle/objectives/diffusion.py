@@ -1,0 +1,35 @@
+"""Diffusion-guided pretraining: GCL, GMAE or both, on one encoder."""
+
+import torch
+from torch import nn
+
+from parcelle.batch import GraphBatch
+from parcelle.config.pretrain import PretrainConfig
+from parcelle.models.encoder import Fitted
+from parcelle.models.graph_transformer import GraphTransformer
+from parcelle.objectives.contrastive import Contrast
+from parcelle.objectives.masked import MaskedReconstruction
+from parcelle.objectives.objective import Losses, Objective
+
+
+class DiffusionPretraining(Objective):
+    encoder: GraphTransformer
+
+    def __init__(self, kind: type[GraphTransformer], config: PretrainConfig, fitted: Fitted) -> None:
+        super().__init__()
+        self.encoder = kind(config, fitted)
+        self.stages = [stage.split("+") for stage in config.objective.kind.split("-then-")]
+        self.tasks = nn.ModuleDict(
+            {
+                name: Contrast(config) if name == "gcl" else MaskedReconstruction(config, fitted)
+                for stage in self.stages
+                for name in stage
+            }
+        )
+
+    def forward(self, batch: GraphBatch) -> Losses:
+        whole = self.encoder.view(batch)
+        stage = self.stages[min(int(batch.progress * len(self.stages)), len(self.stages) - 1)]
+        parts = [self.tasks[name](self.encoder, batch, whole) for name in stage]
+        total = torch.stack([part["loss"] for part in parts]).sum(dim=0)
+        return {name: loss for part in parts for name, loss in part.items()} | {"loss": total}

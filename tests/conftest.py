@@ -1,0 +1,39 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from parcelle.workflows.synth import synth
+
+settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("seeded")
+
+for inherited in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
+    os.environ.pop(inherited, None)
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(tmp_path_factory):
+    """One PARCELLE_HOME for all tests, since a new registry takes seconds. Give models names of their own."""
+    path = tmp_path_factory.mktemp("home")
+    os.environ["PARCELLE_HOME"] = str(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real scans, which is no part of the project."""
+    path = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not path.is_dir():
+        pytest.skip("the real scans are not here")
+    return path
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    """The path of a synthetic corpus: 80 people, 20 regions, a strong planted effect. Read it only."""
+    path = tmp_path_factory.mktemp("corpora") / "cohort"
+    synth(path, scans=80, regions=20, effect=2.0)
+    return path
