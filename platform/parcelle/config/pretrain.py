@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from parcelle.config.autoencoder import AutoencoderConfig
 from parcelle.config.loading import Section, load_settings
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -37,7 +38,7 @@ class GraphConfig(Section):
 
 
 class ModelConfig(Section):
-    encoder: Literal["transformer", "gdt"] = "transformer"
+    encoder: Literal["transformer", "gdt", "autoencoder"] = "transformer"
     width: PositiveInt = 96
     layers: PositiveInt = 3
     heads: PositiveInt = 3
@@ -105,6 +106,7 @@ class PretrainConfig(Section):
     objective: ObjectiveConfig = ObjectiveConfig()
     gmae: MaskedConfig = MaskedConfig()
     gcl: ContrastiveConfig = ContrastiveConfig()
+    autoencoder: AutoencoderConfig = AutoencoderConfig()
     train: TrainConfig = TrainConfig()
     cluster: ClusterConfig = ClusterConfig()
 
