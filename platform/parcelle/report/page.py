@@ -1,0 +1,142 @@
+"""A self-contained HTML page, whose figures are also saved as SVG and whose tables as CSV."""
+
+import base64
+import io
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from parcelle import __version__
+from parcelle.data.corpus import Place
+from parcelle.storage import Location
+
+COLOURS = ("#0b5cad", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b7280", "#332288")
+"""Distinct under the common kinds of colour blindness. Plots cycle through them."""
+MAX_ROWS_SHOWN = 200
+
+_STYLE: Any = {
+    # Labels are often the user's: a site named $x$ is not a formula.
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "parcelle",
+    "font.size": 9.5,
+    "axes.titlesize": 10.5,
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#6b7280",
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+}
+_TEMPLATES = Environment(
+    loader=PackageLoader("parcelle.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+class Page:
+    """Add blocks in reading order, then `save`. All text is escaped, and nothing is written before that."""
+
+    def __init__(self, title: str, subtitle: str = "", synthetic: bool = False) -> None:
+        self.title, self.subtitle, self.synthetic = title, subtitle, synthetic
+        self._blocks: list[dict[str, Any]] = []
+        self._files: dict[str, bytes] = {}
+
+    def lead(self, text: str, tone: Literal["neutral", "good", "bad"] = "neutral") -> None:
+        """The finding, in large type."""
+        self._blocks.append({"kind": "lead", "text": text, "tone": tone})
+
+    def heading(self, text: str) -> None:
+        self._blocks.append({"kind": "heading", "text": text})
+
+    def text(self, text: str) -> None:
+        self._blocks.append({"kind": "text", "text": text})
+
+    def warning(self, text: str) -> None:
+        self._blocks.append({"kind": "warning", "text": text})
+
+    def facts(self, facts: Mapping[str, Any]) -> None:
+        """Names and values, as a compact list."""
+        self._blocks.append({"kind": "facts", "facts": {name: _cell(each) for name, each in facts.items()}})
+
+    def table(
+        self, name: str, table: pd.DataFrame, caption: str = "", shown: pd.DataFrame | None = None
+    ) -> None:
+        """Save `table`, without its index, as tables/NAME.csv. The page has `shown` in its place, if given."""
+        file = f"tables/{name}.csv"
+        self._files[file] = spreadsheet(table.assign(synthetic=True) if self.synthetic else table)
+        shown = table if shown is None else shown
+        rows = shown.head(MAX_ROWS_SHOWN).itertuples(index=False)
+        self._blocks.append(
+            {
+                "kind": "table",
+                "file": file,
+                "caption": caption,
+                "columns": [str(column) for column in shown],
+                "numeric": [pd.api.types.is_numeric_dtype(kind) for kind in shown.dtypes],
+                "rows": [[_cell(value) for value in row] for row in rows],
+                "hidden": max(len(shown) - MAX_ROWS_SHOWN, 0),
+            }
+        )
+
+    @contextmanager
+    def figure(self, name: str, caption: str, size: tuple[float, float] = (9, 3.6)) -> Iterator[Figure]:
+        """Draw inside the `with` block, where the style holds. Saved as figures/NAME.svg.
+
+        Give an artist of thousands of points `rasterized=True`, to keep the page small.
+        """
+        file, drawn = f"figures/{name}.svg", io.BytesIO()
+        with matplotlib.rc_context(_STYLE):
+            figure = Figure(figsize=size, layout="constrained")
+            yield figure
+            if self.synthetic:
+                figure.supxlabel("Synthetic data", x=0.995, ha="right", fontsize=7.5, color="#92400e")
+            figure.savefig(drawn, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+        self._files[file] = drawn.getvalue()
+        image = base64.b64encode(drawn.getvalue()).decode()
+        self._blocks.append({"kind": "figure", "file": file, "caption": caption, "image": image})
+
+    def html(self) -> str:
+        return _TEMPLATES.get_template("page.html").render(
+            page=self, blocks=self._blocks, version=__version__
+        )
+
+    def save(self, folder: Place, name: str = "report.html") -> Location:
+        """Write the page, figures/ and tables/ into `folder`, and return the page's place."""
+        location = Location.of(folder)
+        for file, content in self._files.items():
+            (location / file).write(content)
+        (location / name).write(self.html().encode())
+        return location / name
+
+
+def spreadsheet(table: pd.DataFrame) -> bytes:
+    """CSV in which no text is taken for a formula. The byte-order mark tells Excel that it is UTF-8."""
+    inert = table.astype(object).map(_inert).rename(columns=_inert)
+    return inert.to_csv(index=False).encode("utf-8-sig")
+
+
+def _inert(value: Any) -> Any:
+    formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if formula else value
+
+
+def _cell(value: Any) -> str:
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return "–"
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, float | np.floating):
+        return f"{value:.2g}" if 0 < abs(value) < 0.001 else f"{value:,.{3 if abs(value) < 100 else 1}f}"
+    return f"{value:,}" if isinstance(value, int | np.integer) else str(value)
