@@ -95,14 +95,20 @@ class Bundle:
     def embed(
         self, series: Sequence[np.ndarray], atlas: str | None = None, tr: float | None = None
     ) -> np.ndarray:
-        """Embed time × region arrays: -> [scans, E]. `atlas` may be left out if the model has only one."""
-        if atlas is None and len(self.preprocessors) > 1:
-            raise ParcelleError(
-                f"The model knows several atlases, so give atlas=: {', '.join(self.atlases)}."
-            )
+        """Embed time × region arrays: -> [scans, E]. `atlas` may be left out if their size tells it."""
         if len(series) == 0:
             raise ParcelleError("There is nothing to embed. Give a list of time × region arrays.")
-        preprocessor = self.preprocessor(atlas or next(iter(self.preprocessors)))
+        if atlas is None:
+            fitting = [
+                name for name, known in self.atlases.items() if known.regions == np.shape(series[0])[-1]
+            ]
+            if len(fitting) != 1:
+                sizes = ", ".join(
+                    f"{known.name} ({known.regions} regions)" for known in self.atlases.values()
+                )
+                raise ParcelleError(f"Give time × region arrays and their atlas=, one of: {sizes}.")
+            (atlas,) = fitting
+        preprocessor = self.preprocessor(atlas)
         known, size = preprocessor.atlas, scans_per_block(preprocessor.atlas.regions)
         blocks = (
             Connectomes.from_series(known, series[at : at + size], tr) for at in range(0, len(series), size)

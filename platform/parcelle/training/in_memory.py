@@ -1,0 +1,46 @@
+"""The loop on features that are already in memory, for fine-tuning and other small fits."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+
+from parcelle.batch import Features
+from parcelle.config.pretrain import TrainConfig
+from parcelle.objectives.objective import Objective
+from parcelle.training.engines import TorchEngine
+from parcelle.training.loop import Callbacks, Loop
+from parcelle.training.plan import Plan, Pool
+from parcelle.training.state import Outcome
+
+
+def fit_in_memory(
+    objective: Objective,
+    train: TrainConfig,
+    seed: int,
+    training: Mapping[str, Features],
+    validation: Mapping[str, Features] | None = None,
+    device: torch.device | str = "cpu",
+) -> Outcome:
+    """Train `objective` in place on each atlas's features. It is left on `device`, in evaluation mode.
+
+    Features may bring their own `person` and `group`; `key` and `weight` are the plan's.
+    """
+    pools, joined = {}, {}
+    for atlas, features in training.items():
+        held_out = (validation or {}).get(atlas)
+        pools[atlas] = Pool.of_strangers(
+            len(features["present"]), len(held_out["present"]) if held_out else 0
+        )
+        joined[atlas] = (
+            {name: np.concatenate([features[name], held_out[name]]) for name in features}
+            if held_out
+            else features
+        )
+    plan = Plan(pools, seed, train.batch_size, train.epochs)
+
+    def stream(start: int) -> Iterator[Features]:
+        for step in plan.steps(start):
+            yield {name: array[step.rows] for name, array in joined[step.atlas].items()}
+
+    return Loop(TorchEngine(objective, train, torch.device(device)), plan, Callbacks()).run(stream)

@@ -1,0 +1,191 @@
+"""The one training loop. It is handed an engine, a stream of features and callbacks, and knows nothing of Ray."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from parcelle.batch import Features, GraphBatch
+from parcelle.errors import ParcelleError
+from parcelle.objectives.objective import Losses
+from parcelle.training.checkpoints import Checkpoint, Checkpoints
+from parcelle.training.engines import Engine
+from parcelle.training.plan import Plan, Step
+from parcelle.training.state import Outcome
+
+# Losses stay on the device in between, so that a step never waits for the host.
+STEPS_PER_REPORT = 5
+
+Stream = Callable[[int], Iterator[Features]]
+"""From a step's number to this worker's share of each of `Plan.steps` from there on."""
+
+logger = logging.getLogger(__name__)
+
+
+class Diverged(ParcelleError):
+    """A loss or a weight is not finite. Every worker raises this at the same step."""
+
+
+@dataclass(frozen=True)
+class Report:
+    step: int
+    total_steps: int
+    scans_seen: int
+    metrics: dict[str, float]
+    time: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class Callbacks:
+    """Called on the first worker alone."""
+
+    report: Callable[[Report], None] = lambda report: None
+    should_stop: Callable[[], bool] = lambda: False
+
+
+class Loop:
+    def __init__(
+        self, engine: Engine, plan: Plan, callbacks: Callbacks, checkpoints: Checkpoints | None = None
+    ) -> None:
+        self.engine, self.plan, self.callbacks, self.checkpoints = engine, plan, callbacks, checkpoints
+        self.objective, self.config = engine.objective, engine.config
+        self.outcome = Outcome()
+        self._best: dict[str, Tensor] = {}
+        self._pending: list[tuple[Step, Losses]] = []
+        self._saved_at = time.monotonic()
+
+    @property
+    def finished(self) -> bool:
+        return self.outcome.step == self.plan.total_steps or self.outcome.out_of_patience(self.config)
+
+    def run(self, stream: Stream) -> Outcome:
+        """Train from the latest checkpoint, until `finished` or asked to stop."""
+        self._resume()
+        self.objective.encoder.bf16 = self.engine.bf16
+        try:
+            with torch.random.fork_rng(devices=[self.engine.device] * (self.engine.device.type == "cuda")):
+                self._train(stream(self.outcome.step))
+        finally:
+            self.objective.encoder.bf16 = False
+            self.objective.eval()
+        if self.finished and self._best:
+            self.objective.load_state_dict(self._best)
+        return self.outcome
+
+    def _train(self, features: Iterator[Features]) -> None:
+        outcome, plan = self.outcome, self.plan
+        while not self.finished:
+            self.objective.train()
+            steps = plan.training(outcome.step // plan.steps_per_epoch, outcome.step)
+            for step in steps:
+                batch = self._load(step, next(features), outcome.step)
+                rate = outcome.learning_rate(self.config, plan.total_steps)
+                self._record(step, batch, self.engine.step(batch, len(step.rows), rate))
+                outcome.step += 1
+                outcome.scans_seen += len(step.rows)
+                if step is steps[-1] or outcome.step % STEPS_PER_REPORT == 0:
+                    metrics = {"loss": self._settle(outcome.running), "learning_rate": rate}
+                    if step is steps[-1]:
+                        metrics |= self._end_epoch(features)
+                    if self._report_and_save(metrics):
+                        return
+
+    def _load(self, step: Step, features: Features, number: int) -> GraphBatch:
+        extras = self.plan.share(step, self.engine.rank, self.engine.workers)[1]
+        # Dropout then depends on the step and not on what came before, so a resumed run repeats it.
+        seed = int(extras["key"][0])
+        torch.default_generator.manual_seed(seed)
+        if self.engine.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        return GraphBatch.unpack(
+            step.atlas, extras | features, self.engine.device, number / self.plan.total_steps
+        )
+
+    def _record(self, step: Step, batch: GraphBatch, losses: Losses) -> None:
+        weight = batch.extras["weight"]
+        self._pending.append((step, {name: (loss.detach() * weight).sum() for name, loss in losses.items()}))
+
+    def _settle(self, sums: dict[str, list[float]]) -> float:
+        """Add up the recorded steps' losses over all workers into `sums`, and return their mean `loss`."""
+        pending, self._pending = self._pending, []
+        stacked = torch.stack([value for _, losses in pending for value in losses.values()])
+        totals, recent = iter(self.engine.total(stacked).tolist()), 0.0
+        for step, losses in pending:
+            values = {name: next(totals) for name in losses}
+            if broken := [name for name, value in values.items() if not math.isfinite(value)]:
+                raise self._diverged(f"The loss ({', '.join(broken)}) on atlas {step.atlas}", step.number)
+            for name, value in values.items():
+                total, scans = sums.get(name, (0.0, 0))
+                sums[name] = [total + value, scans + len(step.rows)]
+            recent += values["loss"]
+        return recent / sum(len(step.rows) for step, _ in pending)
+
+    @torch.no_grad()
+    def _end_epoch(self, features: Iterator[Features]) -> dict[str, float]:
+        outcome = self.outcome
+        sums = {"train": outcome.running, "validation": {}}
+        self.objective.eval()
+        for step in self.plan.validation():
+            batch = self._load(step, next(features), outcome.step - 1)
+            self._record(step, batch, self.objective(batch))
+        if self._pending:
+            self._settle(sums["validation"])
+        self._require_finite_weights()
+        means = {
+            f"{split}_{name}": total / scans for split in sums for name, (total, scans) in sums[split].items()
+        }
+        outcome.history.append(means)
+        outcome.running = {}
+        if self.config.patience and outcome.best_epoch == len(outcome.history):
+            self._best = {name: tensor.clone() for name, tensor in self.objective.state_dict().items()}
+        return means | {"epoch": len(outcome.history)}
+
+    def _report_and_save(self, metrics: dict[str, float]) -> bool:
+        """Returns whether to stop. The first worker decides for all, whose clocks differ."""
+        outcome, due, stop = self.outcome, False, False
+        if self.engine.rank == 0:
+            self.callbacks.report(Report(outcome.step, self.plan.total_steps, outcome.scans_seen, metrics))
+            due = time.monotonic() - self._saved_at >= self.config.checkpoint_seconds
+            stop = self.callbacks.should_stop()
+        due, stop = self.engine.total(
+            torch.tensor([due, stop], dtype=torch.int32, device=self.engine.device)
+        ).tolist()
+        if self.checkpoints and (due or stop or self.finished):
+            self._save(self.checkpoints)
+        return bool(stop)
+
+    def _save(self, checkpoints: Checkpoints) -> None:
+        self._require_finite_weights()
+        checkpoint = Checkpoint(self.outcome, self.objective.state_dict(), self.engine.moments(), self._best)
+        self._saved_at = time.monotonic()
+        if self.engine.rank == 0:
+            try:
+                checkpoints.save(checkpoint)
+            except OSError as error:
+                logger.warning("No checkpoint could be saved in %s: %s", checkpoints.folder, error)
+
+    def _resume(self) -> None:
+        if checkpoint := self.checkpoints and self.checkpoints.latest():
+            self.outcome, self._best = checkpoint.outcome, checkpoint.best
+            self.outcome.resumed_from_step = self.outcome.step
+            self.engine.load(checkpoint.weights, checkpoint.moments, self.outcome.step)
+
+    def _require_finite_weights(self) -> None:
+        for name, parameter in self.engine.parameters.items():
+            if not parameter.isfinite().all():
+                raise self._diverged(f"Weight {name}", self.outcome.step - 1)
+
+    def _diverged(self, what: str, number: int | None) -> Diverged:
+        when = f"in validation after step {self.outcome.step}" if number is None else f"at step {number + 1}"
+        if number == 0 and what.startswith("The loss"):
+            return Diverged(
+                f"{what} is not finite before any update, so its input or a setting is out of range."
+            )
+        return Diverged(
+            f"{what} is not finite {when}: training diverged. Lower train.learning_rate "
+            f"(now {self.config.learning_rate:g}){', or set train.precision=fp32' * self.engine.bf16}."
+        )
