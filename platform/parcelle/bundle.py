@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
@@ -26,6 +26,9 @@ from parcelle.parallel import threaded_map
 from parcelle.preprocessing import preprocessor_for
 from parcelle.preprocessing.preprocessor import Preprocessor
 from parcelle.storage import Location
+
+if TYPE_CHECKING:
+    from parcelle.preprocessing.embedder import Embedder
 
 FORMAT_VERSION = 1
 MANIFEST = "bundle.json"
@@ -135,6 +138,12 @@ class Bundle:
             some = {name: array[start : start + size] for name, array in features.items()}
             embedded.append(encoder.embed(GraphBatch.unpack(atlas, some, device)).cpu().numpy())
         return np.concatenate(embedded)
+
+    def transformer(self, atlas: str | None = None, tr: float | None = None) -> "Embedder":
+        """This model as a frozen scikit-learn transformer."""
+        from parcelle.preprocessing.embedder import Embedder  # scikit-learn takes a second to import.
+
+        return Embedder(self, atlas, tr)
 
     def to(self, device: torch.device | str) -> "Bundle":
         return replace(self, objective=copy.deepcopy(self.objective).to(device))

@@ -132,3 +132,8 @@ class Location:
 
     def write_json(self, value: Any) -> None:
         self.write(json.dumps(value, indent=1).encode())
+
+
+def run_storage(configured: str | None) -> Location:
+    """The root of runs and caches: `cluster.storage` if it is set, or else the home."""
+    return Location.of(configured or home())

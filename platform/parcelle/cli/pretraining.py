@@ -1,5 +1,63 @@
-from parcelle.cli.arguments import Commands
+"""synth, pretrain and embed."""
+
+import argparse
+
+from parcelle.cli.arguments import MODEL_HELP, Commands, add_command, add_data, add_overrides
 
 
 def register(commands: Commands) -> None:
-    pass
+    parser = add_command(commands, "synth", _synth)
+    parser.add_argument("--scans", type=int, required=True, metavar="N")
+    parser.add_argument("--regions", type=int, default=100, metavar="N", help="default: %(default)s")
+    parser.add_argument("--sites", type=int, default=4, metavar="N", help="default: %(default)s")
+    parser.add_argument("--volumes", type=int, default=150, metavar="N", help="default: %(default)s")
+    parser.add_argument(
+        "--effect", type=float, default=1.0, help="the disorder's strength; default: 1, none: 0"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="another seed gives other people and sites")
+    parser.add_argument("--out", required=True, metavar="CORPUS")
+
+    parser = add_command(commands, "pretrain", _pretrain)
+    parser.add_argument("config", metavar="CONFIG", help="a YAML file, or a shipped name such as default")
+    add_data(parser)
+    parser.add_argument("--name", required=True, help="the name to register the model under")
+    add_overrides(parser)
+
+    parser = add_command(commands, "embed", _embed)
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    add_data(parser)
+    parser.add_argument("--out", required=True, metavar="FILE.parquet")
+    add_overrides(parser)
+
+
+def _synth(arguments: argparse.Namespace) -> None:
+    """Write a synthetic cohort with a planted disorder."""
+    from parcelle.workflows.synth import synth
+
+    options = {
+        name: getattr(arguments, name) for name in ("scans", "regions", "sites", "volumes", "effect", "seed")
+    }
+    corpus = synth(arguments.out, **options)
+    print(f"Wrote {arguments.scans} synthetic scans to {corpus.location}")
+
+
+def _pretrain(arguments: argparse.Namespace) -> None:
+    """Pretrain a model and register it. Repeat the command to resume."""
+    from parcelle.cli.progress import TrainingProgress
+    from parcelle.workflows.pretrain import pretrain
+
+    with TrainingProgress() as progress:
+        version = pretrain(arguments.config, arguments.data, arguments.name, arguments.overrides, progress)
+    print(
+        f"Registered as {version.uri}{' (trained on synthetic scans)' * (version.tags['synthetic'] == 'True')}"
+    )
+
+
+def _embed(arguments: argparse.Namespace) -> None:
+    """Write each scan's embedding. data.atlases and data.where select scans."""
+    from parcelle.config.selection import parse_selection
+    from parcelle.workflows.embed import embed
+
+    chosen = parse_selection(arguments.overrides)
+    count = embed(arguments.model, arguments.data, arguments.out, chosen.atlases, chosen.where)
+    print(f"Wrote {count} embeddings to {arguments.out}")

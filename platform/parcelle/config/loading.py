@@ -31,14 +31,18 @@ def load_settings(
     schema: type[Settings], kind: str, source: str | os.PathLike[str], overrides: Sequence[str] = ()
 ) -> Settings:
     """Settings from a YAML path or a shipped name, with `overrides` applied."""
-    values = _read(kind, os.fspath(source))
+    return validate(schema, overridden(_read(kind, os.fspath(source)), overrides))
+
+
+def overridden(values: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """Apply key=value overrides to `values`, in place."""
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals or not key:
             raise ParcelleError(f"{override!r} is not a setting. Write key=value, as in train.epochs=10.")
         # A filter is text, even where YAML would see a list or a comment in it.
         set_key(values, key, text if key.endswith("where") and text != "null" else _parse(text, key))
-    return validate(schema, values)
+    return values
 
 
 def set_key(values: dict[str, Any], key: str, value: Any) -> None:

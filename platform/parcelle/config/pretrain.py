@@ -1,6 +1,7 @@
 """The settings of a pretraining run. docs/configuration.md describes each key."""
 
 import os
+import re
 from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
@@ -8,14 +9,13 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from parcelle.config.autoencoder import AutoencoderConfig
 from parcelle.config.loading import Section, load_settings
+from parcelle.config.selection import SelectionConfig
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 OpenShare = Annotated[float, Field(gt=0, lt=1)]
 
 
-class DataConfig(Section):
-    atlases: tuple[str, ...] | None = None
-    where: str | None = None
+class DataConfig(SelectionConfig):
     validation: Share = 0.1
     fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     weights: dict[str, Annotated[float, Field(gt=0, le=100)]] = Field(default_factory=dict)
@@ -94,6 +94,16 @@ class ClusterConfig(Section):
     device: Literal["auto", "cpu", "gpu"] = "auto"
     storage: str | None = None
     restarts: NonNegativeInt = 3
+    autoscaling: bool = False
+
+    @model_validator(mode="after")
+    def _no_credentials(self) -> Self:
+        if self.storage and re.match(r"\w+://[^/]*@", self.storage):
+            raise ValueError(
+                "cluster.storage is recorded with the model, so it must hold no credentials. "
+                "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead."
+            )
+        return self
 
 
 class PretrainConfig(Section):

@@ -23,6 +23,7 @@ class Source:
     location: Location
     atlases: dict[str, Atlas]
     synthetic: bool
+    fingerprint: str
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,9 @@ def select(
             raise ParcelleError(
                 f"No scan passes data.where={where!r}. See `parcelle inspect` for the values."
             )
-    sources = tuple(Source(corpus.location, corpus.atlases, corpus.synthetic) for corpus in corpora)
+    sources = tuple(
+        Source(corpus.location, corpus.atlases, corpus.synthetic, corpus.fingerprint) for corpus in corpora
+    )
     selection = Selection(sources, scans)
     for name, atlas in selection.atlases.items():
         for source in sources:

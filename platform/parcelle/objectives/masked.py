@@ -39,6 +39,9 @@ class EdgeLoss(nn.Module):
     def __init__(self, config: PretrainConfig) -> None:
         super().__init__()
         self.diffuse = config.gmae.diffuse_target
+        # Inner products of normalised embeddings are large and mostly positive, and most targets are small.
+        self.scale = nn.Parameter(torch.tensor([2.0]))
+        self.offset = nn.Parameter(torch.tensor([-1.0]))
 
     def forward(self, nodes: Tensor, whole: View, masked: Tensor, pairs: Tensor) -> Tensor:
         adjacency = whole.structure.adjacency
@@ -47,7 +50,7 @@ class EdgeLoss(nn.Module):
             target = _scaled_to_one((rows(whole.kernel, masked) @ adjacency @ whole.kernel.mT).mul_(pairs))
         others = pairs - edges
         weights = sum(part / part.sum(dim=(1, 2), keepdim=True).clamp_min(1) for part in (edges, others))
-        logits = (rows(nodes, masked) * nodes.shape[2] ** -0.5) @ nodes.mT
+        logits = (rows(nodes, masked) * (self.scale / nodes.shape[2])) @ nodes.mT + self.offset
         return (
             F.binary_cross_entropy_with_logits(logits, target, weights, reduction="none").sum(dim=(1, 2)) / 2
         )

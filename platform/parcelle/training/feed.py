@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -20,12 +21,14 @@ class Feed:
     plan: Plan
     caches: Mapping[str, FeatureCache]
 
+    @cached_property
+    def examples(self) -> dict[str, dict[str, np.ndarray]]:
+        """One scan's features on each atlas, which show their types and shapes."""
+        return {atlas: cache.read(np.zeros(1, int)) for atlas, cache in self.caches.items()}
+
     def reads(self, start: int, rank: int = 0, workers: int = 1) -> Iterator[list[Request]]:
         """The worker's requests from step `start` on, grouped so that each group is worth a task."""
-        widest = max(
-            sum(each.nbytes for each in cache.read(np.zeros(1, int)).values())
-            for cache in self.caches.values()
-        )
+        widest = max(sum(each.nbytes for each in scan.values()) for scan in self.examples.values())
         size = int(np.clip(_BYTES_PER_READ * workers // (widest * self.plan.batch_size), 1, 256))
         requests = ((step.atlas, self.plan.share(step, rank, workers)[0]) for step in self.plan.steps(start))
         while group := list(islice(requests, size)):

@@ -57,13 +57,15 @@ class Loop:
         self._best: dict[str, Tensor] = {}
         self._pending: list[tuple[Step, Losses]] = []
         self._saved_at = time.monotonic()
+        self._pause_after = math.inf
 
     @property
     def finished(self) -> bool:
         return self.outcome.step == self.plan.total_steps or self.outcome.out_of_patience(self.config)
 
-    def run(self, stream: Stream) -> Outcome:
-        """Train from the latest checkpoint, until `finished` or asked to stop."""
+    def run(self, stream: Stream, pause_after: int | None = None) -> Outcome:
+        """Train from the latest checkpoint until `finished`, asked to stop, or past epoch `pause_after`."""
+        self._pause_after = pause_after or math.inf
         self._resume()
         self.objective.encoder.bf16 = self.engine.bf16
         try:
@@ -78,7 +80,7 @@ class Loop:
 
     def _train(self, features: Iterator[Features]) -> None:
         outcome, plan = self.outcome, self.plan
-        while not self.finished:
+        while not self.finished and len(outcome.history) < self._pause_after:
             self.objective.train()
             steps = plan.training(outcome.step // plan.steps_per_epoch, outcome.step)
             for step in steps:
@@ -150,7 +152,7 @@ class Loop:
         if self.engine.rank == 0:
             self.callbacks.report(Report(outcome.step, self.plan.total_steps, outcome.scans_seen, metrics))
             due = time.monotonic() - self._saved_at >= self.config.checkpoint_seconds
-            stop = self.callbacks.should_stop()
+            stop = self.callbacks.should_stop() or len(outcome.history) >= self._pause_after
         due, stop = self.engine.total(
             torch.tensor([due, stop], dtype=torch.int32, device=self.engine.device)
         ).tolist()

@@ -1,0 +1,6 @@
+# BrainGFM-Diff in the diffusion paper's Table 1, as this project reads it: guided dropping and masking,
+# the diffusion readout, and diffused inputs, latents and targets.
+graph: {structure: graph}
+model: {encoder: transformer, diffuse_input: true, readout: diffusion}
+objective: {kind: gcl+gmae, guidance: 0.8}
+gmae: {diffuse_latents: true, diffuse_target: true}

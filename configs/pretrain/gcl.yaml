@@ -1,0 +1,2 @@
+# The diffusion paper's contrastive learning on graphs, as written: BrainGFM-Diff with GCL alone.
+objective: {kind: gcl}

@@ -1,0 +1,3 @@
+# The same as gcl, on hypergraphs.
+graph: {structure: hypergraph}
+objective: {kind: gcl}

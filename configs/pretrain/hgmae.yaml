@@ -1,0 +1,3 @@
+# The same as gmae, on hypergraphs.
+graph: {structure: hypergraph}
+objective: {kind: gmae}

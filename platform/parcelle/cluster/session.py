@@ -1,0 +1,142 @@
+"""Connect to the user's Ray cluster, or start a private one that stays on loopback."""
+
+import logging
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from parcelle.errors import ParcelleError
+from parcelle.parallel import cores
+
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+
+def private_environment(folder: Path) -> dict[str, str]:
+    """What keeps a Ray that starts under it from listening beyond this machine or calling out."""
+    # Ray's head asks cloud metadata addresses who it is, unless it finds this file in its home.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        "HOME": str(folder),
+        "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or str(Path.home() / ".local"),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+        # Despite its name, this is what makes Ray use 127.0.0.1 on Linux too.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "GLOO_SOCKET_IFNAME": _LOOPBACK,
+        "NCCL_SOCKET_IFNAME": _LOOPBACK,
+        # Other users of this machine can reach loopback too.
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": _token,
+        "RAY_worker_niceness": "0",
+    }
+
+
+# Ray keeps the first token that a process sees, so every private Ray of this process has the same one.
+_token = secrets.token_hex(32)
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def has_cluster() -> bool:
+    """Whether the user has given us a Ray to use."""
+    connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    return connected or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+
+
+@contextmanager
+def ray_session(dashboard: bool = False) -> Iterator[None]:
+    """Be connected to Ray. Enter this before anything imports it: Ray reads some settings on import."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+    else:
+        with _join(os.environ["RAY_ADDRESS"]) if has_cluster() else _private(dashboard):
+            yield
+
+
+@contextmanager
+def _join(address: str) -> Iterator[None]:
+    if address.startswith(("http", "ray://")):
+        raise ParcelleError(
+            f"RAY_ADDRESS={address} cannot run a training driver. Submit the command with `ray job submit`, "
+            "or on a node of the cluster set RAY_ADDRESS=auto."
+        )
+    import ray
+
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except ConnectionError as error:
+        raise ParcelleError(
+            f"No Ray answers at RAY_ADDRESS={address}. Unset it to use this machine."
+        ) from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _private(dashboard: bool) -> Iterator[None]:
+    with ExitStack() as stack:
+        # Ray's sockets live here, and a socket's path may be only about 100 characters long.
+        short = tempfile.gettempdir() if len(tempfile.gettempdir()) < 24 else "/tmp"
+        folder = stack.enter_context(
+            tempfile.TemporaryDirectory("", "pray", short, ignore_cleanup_errors=True)
+        )
+        settings, real_home = private_environment(Path(folder)), str(Path.home())
+        own_home = {"HOME": settings.pop("HOME")}
+        stack.enter_context(_environment(settings))
+        import ray
+        from ray._private import ray_constants
+
+        # The caller may have imported Ray before us, and so before the setting above.
+        stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        before, started = set(psutil.Process().children()), []
+        stack.callback(_shut_down, started)
+        with _environment(own_home):
+            ray.init(
+                "local",
+                num_cpus=cores(),
+                include_dashboard=dashboard,
+                dashboard_host="127.0.0.1",
+                object_store_memory=min(500_000_000 * cores(), psutil.virtual_memory().total // 8),
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+                runtime_env={"env_vars": {"HOME": real_home}},
+                _temp_dir=folder,
+            )
+        started += set(psutil.Process().children()) - before
+        yield
+
+
+def _shut_down(started: list[psutil.Process]) -> None:
+    """End our Ray, and the workers that it started, some of which would otherwise linger for a while."""
+    import ray
+
+    family = list(started)
+    for process in started:
+        with suppress(psutil.NoSuchProcess):
+            family += process.children(recursive=True)
+    ray.shutdown()
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(family, timeout=1)

@@ -1,0 +1,35 @@
+"""Independent pieces of work, such as folds: Ray tasks on a cluster, and a plain loop without one."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from parcelle.cluster.session import has_cluster, ray_session
+from parcelle.errors import ParcelleError
+
+Shared = TypeVar("Shared")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def map_tasks(
+    function: Callable[[Shared, Item], Result], shared: Shared, items: Iterable[Item], gpu: bool = False
+) -> list[Result]:
+    """`function(shared, item)` for each item, in order. With `gpu`, a task gets one if the cluster has any."""
+    if not has_cluster():
+        return [function(shared, item) for item in items]
+    with ray_session():
+        import ray
+
+        gpus = int(gpu and ray.cluster_resources().get("GPU", 0) > 0)
+        task, stored = ray.remote(num_cpus=1, num_gpus=gpus)(_call), ray.put(shared)
+        try:
+            return ray.get([task.remote(function, stored, item) for item in items])
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, ParcelleError):
+                raise ParcelleError(*error.cause.args) from None
+            raise
+
+
+def _call(function: Callable[[Shared, Item], Result], shared: Shared, item: Item) -> Result:
+    """`ray.remote` takes plain functions only, and `function` may be any callable."""
+    return function(shared, item)

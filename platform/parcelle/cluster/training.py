@@ -1,0 +1,112 @@
+"""Run a job on Ray Train workers, and relay their progress to the driver."""
+
+import logging
+import threading
+import uuid
+from functools import partial
+from typing import Any
+
+import ray
+from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train.torch import TorchTrainer
+
+from parcelle.cluster.mailbox import Mailbox
+from parcelle.cluster.process_group import OwnProcessGroup, process_group
+from parcelle.cluster.resources import Allocation, on_node
+from parcelle.cluster.streaming import stream
+from parcelle.errors import ParcelleError
+from parcelle.training.job import Job, Result
+from parcelle.training.loop import Callbacks, Diverged, Report
+
+logger = logging.getLogger(__name__)
+
+
+class _Relay(logging.Handler):
+    """The first worker's side of the mailbox. It never waits for the message that it has just sent."""
+
+    def __init__(self, mailbox: Any) -> None:
+        super().__init__(logging.WARNING)
+        self._mailbox, self._answer, self._stop = mailbox, None, False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._mailbox.post.remote("warning", record.getMessage())
+
+    def report(self, report: Report) -> None:
+        self._stop = bool(self._answer and ray.get(self._answer))
+        self._answer = self._mailbox.post.remote("report", report)
+
+    def should_stop(self) -> bool:
+        return self._stop
+
+
+def _work(job: Job, mailbox: Any) -> None:
+    """Each worker runs this, and again after any of them dies. It then resumes from the last checkpoint."""
+    if ray.get(mailbox.failed.remote()):
+        return  # Trying again cannot cure a damaged file.
+    rank, workers = ray.train.get_context().get_world_rank(), ray.train.get_context().get_world_size()
+    relay = _Relay(mailbox)
+    if rank == 0:
+        logging.getLogger("parcelle").addHandler(relay)
+    try:
+        with process_group() as device:
+            features = partial(stream, job.feed, rank, workers)
+            result = job.run(device, features, Callbacks(relay.report, relay.should_stop))
+    except ParcelleError as error:
+        ray.get(mailbox.post.remote("error", str(error)))
+        if not isinstance(error, Diverged):
+            raise  # The other workers are waiting for this one, until Ray Train ends them.
+    else:
+        if rank == 0:
+            ray.get(mailbox.post.remote("result", result))
+
+
+def train(allocation: Allocation, job: Job, callbacks: Callbacks) -> Result:
+    here = on_node(ray.get_runtime_context().get_node_id())
+    mailbox = Mailbox.options(scheduling_strategy=here).remote()  # type: ignore[attr-defined]
+    records = job.checkpoints.folder / f"ray-{uuid.uuid4().hex[:8]}"
+    system, path = records.resolve()
+    trainer = TorchTrainer(
+        lambda: _work(job, mailbox),
+        torch_config=OwnProcessGroup(),
+        scaling_config=ScalingConfig(
+            num_workers=allocation.workers,
+            use_gpu=allocation.gpu,
+            resources_per_worker={"CPU": allocation.cpus},
+        ),
+        run_config=RunConfig(
+            name="train",
+            storage_path=path,
+            storage_filesystem=system,
+            failure_config=FailureConfig(max_failures=job.config.cluster.restarts),
+            worker_runtime_env={"env_vars": {"OMP_NUM_THREADS": str(allocation.threads)}},
+        ),
+    )
+    last: dict[str, Any] = {}
+
+    def fit() -> None:
+        try:
+            trainer.fit()
+        except Exception as error:
+            last["crash"] = error
+
+    # In a thread, so that signals reach our handlers and not Ray Train's, which abort without saving.
+    thread = threading.Thread(target=fit, daemon=True)
+    thread.start()
+    running = True
+    while running:
+        thread.join(0.2)
+        running = thread.is_alive()
+        for kind, content in ray.get(mailbox.collect.remote(callbacks.should_stop())):
+            last[kind] = content
+            if kind == "report":
+                callbacks.report(content)
+            elif kind == "warning":
+                logger.warning(content)
+    if "error" in last:
+        raise ParcelleError(last["error"])
+    if "result" not in last:
+        raise ParcelleError(
+            f"Training failed, also after {job.config.cluster.restarts} restarts (cluster.restarts). "
+            f"The same command resumes it. The workers said:\n{last.get('crash')}"
+        )
+    return last["result"]

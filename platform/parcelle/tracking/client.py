@@ -1,0 +1,55 @@
+"""The connection to MLflow: a server if the user names one, and otherwise SQLite in PARCELLE_HOME."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from filelock import FileLock
+
+from parcelle.errors import ParcelleError
+from parcelle.storage import Location, home
+
+_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    # By default MLflow tries a dead server for minutes, while training waits.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+}
+
+
+class TrackingError(ParcelleError):
+    """MLflow cannot be reached, or refuses."""
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / 'mlflow.db'}"
+
+
+def shown_uri() -> str:
+    """The tracking URI without any password."""
+    return str(Location(tracking_uri()))
+
+
+@contextmanager
+def connect() -> Iterator[Any]:
+    """An `MlflowClient`, whose failures become a `TrackingError`. MLflow's global state is left alone."""
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
+    from sqlalchemy.exc import SQLAlchemyError
+
+    for chatty in ("mlflow", "alembic", "urllib3.connectionpool"):
+        logging.getLogger(chatty).setLevel(logging.ERROR)
+    try:
+        with FileLock(home() / "mlflow.lock"):  # Two first commands must not both create the tables.
+            client = MlflowClient(tracking_uri(), os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri())
+        yield client
+    except (MlflowException, SQLAlchemyError, OSError) as error:
+        reason = str(error).replace(tracking_uri(), shown_uri()).splitlines()[0][:300]
+        raise TrackingError(f"MLflow at {shown_uri()} failed: {reason}") from error

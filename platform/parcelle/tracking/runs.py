@@ -1,0 +1,126 @@
+"""MLflow runs: parameters, curves and the model that comes of them."""
+
+import hashlib
+import shutil
+import subprocess
+import tempfile
+import time
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from parcelle import __version__
+from parcelle.storage import home
+from parcelle.tracking.client import connect, tracking_uri
+from parcelle.tracking.registry import BUNDLE_PATH, require_valid_name
+
+EXPERIMENT = "parcelle"
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+
+@cache
+def code_version() -> str:
+    """The release, a hash of the source as it runs, and the commit if it runs from a checkout."""
+    source = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(_PACKAGE.rglob("*.py"))))
+    version = f"{__version__} source {source.hexdigest()[:12]}"
+    if (_PACKAGE.parents[1] / ".git").exists():
+        found = subprocess.run(
+            ["git", "rev-parse", "--short", "HEAD"], cwd=_PACKAGE, capture_output=True, text=True
+        )
+        version += f" commit {found.stdout.strip()}" * (found.returncode == 0)
+    return version
+
+
+@dataclass(frozen=True)
+class TrackedRun:
+    id: str
+
+    @classmethod
+    def start(
+        cls,
+        name: str,
+        params: Mapping[str, Any],
+        tags: Mapping[str, Any] | None = None,
+        key: str | None = None,
+    ) -> "TrackedRun":
+        """A new run or, if one was started with the same `key` (which holds no quote), that one again."""
+        with connect() as client:
+            from mlflow.entities import Param
+
+            experiment = _experiment(client)
+            if key and (earlier := client.search_runs([experiment], f"tags.key = '{key}'", max_results=1)):
+                client.update_run(earlier[0].info.run_id, "RUNNING")
+                return cls(earlier[0].info.run_id)
+            texts = {**(tags or {}), "code_version": code_version(), **({"key": key} if key else {})}
+            run = client.create_run(experiment, run_name=name, tags={k: str(v) for k, v in texts.items()})
+            client.log_batch(
+                run.info.run_id, params=[Param(_safe(k), str(v)[:6000]) for k, v in params.items()]
+            )
+            return cls(run.info.run_id)
+
+    def log(self, metrics: Mapping[str, float], step: int = 0) -> None:
+        self.log_many({step: metrics})
+
+    def log_many(self, by_step: Mapping[int, Mapping[str, float]]) -> None:
+        with connect() as client:
+            from mlflow.entities import Metric
+
+            now = int(time.time() * 1000)
+            points = [
+                Metric(_safe(name), float(value), now, step)
+                for step, metrics in by_step.items()
+                for name, value in metrics.items()
+            ]
+            client.log_batch(self.id, metrics=points)
+
+    def register(self, bundle_folder: str | Path, name: str, tags: Mapping[str, Any] | None = None) -> int:
+        """Store the bundle as a pyfunc model, and make it the next version of `name`."""
+        require_valid_name(name)
+        with connect() as client, tempfile.TemporaryDirectory() as scratch:
+            from mlflow.exceptions import MlflowException
+            from mlflow.models import ModelSignature
+            from mlflow.pyfunc import save_model
+            from mlflow.types import ParamSchema, ParamSpec
+
+            # MLflow names an artifact after its folder.
+            copy = shutil.copytree(bundle_folder, Path(scratch, Path(BUNDLE_PATH).name))
+            warnings.filterwarnings(
+                "ignore", ".*(An input example was not provided|Failed to infer signature)"
+            )
+            save_model(
+                f"{scratch}/model",
+                python_model=str(Path(__file__).with_name("pyfunc.py")),
+                artifacts={"bundle": str(copy)},
+                signature=ModelSignature(params=ParamSchema([ParamSpec("atlas", "string", "")])),
+                # Not "parcelle": an installer would look that name up in a public index.
+                pip_requirements=[],
+            )
+            client.log_artifacts(self.id, f"{scratch}/model", "model")
+            try:
+                client.create_registered_model(name)
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                    raise
+            source = f"{client.get_run(self.id).info.artifact_uri}/model"
+            texts = {key: str(value) for key, value in (tags or {}).items()}
+            return int(client.create_model_version(name, source, self.id, tags=texts).version)
+
+    def finish(self, status: str = "FINISHED") -> None:
+        with connect() as client:
+            client.set_terminated(self.id, status)
+
+
+def _experiment(client: Any) -> str:
+    if found := client.get_experiment_by_name(EXPERIMENT):
+        return found.experiment_id
+    # With a database and no server, MLflow would put artifacts in the working directory.
+    served = tracking_uri().startswith(("http", "databricks"))
+    return client.create_experiment(EXPERIMENT, None if served else (home() / "artifacts").as_uri())
+
+
+def _safe(key: str) -> str:
+    """Keys can hold users' names, such as a cohort's, and MLflow allows few characters in them."""
+    return "".join(letter if letter.isalnum() or letter in "_-. " else "_" for letter in key)[:250]
