@@ -73,7 +73,7 @@ class Page:
     def table(
         self, name: str, table: pd.DataFrame, caption: str = "", shown: pd.DataFrame | None = None
     ) -> None:
-        """Save `table`, without its index, as tables/NAME.csv. The page has `shown` in its place, if given."""
+        """Save `table`, without its index, as tables/NAME.csv. The page shows `shown` instead, if given."""
         file = f"tables/{name}.csv"
         self._files[file] = spreadsheet(table.assign(synthetic=True) if self.synthetic else table)
         shown = table if shown is None else shown

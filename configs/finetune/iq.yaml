@@ -1,0 +1,4 @@
+description: IQ from connectivity
+label:
+  column: [iq, FIQ, FSIQ, Full4 IQ]
+  task: regression

@@ -1,0 +1,6 @@
+# The blocks of Gonzalez-Castillo et al. (2015). Each is scored, and folds go by person.
+description: Four cognitive states in the multitask cohort
+label:
+  column: task
+  classes: [rest, memory, video, math]
+unit: scan

@@ -1,0 +1,13 @@
+# OASIS-3's form B4, joined to the scans by visit. Dementia is a global Clinical Dementia Rating above 0.
+description: Dementia in OASIS-3
+label:
+  column: [CDRTOT, cdr]
+  classes: [control, dementia]
+  positive: dementia
+coding:
+  CDRTOT: &rating {0: control, 0.5: dementia, 1: dementia, 2: dementia, 3: dementia}
+  cdr: *rating
+columns:
+  age: [age at visit, age, ageAtEntry]
+  sex: [GENDER, M/F, sex]
+unit: visit

@@ -1,0 +1,58 @@
+# Copy this file, change it, and give its path to `parcelle finetune`.
+# Only `label` is needed. Any key can also be set on the command line, as in folds.count=10.
+description: My study            # The report's title.
+
+label:
+  column: diagnosis              # Case is ignored. With a list, the first that the scans have is used.
+  task: classification           # Or regression, which needs no classes.
+  classes: [control, patient]    # Leave it out to use every value in the column.
+  positive: patient              # Needed for two classes.
+  others: refuse                 # Or leave_out: what to do with any other label.
+
+coding: {}                       # What codes mean, by column: {diagnosis: {0: control, 1: patient, 9: null}}
+missing: ["", n/a, na, nan, -999, -9999]
+
+columns:                         # A single name must exist. Of a list, the first that exists is used, if any.
+  site: [site, site_id]
+  age: [age, age_at_scan]
+  sex: [sex, gender]
+  motion: [motion, mean_fd, func_mean_fd, mean_framewise_displacement]
+  family: [family, family_id]    # Relatives share a fold.
+  visit: [visit, session]
+
+unit: person                     # What has one label and gets one score: person, visit or scan.
+mode: probe                      # probe (frozen encoder), full (fine-tune it all) or scratch (random weights).
+architecture: default            # The pretraining config for mode scratch, when there is no --model.
+seed: 0
+
+data:
+  atlases: null                  # Such as [cc200].
+  where: null                    # Such as "motion < 0.3".
+
+folds:
+  protocol: stratified           # Or site, to leave one site out at a time.
+  count: 5
+  repeats: 3
+  column: null                   # Your own folds, in place of the above.
+
+confounds:
+  extra: []                      # Columns to treat like age, sex, site and motion.
+  regress: false                 # Take confounds out of the features, in each training fold. Probes only.
+
+train:                           # Modes full and scratch.
+  epochs: 20
+  batch_size: 16
+  learning_rate: 0.0003
+  weight_decay: 0.01
+  patience: 4
+  validation: 0.2                # The share of training people who choose the epoch.
+
+adaptation:                      # Fitting layers for an atlas that the model has never seen.
+  steps: 40
+  batch_size: 16
+  learning_rate: 0.001
+
+report:
+  permutations: 0                # Such as 1000, for a permutation test within sites.
+  label_counts: []               # Such as [25, 50, 100], for a curve of score against labels.
+  region_names: {}               # By atlas, a text file with a name on each line: {ho: names.txt}

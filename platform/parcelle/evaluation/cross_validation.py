@@ -1,0 +1,114 @@
+"""Fit every method on each fold's training people, and score its test people."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from parcelle.errors import ParcelleError
+from parcelle.evaluation.contest import Contest
+from parcelle.evaluation.folds import Fold, subsample
+from parcelle.evaluation.method import Fit, Method
+from parcelle.evaluation.metrics import main_metric, measure
+from parcelle.evaluation.permutation import permuted_labels
+from parcelle.evaluation.probe import stacked
+from parcelle.evaluation.scoreboard import Scoreboard
+from parcelle.evaluation.study import Study
+from parcelle.evaluation.target import Prediction
+
+WITH_CONFOUNDS = "model_and_confounds"
+
+MapTasks = Callable[[Callable[[Any, Any], Any], Any, Sequence[Any]], list[Any]]
+"""Calls function(shared, item) for each item, here or on a cluster."""
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    board: Scoreboard
+    curve: dict[int, Scoreboard]
+    """By the number of labelled people."""
+    permuted: np.ndarray
+    """The first model's score over the first repeat's folds, under each shuffle of the labels."""
+
+
+@dataclass(frozen=True)
+class _FoldResult:
+    predictions: dict[str, Prediction]
+    curve: dict[int, dict[str, Prediction]]
+    permuted: list[float]
+
+
+def _in_turn(function: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any]) -> list[Any]:
+    return [function(shared, item) for item in items]
+
+
+def cross_validate(
+    contest: Contest, folds: Sequence[Fold], map_tasks: MapTasks = _in_turn
+) -> CrossValidation:
+    study = contest.study
+    first = [fold for fold in folds if fold.repeat == 0]
+    shuffles = permuted_labels(study, first, study.recipe.report.permutations)
+    results: list[_FoldResult] = map_tasks(_run_fold, (contest.slim(), shuffles), folds)
+
+    def board(said: list[dict[str, Prediction]]) -> Scoreboard:
+        by_method = {method: [each[method] for each in said] for method in said[0]}
+        return Scoreboard(study.target, study.labels, study.groups, folds, by_method)
+
+    return CrossValidation(
+        board([result.predictions for result in results]),
+        {count: board([result.curve[count] for result in results]) for count in results[0].curve},
+        np.nanmean([result.permuted for result in results[: len(first)]], axis=0),
+    )
+
+
+def check_label_counts(study: Study, folds: Sequence[Fold]) -> None:
+    most = min(_people(study, fold.train) for fold in folds)
+    if max(study.recipe.report.label_counts, default=0) > most:
+        raise ParcelleError(
+            f"report.label_counts cannot exceed {most}, the people in the smallest training fold."
+        )
+
+
+def _people(study: Study, units: np.ndarray) -> int:
+    return study.units["person"].iloc[units].nunique()
+
+
+def _run_fold(shared: tuple[Contest, np.ndarray], fold: Fold) -> _FoldResult:
+    contest, shuffles = shared
+    study, labels = contest.study, contest.study.labels
+    _log.info("Repeat %d, fold %s", fold.repeat, fold.name)
+    methods = contest.methods(fold.train)
+    fits = {key: method.fit(fold.train, labels) for key, method in methods.items()}
+    if "confounds" in fits:
+        fits[WITH_CONFOUNDS] = stacked(study, fold.train, fits["model"], fits["confounds"])
+    predictions = {key: _predict(study, fit, labels[fold.train], fold) for key, fit in fits.items()}
+    permuted = [_score(study, methods["model"], each, fold) for each in shuffles] if fold.repeat == 0 else []
+    curved = {key: each for key, each in methods.items() if key in (*contest.bundles, "tangent", "untrained")}
+    curve = {
+        count: _with_fewer(study, curved, count, fold) for count in sorted(study.recipe.report.label_counts)
+    }
+    return _FoldResult(predictions, curve, permuted)
+
+
+def _predict(study: Study, fit: Fit, trained_on: np.ndarray, fold: Fold) -> Prediction:
+    return Prediction(fit.scores[fold.test], study.target.prior(trained_on))
+
+
+def _score(study: Study, method: Method, labels: np.ndarray, fold: Fold) -> float:
+    said = _predict(study, method.fit(fold.train, labels), labels[fold.train], fold)
+    scores = measure(study.target, labels[fold.test], said, np.ones((1, len(fold.test))))
+    return scores[main_metric(study.target)][0]
+
+
+def _with_fewer(study: Study, methods: dict[str, Method], count: int, fold: Fold) -> dict[str, Prediction]:
+    """Predictions from the labels of about `count` people. The whole training fold's scans stay in use."""
+    random = np.random.default_rng([study.recipe.seed, fold.repeat, int(fold.test[0]), count])
+    some = subsample(study, fold.train, study.labels, count / _people(study, fold.train), random, least=2)
+    return {
+        key: _predict(study, method.fit(some, study.labels), study.labels[some], fold)
+        for key, method in methods.items()
+    }

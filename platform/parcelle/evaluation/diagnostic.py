@@ -1,0 +1,153 @@
+"""A fine-tuned model: the head, the threshold and the baseline that a bundle stores beside its encoder."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from parcelle.bundle import Bundle, Part
+from parcelle.config.recipe import Recipe
+from parcelle.data.atlas import Atlas
+from parcelle.data.selection import Selection
+from parcelle.errors import ParcelleError
+from parcelle.evaluation.confounds import Design, read_confounds
+from parcelle.evaluation.contest import Contest
+from parcelle.evaluation.method import Rule
+from parcelle.evaluation.phenotypes import Phenotypes
+from parcelle.evaluation.probe import Probe
+from parcelle.evaluation.spaces import by_block, on_device, tangent_of
+from parcelle.evaluation.target import Target
+
+PART = "diagnosis"
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """Tangent ridge on one atlas, fitted on the same labels as the head."""
+
+    atlas: Atlas
+    mean: np.ndarray
+    rule: Rule
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    bundle: Bundle
+    recipe: Mapping[str, Any]
+    target: Target
+    prior: np.ndarray | None
+    """Each class's share of the training labels. The positive one's is the threshold on `probability`."""
+    design: Design
+    heads: Mapping[str, Rule]
+    baselines: Mapping[str, Baseline]
+
+    @classmethod
+    def refit(cls, contest: Contest) -> "Diagnostic":
+        """The first model and tangent ridge, fitted on everyone."""
+        study, everyone = contest.study, np.arange(len(contest.study.units))
+        fit = contest.model("model", everyone)["model"].fit(everyone, study.labels)
+        spaces, means = contest.tangent(everyone)
+        rules = Probe(study, spaces).fit(everyone, study.labels).rules
+        baselines = {
+            name: Baseline(atlas, means[name], rules[name]) for name, atlas in study.scans.atlases.items()
+        }
+        assert fit.bundle is not None
+        # Whatever else was fitted on the old encoder's embeddings does not fit a retrained one.
+        bundle = fit.bundle if study.recipe.mode == "probe" else replace(fit.bundle, parts={})
+        prior = study.target.prior(study.labels)
+        return cls(bundle, study.recipe.portable(), study.target, prior, fit.design, fit.rules, baselines)
+
+    @classmethod
+    def of(cls, bundle: Bundle, name: str) -> "Diagnostic":
+        if PART not in bundle.parts:
+            raise ParcelleError(
+                f"{name} has not been fine-tuned, so it predicts nothing. Run `parcelle finetune RECIPE "
+                "--model MODEL --data CORPUS --out DIR`, and give DIR/model."
+            )
+        settings, arrays = bundle.parts[PART].settings, bundle.parts[PART].arrays
+        heads, baselines = {}, {}
+        for at, atlas in enumerate(map(Atlas.from_json, settings["atlases"])):
+            heads[atlas.name] = Rule(arrays[f"{at}/weights"], arrays[f"{at}/offsets"])
+            rule = Rule(arrays[f"{at}/baseline_weights"], arrays[f"{at}/baseline_offsets"])
+            baselines[atlas.name] = Baseline(atlas, arrays[f"{at}/baseline_mean"], rule)
+        target = Target(settings["label"], tuple(settings["classes"]))
+        prior = np.array(settings["prior"]) if target.classes else None
+        return cls(bundle, settings["recipe"], target, prior, Design(**settings["design"]), heads, baselines)
+
+    def stored(self) -> Bundle:
+        """The bundle with all of this among its parts."""
+        arrays = {}
+        for at, (name, baseline) in enumerate(self.baselines.items()):
+            arrays |= {
+                f"{at}/weights": self.heads[name].weights,
+                f"{at}/offsets": self.heads[name].offsets,
+                f"{at}/baseline_weights": baseline.rule.weights,
+                f"{at}/baseline_offsets": baseline.rule.offsets,
+                f"{at}/baseline_mean": baseline.mean,
+            }
+        settings = {
+            "label": self.target.name,
+            "classes": self.target.classes,
+            "prior": None if self.prior is None else self.prior.tolist(),
+            "design": asdict(self.design),
+            "atlases": [baseline.atlas.to_json() for baseline in self.baselines.values()],
+            "recipe": self.recipe,
+        }
+        return replace(self.bundle, parts={**self.bundle.parts, PART: Part(settings, arrays)})
+
+    @property
+    def threshold(self) -> float | None:
+        return float(self.prior[1]) if self.prior is not None and self.target.binary else None
+
+    def usable(self, scans: Selection) -> Selection:
+        """The scans on atlases that have a head. Refuses if there are none, or if the regions differ."""
+        usable = scans[scans.scans["atlas"].isin(self.heads)]
+        others = ", ".join(name for name in scans.atlases if name not in self.heads)
+        if not len(usable):
+            raise ParcelleError(
+                f"The model was fine-tuned on {', '.join(self.heads)}, but the scans are on {others}. "
+                "Parcellate them with one of the model's atlases, or fine-tune on theirs."
+            )
+        if others:
+            _log.warning(
+                "Left out: %d scans on %s, which the model has no head for.", len(scans) - len(usable), others
+            )
+        self.bundle.check(usable)
+        return usable
+
+    def nuisance(self, scans: Selection, recipe: Recipe) -> pd.DataFrame:
+        """Each scan's row of the design: an intercept, and any confounds that were regressed out."""
+        confounds = scans.scans[[]]
+        if self.design.names:
+            confounds = read_confounds(Phenotypes(scans.scans, recipe), scans.scans, recipe)
+            # A new site is expected, and stands at the mean of the training sites.
+            if lacking := [
+                name for name in self.design.names if name != "site" and confounds[name].isna().all()
+            ]:
+                raise ParcelleError(
+                    f"The model was fitted with confounds.regress, so it needs each scan's {', '.join(lacking)}. "
+                    f"Ingest the scans with those phenotypes, or name the column with columns.{lacking[0]}=NAME."
+                )
+        return pd.DataFrame(self.design(confounds), scans.scans.index)
+
+    def score(
+        self, scans: Selection, nuisance: pd.DataFrame
+    ) -> Iterator[tuple[Selection, np.ndarray, np.ndarray]]:
+        """Each one-atlas block, with its embeddings and scores. A scan's depend on that scan alone."""
+        for block, embeddings in on_device(self.bundle).embed_blocks(scans):
+            (atlas,) = block.atlases
+            yield block, embeddings, self.heads[atlas](embeddings, nuisance.loc[block.scans.index].to_numpy())
+
+    def score_baseline(
+        self, scans: Selection, nuisance: pd.DataFrame
+    ) -> Iterator[tuple[Selection, np.ndarray]]:
+        """Each block of scans on one atlas, with the stored baseline's scores."""
+        (name,) = scans.atlases
+        baseline = self.baselines[name]
+        for block, features in by_block(scans, tangent_of(baseline.atlas, baseline.mean)):
+            yield block, baseline.rule(features, nuisance.loc[block.scans.index].to_numpy())

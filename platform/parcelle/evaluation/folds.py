@@ -1,0 +1,132 @@
+"""Splits that keep each person, with their duplicates and family, on one side."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from parcelle.errors import ParcelleError
+from parcelle.evaluation.study import Study
+
+MAX_FOLDS = 1_000
+_LEAST_PER_CLASS = 2
+_LEAST_FOR_REGRESSION = 5
+_QUANTILES = 4
+
+
+@dataclass(frozen=True)
+class Fold:
+    repeat: int
+    name: int | str
+    train: np.ndarray
+    """Rows of the study's units."""
+    test: np.ndarray
+
+
+def make_folds(study: Study) -> list[Fold]:
+    """The recipe's folds. Folds that could not be trained or scored are refused here, before any work."""
+    settings, units = study.recipe.folds, study.units
+    if settings.column:
+        assignments = [units.groupby("group")["fold"].transform("first").to_numpy()]
+    elif settings.protocol == "site":
+        assignments = [units["site"].to_numpy()]
+    else:
+        _require_people(study, settings.count)
+        assignments = [
+            _deal(study, settings.count, np.random.default_rng([study.recipe.seed, repeat]))
+            for repeat in range(settings.repeats)
+        ]
+    count = sum(len(set(assignment)) for assignment in assignments)
+    if not 2 <= count <= MAX_FOLDS:
+        key = "folds.column" if settings.column else f"folds.protocol={settings.protocol}"
+        raise ParcelleError(f"{key} gives {count:,} folds here, but there must be from 2 to {MAX_FOLDS:,}.")
+    folds = []
+    for repeat, assignment in enumerate(assignments):
+        if settings.column and all(name.isdecimal() and name == str(int(name)) for name in assignment):
+            assignment = assignment.astype(int)
+        for name in np.unique(assignment).tolist():
+            test = np.flatnonzero(assignment == name)
+            # Someone scanned at two sites is tested at each, and never trained on at the other.
+            folds.append(Fold(repeat, name, np.flatnonzero(~np.isin(study.groups, study.groups[test])), test))
+    _check(study, folds)
+    return folds
+
+
+def moved(study: Study) -> list[str]:
+    """A note on the people whom `make_folds` takes out of the user's fold, to join duplicates or family."""
+    units = study.units
+    people = units["subject"][
+        units["fold"].notna() & (units["fold"] != units.groupby("group")["fold"].transform("first"))
+    ]
+    listed = ", ".join(people.unique()[:10])
+    return (
+        [f"Moved to the fold of a duplicate or relative: {people.nunique()} ({listed})."]
+        if len(people)
+        else []
+    )
+
+
+def subsample(
+    study: Study, units: np.ndarray, labels: np.ndarray, share: float, random: np.random.Generator, least: int
+) -> np.ndarray:
+    """About `share` of the groups among `units`, and `least` or more of each class. No other label is read."""
+    chosen: list[int] = []
+    for _, groups in _shuffled(study, units, labels, random).groupby("stratum"):
+        count = min(max(round(share * len(groups)), least), len(groups))
+        chosen += groups.index[np.arange(count) * len(groups) // count].tolist()
+    return units[np.isin(study.groups[units], chosen)]
+
+
+def _shuffled(
+    study: Study, units: np.ndarray, labels: np.ndarray, random: np.random.Generator
+) -> pd.DataFrame:
+    """A row for each group, ordered by stratum, then site, then chance."""
+    rows, own = study.units.iloc[units], labels[units]
+    if study.target.classes:
+        # A group with several labels goes by its rarest, which is the one that a fold might lack.
+        stratum = np.argsort(np.argsort(np.bincount(own), kind="stable"))[own]
+    else:
+        stratum = np.searchsorted(np.quantile(own, np.arange(1, _QUANTILES) / _QUANTILES), own)
+    site = pd.factorize(rows["site"], use_na_sentinel=False)[0]
+    table = pd.DataFrame({"stratum": stratum, "site": random.permutation(site.max() + 1)[site]})
+    groups = table.groupby(rows["group"].to_numpy()).min()
+    return groups.assign(chance=random.random(len(groups))).sort_values(["stratum", "site", "chance"])
+
+
+def _deal(study: Study, count: int, random: np.random.Generator) -> np.ndarray:
+    """Deal the groups out like cards, so that each fold gets its share of every class and site."""
+    groups = _shuffled(study, np.arange(len(study.units)), study.labels, random).index
+    return pd.Series(np.arange(len(groups)) % count, groups)[study.groups].to_numpy()
+
+
+def _people_by_class(study: Study, units: np.ndarray) -> dict[str, int]:
+    labels, groups = study.labels[units], study.groups[units]
+    if not study.target.classes:
+        return {f"a value of {study.target.name}": len(set(groups))}
+    return {f"class {name}": len(set(groups[labels == at])) for at, name in enumerate(study.target.classes)}
+
+
+def _require_people(study: Study, folds: int) -> None:
+    for what, people in _people_by_class(study, np.arange(len(study.units))).items():
+        if people < folds:
+            raise ParcelleError(
+                f"{people} unrelated people have {what}, which is fewer than the {folds} folds. "
+                "Add people, lower folds.count, or change label.classes."
+            )
+
+
+def _check(study: Study, folds: list[Fold]) -> None:
+    least = _LEAST_PER_CLASS if study.target.classes else _LEAST_FOR_REGRESSION
+    for atlas, units in study.scans.scans.groupby("atlas")["_unit"].unique().items():
+        for fold in folds:
+            for what, people in _people_by_class(study, np.intersect1d(fold.train, units)).items():
+                if people < least:
+                    raise ParcelleError(
+                        f"Without fold {fold.name}, {people} unrelated people on atlas {atlas} have {what}, "
+                        f"and training needs {least}. Use other folds, or choose atlases with data.atlases."
+                    )
+    if study.target.classes and all(len(set(study.labels[fold.test])) < 2 for fold in folds):
+        raise ParcelleError(
+            "Every fold has one class only, so none can be scored, and the label cannot be told from "
+            "whatever sets the folds. Use folds that mix the classes."
+        )

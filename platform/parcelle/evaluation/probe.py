@@ -1,0 +1,73 @@
+"""Calibrated ridge on fixed features. The model's probe and every baseline are this one method."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from parcelle.bundle import Bundle
+from parcelle.evaluation.calibration import calibrate
+from parcelle.evaluation.confounds import Design
+from parcelle.evaluation.method import Fit, Rule, mean_over_atlases
+from parcelle.evaluation.ridge import Ridge
+from parcelle.evaluation.spaces import Space
+from parcelle.evaluation.study import Study
+
+
+class Probe:
+    """A ridge for each atlas, so that a scan on any one of them can be scored alone."""
+
+    def __init__(
+        self, study: Study, spaces: Mapping[str, Space], bundle: Bundle | None = None, regress: bool = True
+    ) -> None:
+        """Confounds are regressed out if the recipe asks for that, unless `regress` is false."""
+        self._study, self._spaces, self._bundle = study, spaces, bundle
+        self._confounds = (
+            study.confounds if regress and study.recipe.confounds.regress else study.confounds[[]]
+        )
+        self._train: np.ndarray | None = None
+
+    def fit(self, train: np.ndarray, labels: np.ndarray) -> Fit:
+        if self._train is None or not np.array_equal(train, self._train):
+            self._decompose(train)
+        target, parts, rules = self._study.target, [], {}
+        for atlas, (rows, ridge) in self._ridges.items():
+            space = self._spaces[atlas]
+            own = labels[space.units[rows]]
+            solution = ridge.fit(target.indicators(own))
+            calibration = calibrate(target, own, solution.held_out)
+            raw = space.gram[:, rows] @ solution.dual - self._nuisance[space.units] @ solution.offset
+            raw[rows] = solution.held_out
+            parts.append((space.units, calibration(raw)))
+            if space.vectors is not None:
+                dual = np.zeros(raw.shape, dtype=space.vectors.dtype)
+                dual[rows] = solution.dual
+                weights = (space.vectors.T @ dual).astype(float) * calibration.slopes
+                offsets = -solution.offset * calibration.slopes
+                offsets[0] += calibration.bias - space.centre @ weights
+                rules[atlas] = Rule(weights, offsets)
+        return Fit(mean_over_atlases((len(labels), target.outputs), parts), rules, self._design, self._bundle)
+
+    def _decompose(self, train: np.ndarray) -> None:
+        """Kept between fits, since a permutation test changes only the labels."""
+        self._train, self._design = train, Design.fit(self._confounds.iloc[train])
+        self._nuisance = self._design(self._confounds)
+        self._ridges = {}
+        for atlas, space in self._spaces.items():
+            rows = np.flatnonzero(np.isin(space.units, train))
+            units = space.units[rows]
+            if len(rows) > 1:  # A few labels of a learning curve may all lack this atlas.
+                gram = space.gram[np.ix_(rows, rows)]
+                self._ridges[atlas] = rows, Ridge(gram, self._nuisance[units], self._study.groups[units])
+
+
+def confounds_probe(study: Study, train: np.ndarray) -> Probe:
+    """Age, sex, site and motion as the only features."""
+    design = Design.fit(study.confounds.iloc[train])(study.confounds)
+    return Probe(study, {"confounds": Space.of(np.arange(len(design)), design).slim()}, regress=False)
+
+
+def stacked(study: Study, train: np.ndarray, *fits: Fit) -> Fit:
+    """Several methods as one, weighed by their held-out scores of training units."""
+    known = train[np.all([np.isfinite(fit.scores[train, 0]) for fit in fits], axis=0)]
+    calibration = calibrate(study.target, study.labels[known], *(fit.scores[known] for fit in fits))
+    return Fit(calibration(*(fit.scores for fit in fits)))

@@ -1,0 +1,151 @@
+"""Means over folds, with intervals that allow for folds sharing people.
+
+A variance is the larger of two estimates. The spread over folds, corrected for their overlapping
+training sets (Nadeau and Bengio, 2003), covers the luck of training. A bootstrap over people covers the
+luck of who was tested: it guards against a few folds agreeing by chance, and serves where there are none.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from scipy import stats
+
+from parcelle.evaluation.folds import Fold
+from parcelle.evaluation.metrics import METRICS, main_metric, measure
+from parcelle.evaluation.target import Prediction, Target
+
+DRAWS = 400
+LEVEL = 0.95
+POWER = 0.8
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The first method's score less the second's, on the same people in the same folds."""
+
+    metric: str
+    difference: float
+    low: float
+    high: float
+    p: float
+    smallest_detectable_gain: float
+    """The true gain that would be called better with probability `POWER`."""
+    outcome: Literal["better", "worse", "not distinguishable"]
+
+
+class Scoreboard:
+    def __init__(
+        self,
+        target: Target,
+        labels: np.ndarray,
+        groups: np.ndarray,
+        folds: Sequence[Fold],
+        predictions: Mapping[str, Sequence[Prediction]],
+    ) -> None:
+        """`predictions` has, for each method, one for the test units of each fold."""
+        self.target, self.labels, self.groups = target, labels, groups
+        self.folds, self.predictions = folds, predictions
+        self.metric = main_metric(target)
+        self._measured: dict[str, dict[str, np.ndarray]] = {}
+
+    def by_fold(self, method: str, metric: str | None = None) -> np.ndarray:
+        return self._measure(method)[metric or self.metric][:, 0]
+
+    def estimates(self, method: str) -> dict[str, Estimate]:
+        return {metric: self.estimate(method, metric) for metric in self._measure(method)}
+
+    def estimate(self, method: str, metric: str | None = None) -> Estimate:
+        metric = metric or self.metric
+        # Bins that hold a few people each would show an error even for perfect probabilities.
+        board = self.pooled if metric == "calibration_error" else self
+        value, error, freedom = board._summarise(board._measure(method)[metric], metric)
+        reach = error * stats.t.ppf((1 + LEVEL) / 2, freedom)
+        low, high = np.clip([value - reach, value + reach], METRICS[metric].least, METRICS[metric].most)
+        return Estimate(value, float(low), float(high))
+
+    def compare(self, first: str, second: str) -> Comparison:
+        paired = self._measure(first)[self.metric] - self._measure(second)[self.metric]
+        difference, error, freedom = self._summarise(paired, self.metric)
+        critical, powered = stats.t.ppf([(1 + LEVEL) / 2, POWER], freedom).tolist()
+        gain, reach = METRICS[self.metric].sign * difference, critical * error
+        return Comparison(
+            self.metric,
+            difference,
+            difference - reach,
+            difference + reach,
+            float(2 * stats.t.sf(abs(difference) / max(error, 1e-300), freedom)),
+            (critical + powered) * error,
+            "better" if gain > reach else "worse" if gain < -reach else "not distinguishable",
+        )
+
+    @cached_property
+    def pooled(self) -> "Scoreboard":
+        return self.among(np.ones(len(self.labels), dtype=bool))
+
+    def among(self, keep: np.ndarray) -> "Scoreboard":
+        """Some of the units, with the folds of each repeat as one. Its intervals are the bootstrap's alone."""
+        folds, predictions = [], {method: list[Prediction]() for method in self.predictions}
+        for repeat in sorted({fold.repeat for fold in self.folds}):
+            places = [place for place, fold in enumerate(self.folds) if fold.repeat == repeat]
+            test = np.concatenate([self.folds[place].test for place in places])
+            folds.append(Fold(repeat, "all", test[:0], test[keep[test]]))
+            for method, said in self.predictions.items():
+                predictions[method].append(_joined([said[place] for place in places], keep[test]))
+        return Scoreboard(self.target, self.labels, self.groups, folds, predictions)
+
+    @cached_property
+    def _tested(self) -> np.ndarray:
+        return np.unique(self.groups[np.concatenate([fold.test for fold in self.folds])])
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        """A row of ones, then a Bayesian bootstrap, in which no draw loses a class: [1 + draws, groups]."""
+        draws = np.random.default_rng(0).exponential(size=(DRAWS, len(self._tested)))
+        return np.vstack([np.ones(len(self._tested)), draws])
+
+    def _measure(self, method: str) -> dict[str, np.ndarray]:
+        """Each metric, as [folds, 1 + draws]."""
+        if method not in self._measured:
+            folds = [
+                measure(
+                    self.target,
+                    self.labels[fold.test],
+                    said,
+                    self._weights[:, self._tested.searchsorted(self.groups[fold.test])],
+                )
+                for fold, said in zip(self.folds, self.predictions[method], strict=True)
+            ]
+            self._measured[method] = {name: np.array([fold[name] for fold in folds]) for name in folds[0]}
+        return self._measured[method]
+
+    def _summarise(self, values: np.ndarray, metric: str) -> tuple[float, float, int]:
+        """The mean over the folds that have a value, its standard error and its degrees of freedom."""
+        values, people = values[np.isfinite(values[:, 0])], len(self._tested)
+        if not len(values):
+            return np.nan, np.nan, 1
+        error, freedom = values[:, 1:].mean(axis=0).std(), max(people - 1, 1)
+        trained = sum(len(fold.train) for fold in self.folds)
+        if trained and len(values) > 1:
+            overlap = sum(len(fold.test) for fold in self.folds) / trained
+            error = max(error, values[:, 0].std(ddof=1) * np.sqrt(1 / len(values) + overlap))
+            freedom = min(freedom, len(values) - 1)
+        if np.isfinite(METRICS[metric].most):
+            # A perfect score has no spread, but is still uncertain by one person.
+            error = max(error, 1 / people)
+        return float(values[:, 0].mean()), float(error), freedom
+
+
+def _joined(parts: Sequence[Prediction], keep: np.ndarray) -> Prediction:
+    priors = [np.broadcast_to(part.prior, part.scores.shape) for part in parts if part.prior is not None]
+    scores = np.concatenate([part.scores for part in parts])
+    return Prediction(scores[keep], np.concatenate(priors)[keep] if priors else None)

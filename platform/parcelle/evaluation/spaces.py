@@ -1,0 +1,95 @@
+"""Each unit as one vector on each atlas: its embedding, or its connections."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from parcelle.batch import Features
+from parcelle.bundle import Bundle
+from parcelle.connectome.tangent import TangentSpace
+from parcelle.data.atlas import Atlas
+from parcelle.data.selection import Selection
+from parcelle.parallel import threaded_map
+from parcelle.training.engines import local_device
+
+
+@dataclass(frozen=True)
+class Space:
+    """The units that have scans on one atlas, each as the mean of those scans."""
+
+    units: np.ndarray
+    gram: np.ndarray
+    centre: np.ndarray
+    """Taken off every vector to keep float32 accurate. Each fit's intercept cancels it, so nothing leaks."""
+    vectors: np.ndarray | None
+
+    @classmethod
+    def of(cls, units: np.ndarray, vectors: np.ndarray) -> "Space":
+        centre = vectors.mean(axis=0)
+        centred = vectors - centre
+        return cls(units, centred @ centred.T, centre, centred)
+
+    def slim(self) -> "Space":
+        """Without the vectors, which only a model that will be saved needs."""
+        return replace(self, vectors=None)
+
+
+def unit_means(
+    scans: Selection, blocks: Iterable[tuple[Selection, np.ndarray]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The units of a study's `scans` on one atlas, and the mean of each one's rows in `blocks`."""
+    units, counts = np.unique(scans.scans["_unit"], return_counts=True)
+    means = np.empty(0)
+    for block, rows in blocks:
+        if not means.size:
+            means = np.zeros((len(units), *rows.shape[1:]), dtype=rows.dtype)
+        for place, row in zip(units.searchsorted(block.scans["_unit"]), rows, strict=True):
+            means[place] += row / int(counts[place])
+    return units, means
+
+
+def by_block(
+    scans: Selection, extract: Callable[[Selection], np.ndarray]
+) -> Iterable[tuple[Selection, np.ndarray]]:
+    return threaded_map(lambda block: (block, extract(block)), scans.blocks())
+
+
+def tangent_of(atlas: Atlas, mean: np.ndarray) -> Callable[[Selection], np.ndarray]:
+    """Tangent features at a `mean` Pearson matrix whose regions are in the order of `atlas`."""
+    tangent = TangentSpace(mean)
+
+    def extract(block: Selection) -> np.ndarray:
+        read = block.read().aligned_to(atlas)
+        return tangent(read.triangles, read.present)
+
+    return extract
+
+
+def pearson_space(scans: Selection) -> Space:
+    return Space.of(*unit_means(scans, by_block(scans, lambda block: block.read().triangles)))
+
+
+def tangent_space(scans: Selection, atlas: Atlas, mean: np.ndarray) -> Space:
+    return Space.of(*unit_means(scans, by_block(scans, tangent_of(atlas, mean))))
+
+
+def embedding_spaces(scans: Selection, bundles: Sequence[Bundle]) -> list[Space]:
+    """A space for each of several bundles that share their preprocessing, which is done once."""
+    (atlas,) = scans.atlases
+    bundles = [on_device(bundle) for bundle in bundles]
+
+    def prepare(block: Selection) -> tuple[Selection, Features]:
+        return block, bundles[0].preprocessor(atlas).read(block)
+
+    embedded = (
+        (block, np.stack([bundle.embed_features(atlas, features) for bundle in bundles], axis=1))
+        for block, features in threaded_map(prepare, scans.blocks())
+    )
+    units, means = unit_means(scans, embedded)
+    return [Space.of(units, means[:, place]) for place in range(len(bundles))]
+
+
+def on_device(bundle: Bundle) -> Bundle:
+    device = local_device()
+    return bundle if device.type == "cpu" else bundle.to(device)

@@ -1,0 +1,73 @@
+"""What is predicted, and what a method says of it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    classes: tuple[str, ...] = ()
+    """Empty for regression. Of two classes, the second is the positive one. Labels are places in this."""
+
+    @property
+    def binary(self) -> bool:
+        return len(self.classes) == 2
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) or 1
+
+    def prior(self, labels: np.ndarray) -> np.ndarray | None:
+        """Each class's share of the labels."""
+        return np.bincount(labels, minlength=self.outputs) / len(labels) if self.classes else None
+
+    def indicators(self, labels: np.ndarray) -> np.ndarray:
+        """What a linear model fits: -> [n, K]. Dividing by its share makes every class count equally."""
+        if not self.classes:
+            return labels[:, None].astype(float)
+        members = np.eye(self.outputs)[labels]
+        return members / np.maximum(members.mean(axis=0), 1 / len(labels))
+
+    def named(self, labels: np.ndarray) -> np.ndarray:
+        return np.array(self.classes, dtype=object)[labels] if self.classes else labels
+
+
+@dataclass(frozen=True)
+class Prediction:
+    scores: np.ndarray
+    """[n, K] the log-likelihood of each class, up to a constant; for regression, [n, 1] values."""
+    prior: np.ndarray | None
+    """[K] or [n, K]: the share of each class among the training labels."""
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        assert self.prior is not None
+        return softmax(self.scores + np.log(self.prior), axis=1)
+
+    @property
+    def decisions(self) -> np.ndarray:
+        """The class whose probability most exceeds its share, so that a rare class is not passed over."""
+        return self.scores[:, 0] if self.prior is None else self.scores.argmax(axis=1)
+
+    @property
+    def margins(self) -> np.ndarray:
+        """[n, K]: how far each class stands above the others. Unlike probabilities, these never saturate."""
+        if self.prior is None:
+            return self.scores
+        classes = range(self.scores.shape[1])
+        others = [np.logaddexp.reduce(np.delete(self.scores, own, axis=1), axis=1) for own in classes]
+        return self.scores - np.column_stack(others)
+
+    def columns(self, target: Target) -> dict[str, Any]:
+        """The columns of a table of predictions."""
+        columns = {"prediction": target.named(self.decisions)}
+        if target.binary:
+            return columns | {"probability": self.probabilities[:, 1]}
+        shares = self.probabilities.T if target.classes else ()
+        return columns | {
+            f"probability_{name}": each for name, each in zip(target.classes, shares, strict=True)
+        }

@@ -1,0 +1,196 @@
+"""The report of `finetune` and `evaluate`."""
+
+import numpy as np
+import pandas as pd
+
+from parcelle.evaluation.findings import Findings
+from parcelle.evaluation.metrics import METRICS
+from parcelle.evaluation.patterns import Pattern
+from parcelle.report import diagnosis_plots as plots
+from parcelle.report import diagnosis_text as text
+from parcelle.report.page import Page
+
+_MAX_SUBGROUPS_DRAWN = 60
+_MAX_PATTERNS = 24
+_ROWS_OF_A_PATTERN = 10
+
+
+def diagnosis_page(findings: Findings) -> Page:
+    study, outcome = findings.study, findings.verdict.outcome
+    title = study.recipe.description or f"Predicting {study.target.name}"
+    page = Page(title, text.subtitle(findings), findings.synthetic)
+    page.lead(
+        text.verdict(findings), "good" if outcome == "better" else "bad" if outcome == "worse" else "neutral"
+    )
+    for warning in text.warnings(findings):
+        page.warning(warning)
+    for section in (_curves, _scores, _confounds, _subgroups, _patterns, _optional, _people):
+        section(page, findings)
+    page.heading("Methods")
+    page.text(text.methods(findings))
+    page.facts({f"Column for {key}": ", ".join(names) for key, names in study.columns.items()})
+    return page
+
+
+def summary(findings: Findings) -> pd.DataFrame:
+    """A small table, for a terminal."""
+    board = findings.board
+    others = [name for name in ("auc", "sensitivity", "specificity", "r") if name != board.metric]
+    rows = []
+    for key, title in findings.titles.items():
+        scores = board.estimates(key)
+        main = {f"{METRICS[board.metric].title} (95%)": text.interval(**vars(scores[board.metric]))}
+        rest = {METRICS[name].title: text.number(scores[name].value) for name in others if name in scores}
+        rows.append({"method": title} | main | rest)
+    return pd.DataFrame(rows)
+
+
+def _curves(page: Page, findings: Findings) -> None:
+    if not findings.study.target.classes:
+        with page.figure("agreement", "Predictions for test people, against their true values.") as figure:
+            for axes, key in zip(figure.subplots(1, 2, sharey=True), ("model", "tangent"), strict=True):
+                plots.agreement(axes, findings, key)
+        return
+    caption = "Test people only. Calibration is in bins of equal size; the calls are shares of each label."
+    with page.figure("roc_and_calibration", caption, (10, 3.3)) as figure:
+        for axes, draw in zip(
+            figure.subplots(1, 3), (plots.roc, plots.calibration, plots.confusion), strict=True
+        ):
+            draw(axes, findings)
+
+
+def _scores(page: Page, findings: Findings) -> None:
+    page.heading("Every method, on the same people")
+    caption = "Scores with 95% intervals." + " Ticks are folds." * (not findings.outside)
+    with page.figure("methods", caption, (10, 0.9 + 0.27 * len(findings.titles))) as figure:
+        plots.methods(figure.subplots(), findings)
+    shown = pd.DataFrame(
+        {"method": title}
+        | {
+            METRICS[name].title: text.interval(**vars(each))
+            for name, each in findings.board.estimates(key).items()
+        }
+        for key, title in findings.titles.items()
+    )
+    page.table("scores", findings.scores(), f"Scores with 95% intervals. {_about_classes(findings)}", shown)
+    title = METRICS[findings.board.metric].title
+    _comparisons(
+        page, "comparisons", findings.comparisons(), f"Paired differences in {title}, each taken alone."
+    )
+    if len(pairs := findings.model_pairs()):
+        page.heading("Models in pairs")
+        caption = (
+            f"Paired differences in {title}. Outcomes allow for the number of pairs (Holm); intervals do not."
+        )
+        _comparisons(page, "model_pairs", pairs, caption)
+
+
+def _about_classes(findings: Findings) -> str:
+    classes = findings.study.target.classes
+    if findings.threshold is None:
+        return "AUC, F1, sensitivity and specificity are means over the classes." if classes else ""
+    return (
+        f"{classes[1]} is the positive class, and is called where its probability exceeds its share of the "
+        f"training labels ({text.number(findings.threshold)} in the saved model)."
+    )
+
+
+def _comparisons(page: Page, name: str, table: pd.DataFrame, caption: str) -> None:
+    shown = table.drop(columns=["metric", "low", "high"]).assign(
+        difference=[text.interval(row.difference, row.low, row.high, "+") for row in table.itertuples()]
+    )
+    page.table(name, table, caption, _readable(shown))
+
+
+def _confounds(page: Page, findings: Findings) -> None:
+    page.heading("Confounds")
+    page.text(text.confounds(findings))
+    page.text(text.site(findings))
+
+
+def _subgroups(page: Page, findings: Findings) -> None:
+    page.heading("By site and sex")
+    for column in ("site", "sex"):
+        count = findings.study.units[column].nunique()
+        if count < 2:
+            page.text(
+                f"The scans give {'one' if count else 'no'} {column}, so there are no results by {column}."
+            )
+            continue
+        table = findings.subgroups(column)
+        caption = (
+            f"{METRICS[findings.board.metric].title} by {column}, with 95% intervals over its people. There is "
+            "none for fewer than five people, or for one class."
+        )
+        if count <= _MAX_SUBGROUPS_DRAWN:
+            with page.figure(f"by_{column}", caption, (10, 0.9 + 0.27 * count)) as figure:
+                plots.subgroups(figure.subplots(), findings, table, column)
+        cells = [text.interval(row.value, row.low, row.high) for row in table.itertuples()]
+        shown = table[[column, "people"]][::2].assign(**{"model": cells[::2], "tangent ridge": cells[1::2]})
+        page.table(f"by_{column}", table, f"The scores by {column}.", shown)
+
+
+def _patterns(page: Page, findings: Findings) -> None:
+    page.heading("What drove the prediction")
+    if not findings.patterns:
+        page.text("No fold has the four test units that a pattern needs.")
+        return
+    page.text(
+        "A connection's pattern is the correlation, among test people, of its tangent-space value with the "
+        "model's score (Haufe et al., 2014). A region's strength is the root mean square over its connections. "
+        "A pattern shows what a model responds to, even if it is wrong: read it only if the scores above beat chance."
+    )
+    for number, found in enumerate(findings.patterns[:_MAX_PATTERNS], 1):
+        _pattern(page, found, "" if number == 1 else f"_{number}")
+    if len(findings.patterns) > _MAX_PATTERNS:
+        page.text(f"These are the first {_MAX_PATTERNS} of {len(findings.patterns)} patterns.")
+
+
+def _pattern(page: Page, found: Pattern, suffix: str) -> None:
+    about = f"{found.towards} on atlas {found.atlas}"
+    caption = f"The pattern for {about}."
+    if np.isfinite(found.stability):
+        caption += f" Stability: folds that share no test people agree at r = {found.stability:.2f}."
+    with page.figure(f"pattern{suffix}", caption, (10, 3.8)) as figure:
+        bars, matrix = figure.subplots(1, 2)
+        plots.pattern(bars, matrix, found)
+    for name, table in (("regions", found.regions), ("connections", found.connections)):
+        shown = _readable(table.head(_ROWS_OF_A_PATTERN))
+        whole = table.assign(atlas=found.atlas, towards=found.towards)
+        page.table(f"{name}{suffix}", whole, f"The strongest {name} for {about}.", shown)
+
+
+def _optional(page: Page, findings: Findings) -> None:
+    if test := findings.permutation:
+        page.heading("Permutation test")
+        caption = (
+            f"The model was refitted on {test['count']:,} shuffles of the labels within sites, in the first "
+            f"repeat's folds: p = {test['p']:.2g}."
+        )
+        with page.figure("permutations", caption, (10, 2.6)) as figure:
+            plots.permutations(figure.subplots(), findings, test["observed"])
+    if findings.curve:
+        page.heading("Score against the number of labels")
+        with page.figure("learning_curve", "The same test folds, with 95% intervals.", (10, 3.4)) as figure:
+            plots.learning_curve(figure.subplots(), findings)
+        page.table(
+            "learning_curve", findings.learning_curve(), "The curve.", _readable(findings.learning_curve())
+        )
+
+
+def _people(page: Page, findings: Findings) -> None:
+    page.heading("Who was left out")
+    left_out = findings.study.left_out
+    if left_out.empty:
+        page.text("Nobody: every scan was used.")
+    else:
+        reasons = left_out.groupby("reason")["subject"].agg(
+            scans="size", people="nunique", subjects=lambda ids: plots.short(", ".join(ids.unique()), 80)
+        )
+        page.table("left_out", left_out, "The file lists every scan.", reasons.reset_index())
+    page.heading("Overlap with pretraining")
+    page.facts({each.name: text.overlap(findings, each) for each in findings.entrants.values()})
+
+
+def _readable(table: pd.DataFrame) -> pd.DataFrame:
+    return table.rename(columns=lambda name: name.replace("_", " "))

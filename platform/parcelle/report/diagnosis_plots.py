@@ -1,0 +1,151 @@
+"""The plots of a diagnostic report. Each draws on the axes that it is given."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from sklearn.metrics import confusion_matrix, roc_curve
+
+from parcelle.evaluation.findings import Findings
+from parcelle.evaluation.metrics import METRICS, confidence
+from parcelle.evaluation.patterns import Pattern
+from parcelle.report.page import COLOURS
+
+_GREY = "#9aa3af"
+_PAIR = {"model": COLOURS[0], "tangent": COLOURS[1]}
+_PER_BIN = 20
+
+
+def short(text: str, length: int = 34) -> str:
+    """A label that leaves room for the plot. The tables have the whole of it."""
+    return text if len(text) <= length else f"{text[: length // 2 - 1]}…{text[-length // 2 :]}"
+
+
+def methods(axes: Axes, findings: Findings) -> None:
+    for place, key in enumerate(findings.titles):
+        score, folds = findings.board.estimate(key), findings.board.by_fold(key)
+        colour = _PAIR.get(key, COLOURS[0] if key in findings.entrants else COLOURS[6])
+        axes.plot(folds, np.full(len(folds), place), "|", color=_GREY, alpha=0.6)
+        axes.plot([score.low, score.high], [place, place], color=colour, linewidth=2)
+        axes.plot(score.value, place, "o", color=colour)
+    axes.set_yticks(range(len(findings.titles)), [short(title) for title in findings.titles.values()])
+    axes.set(xlabel=METRICS[findings.board.metric].title, ylim=(len(findings.titles) - 0.5, -0.5))
+    _chance(axes, findings)
+
+
+def roc(axes: Axes, findings: Findings) -> None:
+    """Averaged over folds and, where there are more than two, over classes."""
+    board, grid = findings.board, np.linspace(0, 1, 201)
+    shown = _PAIR | ({"confounds": COLOURS[6]} if "confounds" in findings.titles else {})
+    for key, colour in shown.items():
+        curves = []
+        for fold, said in zip(board.folds, board.predictions[key], strict=True):
+            for each in [1] if board.target.binary else range(board.target.outputs):
+                if len(set(positive := board.labels[fold.test] == each)) == 2:
+                    curves.append(np.interp(grid, *roc_curve(positive, said.margins[:, each])[:2]))
+        name = "model" if key == "model" else findings.titles[key]
+        axes.plot(np.r_[0, grid], np.r_[0, np.mean(curves, axis=0)], color=colour, label=name)
+    _square(axes, "ROC", "1 − specificity", "sensitivity")
+    axes.legend(loc="lower right")
+
+
+def calibration(axes: Axes, findings: Findings) -> None:
+    board = findings.board.pooled
+    bins = int(np.clip(len(board.labels) // _PER_BIN, 2, 10))
+    for key, colour in _PAIR.items():
+        pairs = zip(board.folds, board.predictions[key], strict=True)
+        stated, right = np.hstack([confidence(board.target, board.labels[f.test], said) for f, said in pairs])
+        points = [
+            (stated[rows].mean(), right[rows].mean()) for rows in np.array_split(stated.argsort(), bins)
+        ]
+        axes.plot(*np.transpose(points), "o-", color=colour, markersize=4)
+    of = short(board.target.classes[1], 20) if board.target.binary else "the likeliest class"
+    _square(axes, "Calibration", f"probability of {of}", "observed share")
+
+
+def confusion(axes: Axes, findings: Findings) -> None:
+    board, names = findings.board, [short(name, 16) for name in findings.board.target.classes]
+    true = np.concatenate([board.labels[fold.test] for fold in board.folds])
+    called = np.concatenate([said.decisions for said in board.predictions["model"]])
+    shares = confusion_matrix(true, called, labels=range(len(names)), normalize="true")
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    if len(names) <= 8:
+        for (row, column), share in np.ndenumerate(shares):
+            colour = "white" if share > 0.55 else "black"
+            axes.text(column, row, f"{share:.2f}", ha="center", va="center", color=colour, fontsize=8)
+    axes.set_xticks(range(len(names)), names, rotation=0 if len(names) == 2 else 45)
+    axes.set_yticks(range(len(names)), names)
+    axes.set(title="The model's calls", xlabel="predicted", ylabel="label")
+
+
+def agreement(axes: Axes, findings: Findings, key: str) -> None:
+    """Predicted against true values, in the first repeat."""
+    board = findings.board.pooled
+    true, said = board.labels[board.folds[0].test], board.predictions[key][0].decisions
+    axes.plot(true, said, ".", color=_PAIR[key], alpha=0.6, rasterized=len(true) > 1000)
+    axes.plot(*[[true.min(), true.max()]] * 2, ":", color=_GREY)
+    axes.set(title=short(findings.titles[key]), xlabel=short(board.target.name), ylabel="predicted")
+
+
+def subgroups(axes: Axes, findings: Findings, table: pd.DataFrame, column: str) -> None:
+    for offset, (key, colour) in enumerate(_PAIR.items()):
+        rows = table.iloc[offset :: len(_PAIR)]
+        places = np.arange(len(rows)) + 0.3 * offset - 0.15
+        axes.hlines(places, rows["low"], rows["high"], color=colour)
+        axes.plot(rows["value"], places, "o", color=colour, markersize=4, label=short(findings.titles[key]))
+    names = [
+        f"{short(name, 24)} ({people})" for name, people in zip(rows[column], rows["people"], strict=True)
+    ]
+    axes.set_yticks(range(len(rows)), names)
+    axes.set(xlabel=METRICS[findings.board.metric].title, ylim=(len(rows) - 0.5, -0.5))
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    _chance(axes, findings)
+
+
+def pattern(bars: Axes, matrix: Axes, found: Pattern) -> None:
+    top, reach = found.regions.head(15), np.abs(found.matrix).max() or 1
+    bars.barh(range(len(top)), top["strength"])
+    bars.axvline(found.regions["strength"].median(), color="black", linestyle=":", linewidth=1)
+    bars.set_yticks(range(len(top)), [short(name) for name in top["region"]])
+    bars.set(
+        title="Strongest regions", xlabel="strength (dotted: the median region)", ylim=(len(top) - 0.4, -0.6)
+    )
+    edge = len(found.matrix) + 0.5
+    image = matrix.imshow(
+        found.matrix,
+        cmap="RdBu_r",
+        vmin=-reach,
+        vmax=reach,
+        interpolation="none",
+        extent=(0.5, edge, edge, 0.5),
+    )
+    matrix.set(title="All connections", xlabel="region", ylabel="region")
+    matrix.figure.colorbar(
+        image, ax=matrix, label=f"correlation with the score for {short(found.towards, 16)}"
+    )
+
+
+def learning_curve(axes: Axes, findings: Findings) -> None:
+    for method, rows in findings.learning_curve().groupby("method", sort=False):
+        (line,) = axes.plot(rows["labelled_people"], rows["value"], "o-", label=short(str(method)))
+        axes.fill_between(
+            rows["labelled_people"], rows["low"], rows["high"], color=line.get_color(), alpha=0.12
+        )
+    axes.set(xlabel="labelled people in training", ylabel=METRICS[findings.board.metric].title)
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+
+
+def permutations(axes: Axes, findings: Findings, observed: float) -> None:
+    axes.hist(findings.permuted, bins=25, color=_GREY, label="shuffled labels")
+    axes.axvline(observed, color=COLOURS[0], label="real labels")
+    axes.set(xlabel=METRICS[findings.board.metric].title, ylabel="shuffles")
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+
+
+def _chance(axes: Axes, findings: Findings) -> None:
+    if classes := findings.board.target.classes:
+        axes.axvline(1 / len(classes), color=_GREY, linestyle=":")
+
+
+def _square(axes: Axes, title: str, across: str, up: str) -> None:
+    axes.plot([0, 1], [0, 1], ":", color=_GREY)
+    axes.set(title=title, xlabel=across, ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal")

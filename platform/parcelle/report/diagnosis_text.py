@@ -1,0 +1,194 @@
+"""The sentences of a diagnostic report."""
+
+import numpy as np
+
+from parcelle import __version__
+from parcelle.evaluation.findings import Entrant, Findings
+from parcelle.evaluation.metrics import METRICS
+from parcelle.evaluation.ridge import PENALTIES
+from parcelle.evaluation.scoreboard import DRAWS, POWER, Comparison
+from parcelle.evaluation.sites import decodable_sites
+
+_RELATION = {
+    "better": "better than",
+    "worse": "worse than",
+    "not distinguishable": "not distinguishable from",
+}
+_UNITS = {"person": "people", "visit": "visits", "scan": "recordings"}
+
+
+def number(value: float, sign: str = "") -> str:
+    return f"{value:{sign}.3f}".replace("-", "−") if np.isfinite(value) else "–"
+
+
+def interval(value: float, low: float, high: float, sign: str = "") -> str:
+    return (
+        f"{number(value, sign)} ({number(low, sign)} to {number(high, sign)})" if np.isfinite(value) else "–"
+    )
+
+
+def verdict(findings: Findings) -> str:
+    board, result = findings.board, findings.verdict
+    model, tangent = (number(board.estimate(key).value) for key in ("model", "tangent"))
+    return (
+        f"The model ({findings.titles['model']}) is {_RELATION[result.outcome]} tangent ridge: "
+        f"{METRICS[board.metric].title} {model} against {tangent}, a difference of {_difference(result)}, where "
+        f"the smallest gain that this cohort could have shown is {number(result.smallest_detectable_gain)}."
+    )
+
+
+def subtitle(findings: Findings) -> str:
+    study, target = findings.study, findings.study.target
+    task = (
+        " against ".join(target.classes[::-1]) if target.binary else ", ".join(target.classes) or target.name
+    )
+    mode = "frozen model" if findings.outside else f"mode {study.recipe.mode}"
+    return " · ".join(
+        [task, f"{study.people:,} people", ", ".join(study.scans.atlases), _folds(findings), mode]
+    )
+
+
+def warnings(findings: Findings) -> list[str]:
+    board, notes = findings.board, list(findings.study.notes)
+    scores = zip(board.folds, board.by_fold("model"), strict=True)
+    if unscored := [str(fold.name) for fold, score in scores if np.isnan(score)]:
+        notes.append(
+            f"These folds have one class only, and no {METRICS[board.metric].title}: {', '.join(unscored)}."
+        )
+    notes += [
+        f"Whether {each.name} has seen the labels of these people is unknown, since its record of people was "
+        "removed. If it has, these scores are too good."
+        for each in findings.entrants.values()
+        if not each.overlap.labels_checked
+    ]
+    return notes
+
+
+def confounds(findings: Findings) -> str:
+    board, added = findings.board, findings.added_to_confounds
+    if findings.outside:
+        return "Nothing is fitted on an outside cohort, so there is no model of its confounds."
+    if added is None:
+        return "The scans have no age, sex, site or motion that varies, so confounds could not be checked."
+    conclusion = {
+        "better": "The model tells more than they do.",
+        "worse": "The model makes them worse.",
+        "not distinguishable": "This cohort does not show that the model tells more than they do.",
+    }
+    return (
+        f"Confounds alone ({', '.join(findings.study.confounds)}) give {METRICS[board.metric].title} "
+        f"{number(board.estimate('confounds').value)}. Adding the model's score changes that by "
+        f"{_difference(added)}. {conclusion[added.outcome]}"
+    )
+
+
+def site(findings: Findings) -> str:
+    accuracy = findings.site_accuracy
+    if not accuracy:
+        return "There are not two sites of five people or more, so the embedding was not tested for site."
+    sites = len(decodable_sites(findings.study))
+    return (
+        f"The embedding tells the site with a balanced accuracy of {number(accuracy['model'])}, and tangent "
+        f"features with {number(accuracy['tangent'])}; chance among {sites} sites is {number(1 / sites)}. "
+        "That matters where the label differs by site: see the scores within each site."
+    )
+
+
+def overlap(findings: Findings, entrant: Entrant) -> str:
+    found = entrant.overlap
+    if not entrant.bundle.preprocessors:
+        return "None: it was trained from scratch."
+    if found.people is None:
+        return "Unknown: the model has no record of whom it has seen."
+    counted = (
+        f"{found.people:,} of the {findings.study.people:,} people had scans in pretraining, without labels"
+    )
+    if found.by_fingerprint:
+        return f"{counted}. They were sought by connectome fingerprint too."
+    return f"{counted}, going by IDs and identical scans. Under other IDs: unknown."
+
+
+def methods(findings: Findings) -> str:
+    study, recipe, entrant = findings.study, findings.study.recipe, findings.entrants["model"]
+    target, config = study.target, entrant.bundle.config
+    atlases = ", ".join(f"{name} ({atlas.regions} regions)" for name, atlas in study.scans.atlases.items())
+    people = study.units.groupby("label")["person"].nunique()
+    classes = ", ".join(f"{people.get(at, 0):,} {name}" for at, name in enumerate(target.classes))
+    sentences = [
+        "These results rest on synthetic data." * findings.synthetic,
+        f"We predicted {target.name} in {study.people:,} people{f' ({classes})' if classes else ''} from functional "
+        f"connectomes on {atlases}, with parcelle {__version__} and the model {entrant.name} "
+        f"({config.model.encoder} encoder). Scores were of {_UNITS[recipe.unit]}, each averaged over its scans "
+        "and atlases.",
+        *(_frozen(findings) if findings.outside else _trained(findings)),
+        "The baseline was ridge regression on tangent-space connectivity (shrinkage 0.5, at the mean of the "
+        "training scans), fitted on the same labels.",
+        f"{', '.join(study.confounds).capitalize()} were regressed out of the features, with coefficients from "
+        "training people only." * (recipe.confounds.regress and len(study.confounds.columns) > 0),
+        _intervals(findings),
+        f"The smallest detectable gain is for {POWER:.0%} power at a two-sided level of 5%.",
+        f"Overlap with pretraining: {overlap(findings, entrant)}",
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _difference(result: Comparison) -> str:
+    low, high = number(result.low, "+"), number(result.high, "+")
+    return f"{number(result.difference, '+')} (95% interval {low} to {high})"
+
+
+def _folds(findings: Findings) -> str:
+    folds, count = findings.study.recipe.folds, len(findings.board.folds)
+    if findings.outside:
+        return "outside cohort"
+    if folds.column:
+        return f"{count} folds given by the column {folds.column}"
+    if folds.protocol == "site":
+        return f"{count} folds of one site each"
+    return f"{folds.count} stratified folds" + f" repeated {folds.repeats} times" * (folds.repeats > 1)
+
+
+def _frozen(findings: Findings) -> list[str]:
+    threshold = findings.threshold
+    return [
+        "The model, its preprocessing and its calibration were frozen, and nothing was fitted on this cohort.",
+        f"The stored threshold on the probability was {number(threshold)}." if threshold else "",
+    ]
+
+
+def _trained(findings: Findings) -> list[str]:
+    study, recipe, bundle = findings.study, findings.study.recipe, findings.entrants["model"].bundle
+    unseen = [
+        name for name in study.scans.atlases if name not in bundle.preprocessors and recipe.mode != "scratch"
+    ]
+    network = (
+        f"with a linear head (AdamW, learning rate {recipe.train.learning_rate:g}, at most {recipe.train.epochs} "
+        f"epochs); {recipe.train.validation:.0%} of the training people were set aside to choose the epoch."
+    )
+    mode = {
+        "probe": "The encoder was frozen, and ridge regression was fitted on its embeddings.",
+        "full": f"The whole encoder was fine-tuned {network}",
+        "scratch": f"The encoder was trained from random weights {network}",
+    }
+    return [
+        f"We used {_folds(findings)} (seed {recipe.seed}), with no person, duplicate or known relative in both "
+        "training and test.",
+        f"Layers for {', '.join(unseen)}, which the model had not seen, were fitted in each fold on the training "
+        "scans, without labels." * bool(unseen),
+        mode[recipe.mode],
+        f"Each ridge penalty was the mean squared norm of the centred features, unless a multiple from "
+        f"{min(PENALTIES):g} to {max(PENALTIES):g} was better by a standard error when training people were left "
+        "out in turn. Scores were calibrated on held-out training people.",
+        "A class was predicted where its probability most exceeded its share of the training labels."
+        * bool(study.target.classes),
+    ]
+
+
+def _intervals(findings: Findings) -> str:
+    bootstrap = f"a Bayesian bootstrap over people ({DRAWS} draws)"
+    if findings.outside:
+        return f"Intervals (95%) are from {bootstrap}, and are paired for differences."
+    return (
+        "Scores are means over folds. Intervals (95%), paired for differences, take the larger variance of the "
+        f"corrected resampled t-test (Nadeau and Bengio, 2003) and {bootstrap}."
+    )

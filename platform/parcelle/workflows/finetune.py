@@ -1,0 +1,152 @@
+"""`parcelle finetune`."""
+
+import logging
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from parcelle.bundle import Bundle
+from parcelle.cluster.tasks import map_tasks
+from parcelle.config.loading import flatten
+from parcelle.config.pretrain import load_config
+from parcelle.config.recipe import Recipe, load_recipe
+from parcelle.data.corpus import Place
+from parcelle.errors import ParcelleError
+from parcelle.evaluation.adaptation import blank
+from parcelle.evaluation.contest import Contest, model_key
+from parcelle.evaluation.cross_validation import check_label_counts, cross_validate
+from parcelle.evaluation.diagnostic import Diagnostic
+from parcelle.evaluation.findings import Entrant, Findings
+from parcelle.evaluation.folds import make_folds, moved
+from parcelle.evaluation.overlap import check_overlap, remembering
+from parcelle.evaluation.patterns import region_names
+from parcelle.evaluation.study import Study
+from parcelle.tracking.client import TrackingError
+from parcelle.tracking.registry import require_valid_name
+from parcelle.tracking.runs import TrackedRun
+from parcelle.workflows.models import load
+from parcelle.workflows.results import claim, results_folder, write_results
+from parcelle.workflows.studies import open_study
+
+Name = str | os.PathLike[str]
+
+_log = logging.getLogger(__name__)
+
+
+def finetune(
+    recipe: Name,
+    model: Name | Sequence[Name] | None,
+    data: Place | Sequence[Place],
+    out: Place,
+    overrides: Sequence[str] = (),
+    name: str | None = None,
+    overwrite: bool = False,
+    register: bool = True,
+) -> Findings:
+    """Cross-validate each model beside the baselines, then refit the first on everyone and register it."""
+    settings, location = load_recipe(recipe, overrides), results_folder(out, overwrite)
+    bundles = _load_models(model, settings)
+    parent = next(iter(bundles.values()))
+    name = name or _default_name(parent, recipe)
+    require_valid_name(name)
+    study = open_study(data, settings, set.intersection(*(set(each.atlases) for each in bundles.values())))
+    folds, study = make_folds(study), study.noting(*moved(study))
+    check_label_counts(study, folds)
+    entrants = {model_key(at): _enter(*each, study) for at, each in enumerate(bundles.items())}
+    names = region_names(study, parent.atlases)
+    claim(location)
+
+    _log.info("Preparing %s scans of %s people.", f"{len(study.scans):,}", f"{study.people:,}")
+    contest = Contest(study, list(bundles.values()))
+    uses_networks = settings.mode != "probe" or not study.scans.atlases.keys() <= parent.atlases.keys()
+    tested = cross_validate(contest, folds, partial(map_tasks, gpu=uses_networks))
+    _log.info("Refitting on everyone.")
+    diagnostic = Diagnostic.refit(contest)
+    findings = Findings(
+        study, entrants, tested.board, diagnostic.threshold, curve=tested.curve, permuted=tested.permuted
+    ).explained(contest.embeddings(diagnostic.bundle), names)
+
+    tuned = _with_history(diagnostic.stored(), parent, findings)
+    write_results(findings, location)
+    tuned.save(location / "model")
+    if register:
+        try:
+            _log.info("Registered %s, version %d.", name, _register(tuned, name, settings))
+        except TrackingError as error:
+            _log.warning(
+                "The model is saved in %s, but could not be registered. %s", location / "model", error
+            )
+    return findings
+
+
+def _load_models(model: Name | Sequence[Name] | None, recipe: Recipe) -> dict[str, Bundle]:
+    given = [model] if isinstance(model, str | os.PathLike) else model or []
+    bundles = {name: load(name) for name in dict.fromkeys(map(os.fspath, given))}
+    if recipe.mode == "scratch":
+        configs = {name: each.config for name, each in bundles.items()}
+        configs = configs or {recipe.architecture: load_config(recipe.architecture)}
+        return {f"{name} from scratch": blank(config) for name, config in configs.items()}
+    if not bundles:
+        raise ParcelleError(
+            f"mode={recipe.mode} needs a pretrained model. Give --model (see `parcelle models list`), or ask "
+            "for random weights with mode=scratch."
+        )
+    return bundles
+
+
+def _default_name(parent: Bundle, recipe: Name) -> str:
+    stem = parent.facts.get("name") or ("model" if parent.preprocessors else "scratch")
+    return re.sub(r"[^A-Za-z0-9_-]", "-", f"{stem[:40]}-{Path(recipe).stem[:20]}")
+
+
+def _enter(name: str, bundle: Bundle, study: Study) -> Entrant:
+    try:
+        bundle.check(study.scans[study.scans.scans["atlas"].isin(bundle.atlases)])
+    except ParcelleError as error:
+        raise ParcelleError(f"{name}: {error}") from error
+    unseen = [atlas for atlas in study.scans.atlases if atlas not in bundle.atlases]
+    if unseen and bundle.atlases:
+        _log.info(
+            "%s has never seen %s: each fold fits layers for it, without labels.", name, ", ".join(unseen)
+        )
+    return Entrant(name, bundle, check_overlap(bundle, name, study.scans))
+
+
+def _with_history(tuned: Bundle, parent: Bundle, findings: Findings) -> Bundle:
+    study, board, version = findings.study, findings.board, parent.facts.get("version")
+    inherited = {
+        key: value for key, value in parent.facts.items() if key not in ("name", "version", "aliases")
+    }
+    facts = {
+        "kind": "finetuned",
+        "parent": version and f"models:/{parent.facts['name']}/{version}",
+        "parent_version": version,
+        "synthetic": parent.synthetic or study.scans.synthetic,
+        "mode": study.recipe.mode,
+        "label": study.target.name,
+        "labelled_people": study.people,
+        "threshold": findings.threshold,
+        "cross_validation": {
+            f"{key}_{board.metric}": float(np.nanmean(board.by_fold(key))) for key in ("model", "tangent")
+        },
+    }
+    unpretrained = {"scans_seen": 0, "validation_loss": None, "resumed_from_step": 0}
+    return remembering(replace(tuned, facts=unpretrained | inherited | facts), study.scans)
+
+
+def _register(tuned: Bundle, name: str, recipe: Recipe) -> int:
+    tags = {key: tuned.facts[key] for key in ("kind", "parent", "parent_version", "synthetic")}
+    tags = {key: value for key, value in tags.items() if value is not None}
+    run = TrackedRun.start(name, flatten(recipe.portable() | {"folds": recipe.folds.model_dump()}), tags)
+    run.log(tuned.facts["cross_validation"])
+    with tempfile.TemporaryDirectory() as folder:  # The results may be on an object store.
+        tuned.save(folder)
+        version = run.register(folder, name, tags)
+    run.finish()
+    return version

@@ -1,0 +1,64 @@
+"""`parcelle predict`."""
+
+import os
+from collections.abc import Sequence
+
+import pandas as pd
+
+from parcelle.config.loading import overridden, validate
+from parcelle.config.recipe import Recipe
+from parcelle.data.corpus import Place
+from parcelle.data.selection import select
+from parcelle.errors import ParcelleError
+from parcelle.evaluation.diagnostic import Diagnostic
+from parcelle.evaluation.target import Prediction
+from parcelle.storage import Location
+from parcelle.workflows.models import load
+
+
+def predict(
+    model: str | os.PathLike[str],
+    data: Place | Sequence[Place],
+    out: Place | None = None,
+    overrides: Sequence[str] = (),
+    overwrite: bool = False,
+) -> pd.DataFrame:
+    """A fine-tuned model's prediction for each scan, from that scan alone. No labels are needed."""
+    if out is not None and Location.of(out).exists() and not overwrite:
+        raise ParcelleError(f"{Location.of(out)} already exists. Choose another --out, or add --overwrite.")
+    diagnostic = Diagnostic.of(load(model), os.fspath(model))
+    recipe = frozen_recipe(diagnostic, overrides)
+    scans = diagnostic.usable(select(data, recipe.data.where, recipe.data.atlases))
+    blocks = [
+        block.scans[["scan", "subject", "atlas", "cohort"]].assign(
+            **Prediction(scores, diagnostic.prior).columns(diagnostic.target)
+        )
+        for block, _, scores in diagnostic.score(scans, diagnostic.nuisance(scans, recipe))
+    ]
+    table = pd.concat(blocks).sort_index().reset_index(drop=True)
+    if scans.synthetic or diagnostic.bundle.synthetic:
+        table["synthetic"] = True
+    if out is not None:
+        Location.of(out).write(table.to_parquet(index=False))
+    return table
+
+
+def frozen_recipe(diagnostic: Diagnostic, overrides: Sequence[str]) -> Recipe:
+    """The recipe that a model stores, changed only in how another cohort is chosen and read."""
+    free = (
+        "data",
+        "columns",
+        "coding",
+        "missing",
+        "unit",
+        "label.column",
+        "label.others",
+        "report.region_names",
+    )
+    for key in (override.partition("=")[0] for override in overrides):
+        if not any(key == each or key.startswith(f"{each}.") for each in free):
+            raise ParcelleError(f"{key} cannot be set for a frozen model. These can: {', '.join(free)}.")
+    values = validate(Recipe, diagnostic.recipe).portable()
+    if classes := diagnostic.target.classes:
+        values["label"] |= {"classes": classes, "positive": classes[-1]}
+    return validate(Recipe, overridden(values, overrides))
