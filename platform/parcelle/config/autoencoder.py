@@ -1,7 +1,72 @@
-"""The settings of the geometry paper's autoencoder."""
+"""The settings of the geometry paper's autoencoder. The defaults are its Appendix C for resting scans."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from parcelle.config.loading import Section
 
 
+class EncoderConfig(Section):
+    layers: PositiveInt = 4
+    width: PositiveInt = 48
+    heads: PositiveInt = 4
+    feed_forward: PositiveInt = 64
+    edge_conditioning: bool = True
+    edge_width: PositiveInt = 2
+    edge_feed_forward: PositiveInt = 16
+
+
+class DecoderConfig(Section):
+    memory: bool = True
+    layers: PositiveInt = 2
+    width: PositiveInt = 32
+    heads: PositiveInt = 4
+    feed_forward: PositiveInt = 128
+    memory_width: PositiveInt = 32
+    region_width: PositiveInt = 32
+    edge_feed_forward: PositiveInt = 64
+
+
+class DynamicsConfig(Section):
+    enabled: bool = False
+    width: PositiveInt = 128
+    rank: PositiveInt = 8
+    weight: NonNegativeFloat = 1.0
+    tr: Annotated[float, Field(ge=0.05, le=20)] | None = None
+    volumes: Annotated[int, Field(ge=10, le=10_000)] | None = None
+
+
+class LatentDiffusionConfig(Section):
+    epochs: NonNegativeInt = 1000
+    patience: PositiveInt = 100
+    batch_size: PositiveInt = 128
+    learning_rate: PositiveFloat = 1e-3
+    steps: Annotated[int, Field(ge=100, le=10_000)] = 1000
+    residual_components: Annotated[int, Field(ge=0, le=256)] = 64
+
+
 class AutoencoderConfig(Section):
-    pass
+    regions: Annotated[int, Field(ge=4)] | None = 64
+    nodes: Literal["gradients", "measures", "constant"] = "gradients"
+    gradients: Annotated[int, Field(ge=2, le=200)] = 10
+    align: bool = True
+    latents: Annotated[int, Field(ge=1, le=256)] = 16
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    factors: bool = False
+    factor_ridge: NonNegativeFloat = 1.0
+    encoder: EncoderConfig = EncoderConfig()
+    decoder: DecoderConfig = DecoderConfig()
+    dynamics: DynamicsConfig = DynamicsConfig()
+    diffusion: LatentDiffusionConfig = LatentDiffusionConfig()
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        for name in ("encoder", "decoder"):
+            half = getattr(self, name)
+            if half.width % half.heads:
+                raise ValueError(
+                    f"autoencoder.{name}.heads ({half.heads}) must divide autoencoder.{name}.width "
+                    f"({half.width})."
+                )
+        return self

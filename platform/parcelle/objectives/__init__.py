@@ -10,10 +10,12 @@ from parcelle.models.encoder import Fitted
 from parcelle.models.graph_transformer import GraphDiffusionTransformer, GraphTransformer
 from parcelle.objectives.diffusion import DiffusionPretraining
 from parcelle.objectives.objective import Objective
+from parcelle.objectives.reconstruction import Reconstruction
 
 OBJECTIVES: dict[str, Callable[[PretrainConfig, Fitted], Objective]] = {
     "transformer": partial(DiffusionPretraining, GraphTransformer),
     "gdt": partial(DiffusionPretraining, GraphDiffusionTransformer),
+    "autoencoder": Reconstruction,
 }
 """By `model.encoder`."""
 

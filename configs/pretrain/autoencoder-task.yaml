@@ -1,0 +1,15 @@
+# `autoencoder` with the geometry paper's sizes for task scans.
+# Add autoencoder.dynamics.enabled=true for the fused latent.
+data: {fraction: 0.8, validation: 0.125}
+model: {encoder: autoencoder}
+autoencoder:
+  factors: true
+  gradients: 30
+  latents: 32
+  decoder: {memory_width: 64, region_width: 64}
+train:
+  epochs: 20
+  batch_size: 32
+  learning_rate: 7.0e-4
+  weight_decay: 0
+  patience: 10

@@ -1,0 +1,21 @@
+"""Square roots of correlation matrices. Any matrix of factors maps back to a valid one."""
+
+import numpy as np
+
+# Keeps a matrix positive definite after it is rounded to float32.
+_RIDGE = 1e-4
+
+
+def square_root(matrices: np.ndarray) -> np.ndarray:
+    """The symmetric root of the nearest positive semi-definite matrix: [..., N, N] -> [..., N, N]."""
+    values, vectors = np.linalg.eigh(matrices)
+    return (vectors * np.sqrt(np.maximum(values, 0))[..., None, :]) @ vectors.swapaxes(-1, -2)
+
+
+def correlation_of(factors: np.ndarray) -> np.ndarray:
+    """The cosines between the rows of [..., N, R] factors: positive definite [..., N, N], unit diagonal."""
+    rows = factors.astype(np.float64)
+    rows /= np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
+    matrices = (1 - _RIDGE) * (rows @ rows.swapaxes(-1, -2))
+    np.einsum("...ii->...i", matrices)[:] = 1
+    return matrices

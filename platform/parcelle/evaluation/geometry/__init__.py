@@ -1,0 +1,1 @@
+"""The geometry paper's uses of a trained autoencoder, and its analyses."""

@@ -1,0 +1,50 @@
+"""A denoising diffusion model of normalised latents (geometry paper, section 2.4 and Appendix C)."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+_TIME_WIDTH = 128
+_HIDDEN = (128, 256, 256, 128)
+
+
+class Denoiser(nn.Module):
+    betas: Tensor
+    signal: Tensor
+    """ᾱ: the share of z_t's variance that is still z_0's."""
+    times: Tensor
+
+    def __init__(self, latents: int, steps: int) -> None:
+        super().__init__()
+        # The paper's schedule at 1,000 steps. Scaled, any other number ends in pure noise too.
+        betas = torch.linspace(1e-4, 2e-2, steps, dtype=torch.float64) * 1000 / steps
+        angles = torch.arange(steps).unsqueeze(1) * torch.logspace(0, -4, _TIME_WIDTH // 2)
+        self.register_buffer("betas", betas.float(), persistent=False)
+        self.register_buffer("signal", (1 - betas).cumprod(dim=0).float(), persistent=False)
+        self.register_buffer("times", torch.cat([angles.sin(), angles.cos()], dim=1), persistent=False)
+        sizes = pairwise((latents + _TIME_WIDTH, *_HIDDEN))
+        self.hidden = nn.Sequential(*(part for size in sizes for part in (nn.Linear(*size), nn.LeakyReLU())))
+        self.out = nn.Linear(_HIDDEN[-1], latents)
+        nn.init.zeros_(self.out.weight)
+        nn.init.zeros_(self.out.bias)
+
+    def forward(self, noisy: Tensor, step: Tensor) -> Tensor:
+        """ε_θ(z_t, t): [B, latents], [B] -> [B, latents].
+
+        The first term is the exact answer for Gaussian latents, so the network learns only how they differ.
+        """
+        signal = self.signal[step].unsqueeze(1)
+        learned = self.out(self.hidden(torch.cat([noisy, self.times[step]], dim=1)))
+        return (1 - signal).sqrt() * noisy + signal.sqrt() * learned
+
+    @torch.no_grad()
+    def sample(self, count: int, generator: torch.Generator) -> Tensor:
+        """The reverse process, from pure noise: -> [count, latents]."""
+        latents = torch.randn(count, self.out.out_features, generator=generator)
+        for step in reversed(range(len(self.betas))):
+            beta, noise = self.betas[step], self(latents, torch.full((count,), step))
+            latents = (latents - beta / (1 - self.signal[step]).sqrt() * noise) / (1 - beta).sqrt()
+            if step:
+                latents += beta.sqrt() * torch.randn(latents.shape, generator=generator)
+        return latents
