@@ -9,6 +9,9 @@ __version__ = "0.1.0"
 _PUBLIC = {
     "Corpus": "parcelle.data.corpus",
     "ParcelleError": "parcelle.errors",
+    "fetch": "parcelle.workflows.fetch",
+    "ingest": "parcelle.workflows.ingest",
+    "inspect": "parcelle.workflows.inspect",
     "load": "parcelle.workflows.models",
 }
 __all__ = list(_PUBLIC)

@@ -5,9 +5,10 @@ import logging
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from parcelle import __version__
-from parcelle.cli import corpora, diagnosis, geometry, models, pretraining
+from parcelle.cli import cluster, corpora, demo, diagnosis, geometry, models, pretraining
 from parcelle.errors import ParcelleError
 
 
@@ -18,7 +19,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"parcelle {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for group in (corpora, pretraining, diagnosis, geometry, models):
+    for group in (demo, corpora, pretraining, diagnosis, geometry, cluster, models):
         group.register(commands)
     return parser
 
@@ -34,6 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _show_messages()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwind and clean up, as on Ctrl-C.
     try:
+        _require_lasting(getattr(arguments, "out", None))
         arguments.run(arguments)
     except (ParcelleError, OSError) as error:
         print(f"parcelle: {error}", file=sys.stderr)
@@ -42,6 +44,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"parcelle: {str(stop) or 'Interrupted.'}", file=sys.stderr)
         return 130
     return 0
+
+
+def _require_lasting(out: str | None) -> None:
+    if out and "://" not in out and "working_dir_files" in Path(out).expanduser().resolve().parts:
+        raise ParcelleError(
+            f"--out {out} is inside the Ray job's working directory, which is thrown away with the job. "
+            "Give an absolute path on shared storage, or an s3:// URI."
+        )
 
 
 class _StandardError(logging.Handler):

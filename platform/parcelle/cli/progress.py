@@ -48,6 +48,8 @@ class TrainingProgress:
         if self._console.is_terminal:
             self._bar.update(self._task, completed=report.step, total=report.total_steps, description=text)
             self._bar.start()
+            if report.step == report.total_steps:
+                self._bar.stop()
         elif "epoch" in report.metrics or report.time - self._printed_at > _SECONDS_PER_LINE:
             self._console.print(f"step {report.step}/{report.total_steps}  {text}", soft_wrap=True)
             self._printed_at = report.time

@@ -1,5 +1,6 @@
 """How many workers to start, what each gets, and whether they all see the same storage."""
 
+import sys
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +22,13 @@ class Allocation:
     workers: int
     cpus: float
     gpu: bool
+    placement: str = "PACK"
+
+    def __str__(self) -> str:
+        each = "a GPU" if self.gpu else f"{self.threads} CPU thread{'s' * (self.threads > 1)}"
+        return (
+            f"{self.workers} Ray worker{'s' * (self.workers > 1)} with {each}{' each' * (self.workers > 1)}"
+        )
 
     @property
     def threads(self) -> int:
@@ -65,6 +73,19 @@ def allocate(config: ClusterConfig, batch_size: int, most_threads: int = _MOST_T
         f"{cores} cores and {gpus} GPUs. Ask for fewer{', or for cluster.device=cpu' * gpu}; if the "
         "cluster grows on demand, set cluster.autoscaling=true."
     )
+
+
+def everywhere(config: ClusterConfig) -> Allocation:
+    """A worker on every GPU or, without GPUs, on every node."""
+    found = allocate(config.model_copy(update={"workers": None}), batch_size=sys.maxsize, most_threads=1)
+    nodes = sum(node["Resources"].get("CPU", 0) >= 1 for node in live_nodes())
+    return found if found.gpu else Allocation(nodes, 1, False, "STRICT_SPREAD")
+
+
+def capacity(allocation: Allocation) -> int:
+    """How many such allocations fit in the cluster at once."""
+    resource, each = ("GPU", 1) if allocation.gpu else ("CPU", allocation.cpus)
+    return max(int(ray.cluster_resources().get(resource, 0) // (each * allocation.workers)), 1)
 
 
 def _sees(location: Location) -> bool:

@@ -1,5 +1,6 @@
 """Connect to the user's Ray cluster, or start a private one that stays on loopback."""
 
+import json
 import logging
 import os
 import secrets
@@ -42,7 +43,7 @@ _token = secrets.token_hex(32)
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -62,12 +63,12 @@ def has_cluster() -> bool:
 
 
 @contextmanager
-def ray_session(dashboard: bool = False) -> Iterator[None]:
+def ray_session() -> Iterator[None]:
     """Be connected to Ray. Enter this before anything imports it: Ray reads some settings on import."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
     else:
-        with _join(os.environ["RAY_ADDRESS"]) if has_cluster() else _private(dashboard):
+        with _join(os.environ["RAY_ADDRESS"]) if has_cluster() else _private():
             yield
 
 
@@ -81,7 +82,7 @@ def _join(address: str) -> Iterator[None]:
     import ray
 
     try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, runtime_env=_our_code())
     except ConnectionError as error:
         raise ParcelleError(
             f"No Ray answers at RAY_ADDRESS={address}. Unset it to use this machine."
@@ -92,8 +93,15 @@ def _join(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
+def _our_code() -> dict[str, list[str]]:
+    """Send this copy of parcelle to the nodes, so that all run the same code, unless the job sends its own."""
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    sent = "py_modules" in (job.get("runtime_env") or {})
+    return {} if sent else {"py_modules": [str(Path(__file__).resolve().parents[1])]}
+
+
 @contextmanager
-def _private(dashboard: bool) -> Iterator[None]:
+def _private() -> Iterator[None]:
     with ExitStack() as stack:
         # Ray's sockets live here, and a socket's path may be only about 100 characters long.
         short = tempfile.gettempdir() if len(tempfile.gettempdir()) < 24 else "/tmp"
@@ -102,7 +110,7 @@ def _private(dashboard: bool) -> Iterator[None]:
         )
         settings, real_home = private_environment(Path(folder)), str(Path.home())
         own_home = {"HOME": settings.pop("HOME")}
-        stack.enter_context(_environment(settings))
+        stack.enter_context(environment(settings))
         import ray
         from ray._private import ray_constants
 
@@ -111,12 +119,11 @@ def _private(dashboard: bool) -> Iterator[None]:
         ray_constants.ENABLE_RAY_CLUSTER = False
         before, started = set(psutil.Process().children()), []
         stack.callback(_shut_down, started)
-        with _environment(own_home):
+        with environment(own_home):
             ray.init(
                 "local",
                 num_cpus=cores(),
-                include_dashboard=dashboard,
-                dashboard_host="127.0.0.1",
+                include_dashboard=False,
                 object_store_memory=min(500_000_000 * cores(), psutil.virtual_memory().total // 8),
                 logging_level=logging.ERROR,
                 log_to_driver=False,

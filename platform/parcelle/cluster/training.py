@@ -72,6 +72,7 @@ def train(allocation: Allocation, job: Job, callbacks: Callbacks) -> Result:
             num_workers=allocation.workers,
             use_gpu=allocation.gpu,
             resources_per_worker={"CPU": allocation.cpus},
+            placement_strategy=allocation.placement,
         ),
         run_config=RunConfig(
             name="train",

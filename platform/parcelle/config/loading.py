@@ -31,7 +31,7 @@ def load_settings(
     schema: type[Settings], kind: str, source: str | os.PathLike[str], overrides: Sequence[str] = ()
 ) -> Settings:
     """Settings from a YAML path or a shipped name, with `overrides` applied."""
-    return validate(schema, overridden(_read(kind, os.fspath(source)), overrides))
+    return validate(schema, overridden(read_settings(kind, os.fspath(source)), overrides))
 
 
 def overridden(values: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
@@ -71,7 +71,7 @@ def validate(schema: type[Settings], values: Mapping[str, Any]) -> Settings:
         raise ParcelleError("\n".join(_explain(schema, problem) for problem in error.errors())) from None
 
 
-def _read(kind: str, source: str) -> dict[str, Any]:
+def read_settings(kind: str, source: str) -> dict[str, Any]:
     names = shipped(kind)
     file = Path(source) if Path(source).is_file() else names.get(source)
     if file is None:

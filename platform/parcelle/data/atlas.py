@@ -7,6 +7,9 @@ import numpy as np
 
 from parcelle.errors import ParcelleError
 
+# Fewer, and it is more likely another atlas whose regions are also numbered 1, 2, 3.
+_LEAST_SHARED = 0.9
+
 
 @dataclass(frozen=True)
 class Atlas:
@@ -24,8 +27,13 @@ class Atlas:
     def order_of(self, other: "Atlas") -> np.ndarray | None:
         """For each of our regions, its place in `other`; None if the orders are the same.
 
-        Regions without labels are taken to be in the same order.
+        Regions without labels are taken to be in the same order. With labels, `other` may lack a few of
+        ours, whose place is then -1.
         """
+        if self.labels and other.labels and self.labels != other.labels:
+            places = {label: place for place, label in enumerate(other.labels)}
+            if set(places) <= set(self.labels) and len(places) >= _LEAST_SHARED * self.regions:
+                return np.array([places.get(label, -1) for label in self.labels])
         if other.regions != self.regions:
             raise ParcelleError(
                 f"Atlas {self.name} has {self.regions} regions, but these scans have {other.regions}. "
@@ -33,12 +41,10 @@ class Atlas:
             )
         if self.labels is None or other.labels is None or self.labels == other.labels:
             return None
-        places = {label: place for place, label in enumerate(other.labels)}
-        if missing := [label for label in self.labels if label not in places]:
-            extra = [label for label in other.labels if label not in self.labels]
-            raise ParcelleError(
-                f"Atlas {self.name} has {len(missing)} regions that these scans lack "
-                f"({', '.join(missing[:5])}), and they have others ({', '.join(extra[:5])}). "
-                "Give the regions the same labels, or ingest the scans under another atlas name."
-            )
-        return np.array([places[label] for label in self.labels])
+        missing = [label for label in self.labels if label not in other.labels]
+        extra = [label for label in other.labels if label not in self.labels]
+        raise ParcelleError(
+            f"Atlas {self.name} has {len(missing)} regions that these scans lack "
+            f"({', '.join(missing[:5])}), and they have others ({', '.join(extra[:5])}). "
+            "Give the regions the same labels, or ingest the scans under another atlas name."
+        )

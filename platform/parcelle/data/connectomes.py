@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from parcelle.connectome.correlation import pack, pearson, standardise, unpack
+from parcelle.connectome.correlation import pack, pearson, present_pairs, standardise, unpack
 from parcelle.data.atlas import Atlas
 from parcelle.errors import ParcelleError
 
@@ -70,8 +70,10 @@ class Connectomes:
         if order is None:
             return replace(self, atlas=atlas)
         places = pack(unpack(np.arange(self.triangles.shape[1]))[np.ix_(order, order)])
-        series = [None if scan is None else scan[:, order] for scan in self.series]
-        return Connectomes(atlas, self.triangles[:, places], self.present[:, order], series, self.tr)
+        known = order >= 0
+        series = [None if scan is None else scan[:, order] * known for scan in self.series]
+        triangles = self.triangles[:, places] * present_pairs(known)
+        return Connectomes(atlas, triangles, self.present[:, order] & known, series, self.tr)
 
     def digests(self) -> list[str]:
         """A hash of each matrix, which knows the same scan again under any ID."""

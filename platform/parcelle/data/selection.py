@@ -44,11 +44,11 @@ class Selection:
 
     @property
     def atlases(self) -> dict[str, Atlas]:
-        """The atlases in use. The first corpus that labels an atlas's regions sets their order."""
+        """The atlases in use. The first corpus with the most labelled regions sets their order."""
         found = {}
         for name in sorted(self.scans["atlas"].unique()):
             versions = [source.atlases[name] for source in self.sources if name in source.atlases]
-            found[name] = next((atlas for atlas in versions if atlas.labels), versions[0])
+            found[name] = max(versions, key=lambda atlas: len(atlas.labels or ()))
         return found
 
     @property

@@ -63,7 +63,7 @@ class Population:
         networks += scanner.normal(0, 0.06, mean.shape)
         everywhere = scanner.uniform(0.25, 0.45) + motion + random.normal(0, 0.05, self.regions)
         disorder = np.zeros(self.regions)
-        disorder[self.planted] = patient * self.effect * random.uniform(0.1, 0.6)
+        disorder[self.planted] = patient * self.effect * random.uniform(0.3, 0.9)
         loadings = np.column_stack([networks, everywhere, disorder])
 
         signals = random.standard_normal((self.volumes, loadings.shape[1]))

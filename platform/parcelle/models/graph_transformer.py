@@ -11,7 +11,7 @@ from parcelle.config.pretrain import GraphConfig, PretrainConfig
 from parcelle.graph.kernels import diffusion_kernel
 from parcelle.graph.structures import STRUCTURES, Structure, restrict
 from parcelle.models.encoder import Encoder, Fitted
-from parcelle.models.layers import GraphTransformerLayer
+from parcelle.models.layers import GraphTransformerLayer, NodeLinear
 from parcelle.models.per_atlas import PerAtlas
 from parcelle.models.readouts import Readout
 
@@ -39,7 +39,7 @@ class AtlasInput(nn.Module):
     def __init__(self, mean: Tensor, width: int) -> None:
         super().__init__()
         self.register_buffer("mean", mean.unsqueeze(0), persistent=False)
-        self.project = nn.Linear(len(mean), width, bias=False)
+        self.project = NodeLinear(len(mean), width, bias=False)
         # Orthogonal, so that no direction of the input is favoured before training.
         nn.init.orthogonal_(self.project.weight)
         self.identity = nn.Parameter(0.02 * torch.randn(len(mean), width))

@@ -5,6 +5,19 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
+class NodeLinear(nn.Linear):
+    """A linear layer on [B, N, D]. On a CPU it runs as a 1 × 1 convolution, which is the same sum.
+
+    torch gives convolutions to oneDNN and matrix products to MKL, which leaves AVX-512 unused on AMD.
+    """
+
+    def forward(self, nodes: Tensor) -> Tensor:
+        if not nodes.is_cpu:
+            return super().forward(nodes)
+        image = nodes.unsqueeze(1).permute(0, 3, 1, 2)  # Channels last, so nothing is copied.
+        return F.conv2d(image, self.weight[:, :, None, None], self.bias).permute(0, 2, 3, 1).squeeze(1)
+
+
 class SelfAttention(nn.Module):
     """Fused attention. It has no dropout inside, which would rule the fused kernel out on a CPU."""
 
@@ -12,8 +25,8 @@ class SelfAttention(nn.Module):
         super().__init__()
         self.heads = heads
         # A bias on the keys would cancel in the softmax and never learn.
-        self.project = nn.Linear(width, 3 * width, bias=False)
-        self.out = nn.Linear(width, width)
+        self.project = NodeLinear(width, 3 * width, bias=False)
+        self.out = NodeLinear(width, width)
 
     def forward(self, nodes: Tensor, bias: Tensor) -> Tensor:
         """[B, N, D], with `bias` [B, 1, 1 or N, N] added to the logits."""
@@ -32,9 +45,9 @@ class GraphTransformerLayer(nn.Module):
         super().__init__()
         self.norm = nn.LayerNorm(width)
         self.attention = SelfAttention(width, heads)
-        self.convolution = nn.Linear(width, width, bias=False)
+        self.convolution = NodeLinear(width, width, bias=False)
         self.feed_forward = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
+            nn.LayerNorm(width), NodeLinear(width, 2 * width), nn.ReLU(), NodeLinear(2 * width, width)
         )
         self.dropout = nn.Dropout(dropout)
 

@@ -87,7 +87,8 @@ class MaskedReconstruction(nn.Module):
         self.config = config
         self.decoder = nn.Sequential(nn.Linear(width, width), nn.GELU())
         self.outputs = PerAtlas({name: nn.Linear(width, len(each["mean"])) for name, each in fitted.items()})
-        self.structure_loss = (EdgeLoss if config.graph.structure == "graph" else HyperedgeLoss)(config)
+        kind = EdgeLoss if config.graph.structure == "graph" else HyperedgeLoss
+        self.structure_loss = kind(config) if config.gmae.structure_weight else None
 
     def forward(self, encoder: GraphTransformer, batch: GraphBatch, whole: View) -> Losses:
         settings, guidance = self.config.gmae, self.config.objective.guidance
@@ -109,7 +110,7 @@ class MaskedReconstruction(nn.Module):
             2, masked.unsqueeze(2), 0
         )
         node = weighted_mean((rebuilt - rows(batch.matrix, masked)).square(), pairs)  # Eq. 27, per entry
-        if not settings.structure_weight:
+        if self.structure_loss is None:
             return {"loss": node, "node": node}
         structure = self.structure_loss(nodes, whole, masked, pairs)
         return {"loss": node + settings.structure_weight * structure, "node": node, "structure": structure}

@@ -124,3 +124,13 @@ def _experiment(client: Any) -> str:
 def _safe(key: str) -> str:
     """Keys can hold users' names, such as a cohort's, and MLflow allows few characters in them."""
     return "".join(letter if letter.isalnum() or letter in "_-. " else "_" for letter in key)[:250]
+
+
+def probe_tracking() -> None:
+    """Try what the end of a run needs: a run, an artifact and the registry. The run is then deleted."""
+    run = TrackedRun.start("doctor", {})
+    with connect() as client:
+        client.log_text(run.id, "parcelle doctor", "doctor.txt")
+        client.search_registered_models(max_results=1)
+        client.set_terminated(run.id)
+        client.delete_run(run.id)

@@ -54,7 +54,9 @@ def export(model: str, out: Place) -> None:
         "data": config.data.model_copy(update={"where": None}),
         "cluster": config.cluster.model_copy(update={"storage": None}),
     }
-    facts = {key: value for key, value in bundle.facts.items() if key not in ("run", "aliases")}
+    facts = {
+        key: value for key, value in bundle.facts.items() if key not in ("run", "aliases", "label_records")
+    }
     replace(
         bundle, config=config.model_copy(update=public), facts=facts, seen_scans=None, seen_labels=None
     ).save(out)

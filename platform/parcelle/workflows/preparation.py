@@ -98,6 +98,8 @@ class Pretraining:
         }
         if parent and "version" in parent.facts:
             facts["parent"] = f"models:/{parent.facts['name']}/{parent.facts['version']}"
+        if parent and "label_records" in parent.facts:
+            facts["label_records"] = parent.facts["label_records"]
         seen = bundle.seen_scans and bundle.seen_scans.including(self.scans.scans)
         return replace(bundle, facts=facts, seen_scans=seen)
 

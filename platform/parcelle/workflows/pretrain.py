@@ -15,6 +15,7 @@ from parcelle.cluster.session import ray_session
 from parcelle.config.loading import flatten
 from parcelle.config.pretrain import PretrainConfig, load_config
 from parcelle.data.corpus import Place
+from parcelle.data.duplicates import save_fingerprints
 from parcelle.data.selection import select
 from parcelle.errors import ParcelleError
 from parcelle.storage import Location, home, run_storage
@@ -45,7 +46,7 @@ def pretrain(
     folder = run_storage(settings.cluster.storage) / "runs" / run_name
     tags = {"run": run_name, "synthetic": run.scans.synthetic, "corpus_fingerprint": run.scans.fingerprint}
     journal = Journal(name, run_name, flatten(settings.model_dump(mode="json")), tags)
-    with _alone(run_name):
+    with alone(run_name):
         if (folder / "model" / MANIFEST).exists():
             logger.info("This run has already finished.")
             bundle = Bundle.load(folder / "model")
@@ -89,14 +90,12 @@ def runner(config: PretrainConfig) -> Iterator[Callable[[Job, Callbacks], Result
 
         allocation = resources.allocate(config.cluster, config.train.batch_size)
         resources.require_shared(run_storage(config.cluster.storage))
-        device = "a GPU" if allocation.gpu else f"{allocation.threads} CPU thread(s)"
-        logger.info("Training on %d Ray worker(s), each with %s.", allocation.workers, device)
+        logger.info("Training on %s.", allocation)
         yield partial(training.train, allocation)
 
 
-def complete(run: Pretraining, result: Result, folder: Location) -> Bundle:
+def complete(run: Pretraining, bundle: Bundle, folder: Location) -> Bundle:
     """The bundle of a finished run, after any stage that follows the main one."""
-    bundle = run.bundle(result)
     if run.config.model.encoder == "autoencoder" and run.config.train.epochs:
         from parcelle.workflows.latent_diffusion import fit_generator
 
@@ -108,6 +107,7 @@ def record(run: Pretraining, folder: Location) -> None:
     """Write down what a run is, before it starts."""
     corpora = {source.fingerprint: str(source.location) for source in run.scans.sources}
     (folder / "run.json").write_json({"config": run.config.model_dump(mode="json"), "corpora": corpora})
+    save_fingerprints(run.scans, folder)
 
 
 def _train(
@@ -122,7 +122,7 @@ def _train(
     )
     if not run.config.train.epochs:
         record(run, folder)
-        return complete(run, Result(Outcome(), run.initial.objective.state_dict(), finished=True), folder)
+        return complete(run, run.bundle(Result(Outcome(), run.initial.objective.state_dict(), True)), folder)
 
     def report(progress: Report) -> None:
         on_report(progress)
@@ -137,7 +137,7 @@ def _train(
         raise KeyboardInterrupt(
             f"Stopped after step {result.outcome.step}. The same command resumes from there."
         )
-    return complete(run, result, folder)
+    return complete(run, run.bundle(result), folder)
 
 
 def _keep(bundle: Bundle, folder: Location) -> None:
@@ -160,10 +160,10 @@ def _keep(bundle: Bundle, folder: Location) -> None:
 
 
 @contextmanager
-def _alone(run_name: str) -> Iterator[None]:
+def alone(run_name: str) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(home() / "locks" / f"{run_name}.lock", timeout=0))
         except Timeout:
-            raise ParcelleError(f"Run {run_name} is already going in another process. Wait for it.") from None
+            raise ParcelleError(f"{run_name} is already running in another process. Wait for it.") from None
         yield

@@ -1,0 +1,5 @@
+"""`parcelle ingest` as a Ray job. It takes the same arguments."""
+
+from launch import launch
+
+launch("ingest")

@@ -1,0 +1,5 @@
+"""`parcelle pretrain` as a Ray job. It takes the same arguments."""
+
+from launch import launch
+
+launch("pretrain")

@@ -1,0 +1,53 @@
+"""sweep and doctor."""
+
+import argparse
+
+from parcelle.cli.arguments import Commands, add_command, add_data, add_overrides
+from parcelle.errors import ParcelleError
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "sweep", _sweep)
+    parser.add_argument("sweep", metavar="SWEEP", help="a YAML file, or a shipped name such as kernel")
+    add_data(parser)
+    parser.add_argument(
+        "--eval-data", action="append", metavar="CORPUS", help="labelled scans; default: --data"
+    )
+    parser.add_argument("--out", required=True, metavar="DIR")
+    parser.add_argument("--name", help="the name to register the winner under; default: sweep-SWEEP")
+    add_overrides(parser)
+
+    add_overrides(add_command(commands, "doctor", _doctor))
+
+
+def _sweep(arguments: argparse.Namespace) -> None:
+    """Run a grid of ablations or a search, and register the winner. Repeat the command to resume."""
+    from parcelle.report.sweep import summary_table, verdict
+    from parcelle.workflows.sweep import sweep
+
+    findings = sweep(
+        arguments.sweep,
+        arguments.data,
+        arguments.out,
+        arguments.overrides,
+        arguments.eval_data,
+        arguments.name,
+    )
+    print("Synthetic data. " * findings.synthetic + verdict(findings))
+    if findings.summary is not None:
+        print(summary_table(findings).to_string(index=False, float_format="{:.3f}".format))
+    if failed := (findings.trials["status"] == "failed").sum():
+        print(f"{failed} trial(s) failed; the report says why.")
+    print(f"Report: {arguments.out}/report.html. Winner: {findings.registered or 'not registered'}")
+
+
+def _doctor(arguments: argparse.Namespace) -> None:
+    """Run 20 real training steps across every node, and check devices, storage and MLflow."""
+    from parcelle.workflows.doctor import doctor
+
+    failed = []
+    for check in doctor(arguments.overrides):
+        print(f"{'ok' if check.passed else 'FAILED':<7}{check.name:<12}{check.detail}", flush=True)
+        failed += [check.name] * (not check.passed)
+    if failed:
+        raise ParcelleError(f"These checks failed: {', '.join(failed)}.")

@@ -1,0 +1,135 @@
+"""The report of a sweep."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from parcelle.evaluation.sweep_findings import SweepFindings
+from parcelle.report.page import COLOURS, Page
+
+
+def verdict(findings: SweepFindings) -> str:
+    metric, summary, test = findings.metric.upper(), findings.summary, findings.test
+    if findings.winner is None:
+        return "No trial finished."
+    if test:
+        found = test.comparison
+        relation = (
+            "not distinguishable from" if found.outcome == "not distinguishable" else f"{found.outcome} than"
+        )
+        return (
+            f"On {test.people} test people, the winner's {metric} is {test.model:.3f}: {relation} tangent ridge "
+            f"({test.tangent:.3f}; difference {_interval(found.difference, found.low, found.high)})."
+        )
+    assert summary is not None
+    counts, first = summary["reference_outcome"].value_counts(), summary[findings.varied[0]].iloc[0]
+    best = findings.trials.set_index("trial").loc[findings.winner, list(findings.varied)]
+    return (
+        f"{', '.join(best)} has the best mean {metric}. Against {first}, {counts.get('better', 0)} of "
+        f"{counts.sum()} rows are better and {counts.get('worse', 0)} worse; the rest are not distinguishable. "
+        f"{(summary['tangent_outcome'] == 'better').sum()} of {len(summary)} beat tangent ridge."
+    )
+
+
+def summary_table(findings: SweepFindings) -> pd.DataFrame:
+    """A grid's summary, as text."""
+    summary = findings.summary
+    assert summary is not None
+    shown = summary[[*findings.varied, "seeds"]].copy()
+    shown[f"{findings.metric.upper()} ± SD"] = [
+        "failed" if np.isnan(mean) else f"{mean:.3f}" + ("" if np.isnan(sd) else f" ± {sd:.3f}")
+        for mean, sd in zip(summary["mean"], summary["sd"], strict=True)
+    ]
+    shown["validation loss"] = (
+        findings.trials.groupby(list(findings.varied), sort=False)["validation_loss"].mean().values
+    )
+    shown["tangent ridge"] = summary["tangent"]
+    for rival, name in (("reference", summary[findings.varied[0]].iloc[0]), ("tangent", "tangent ridge")):
+        parts = summary[[f"{rival}_{part}" for part in ("difference", "low", "high")]].itertuples(index=False)
+        shown[f"minus {name}"] = ["–" if pd.isna(part[0]) else _interval(*part) for part in parts]
+    return shown
+
+
+def sweep_page(findings: SweepFindings, lines: bool) -> Page:
+    page, trials = Page("Sweep", findings.title, findings.synthetic), findings.trials
+    page.lead(verdict(findings))
+    for failed in trials[trials["status"] == "failed"].head(20).itertuples():
+        page.warning(f"Trial {failed.trial} failed: {failed.error}")
+    if findings.test:
+        _search(page, findings)
+    elif findings.winner is not None:
+        _grid(page, findings, lines)
+    page.heading("Trials")
+    page.table("trials", trials, "Validation losses can be compared only within one objective.")
+    page.heading("Method")
+    page.facts({**findings.facts, "Winner registered as": findings.registered})
+    return page
+
+
+def _interval(difference: float, low: float, high: float) -> str:
+    return f"{difference:+.3f} [{low:+.3f}, {high:+.3f}]"
+
+
+def _grid(page: Page, findings: SweepFindings, lines: bool) -> None:
+    summary, (first, *others) = findings.summary, findings.varied
+    assert summary is not None
+    page.table(
+        "summary",
+        summary,
+        "The spread is over pretraining seeds. Differences are paired, on the same folds, with 95% intervals "
+        "that are not corrected for the number of rows. The best row's score is optimistic, since it was chosen by it.",
+        summary_table(findings),
+    )
+    with page.figure("scores", "Each dot is a seed. Dashes mark tangent ridge on the same folds.") as figure:
+        axes = figure.subplots()
+        # As in the paper: with several axes, the first is the colour and the others are the position.
+        across = others or [first]
+        places = {
+            labels: at for at, labels in enumerate(dict.fromkeys(map(tuple, summary[across].to_numpy())))
+        }
+        series = list(summary[first].unique()) if others else [None]
+        for number, name in enumerate(series):
+            shift = 0.0 if lines else 0.5 * (number + 0.5) / len(series) - 0.25
+            colour = COLOURS[number % len(COLOURS)]
+            rows, dots = (
+                each if name is None else each[each[first] == name] for each in (summary, findings.trials)
+            )
+            at, dots_at = (
+                [places[tuple(key)] + shift for key in each[across].to_numpy()] for each in (rows, dots)
+            )
+            axes.errorbar(
+                at, rows["mean"], rows["sd"], fmt="s-" if lines else "s", capsize=4, color=colour, label=name
+            )
+            axes.scatter(dots_at, dots["score"], s=10, alpha=0.5, color=colour)
+            axes.hlines(
+                rows["tangent"], np.round(at) - 0.45, np.round(at) + 0.45, "#6b7280", "dashed", linewidth=1
+            )
+        axes.set_xticks(range(len(places)), ["\n".join(labels) for labels in places])
+        axes.set(xlabel=", ".join(across), ylabel=findings.metric.upper())
+        if others:
+            figure.legend(title=first, loc="outside right upper")
+
+
+def _search(page: Page, findings: SweepFindings) -> None:
+    trials = findings.trials
+    page.facts(trials.set_index("trial").loc[findings.winner, list(findings.varied)].astype(str).to_dict())
+    caption = "Scores on validation people. Importance is the share of variance (fANOVA) at the first rung."
+    with page.figure("search", caption) as figure:
+        history, importance = figure.subplots(1, 2)
+        for status, some in trials[trials["status"] != "failed"].groupby("status"):
+            history.scatter(some["trial"], some["score"], label=status)
+        history.set(xlabel="Trial", ylabel=findings.metric.upper())
+        history.locator_params(axis="x", integer=True)
+        history.legend()
+        _importance(importance, findings)
+    if findings.importance:
+        page.table("importance", pd.DataFrame(findings.importance.items(), columns=["key", "importance"]))
+
+
+def _importance(axes: Axes, findings: SweepFindings) -> None:
+    if findings.importance:
+        axes.barh(list(findings.importance)[::-1], list(findings.importance.values())[::-1])
+        axes.set_xlabel("Importance")
+    else:
+        axes.axis("off")
+        axes.text(0.5, 0.5, "Importance needs four scored trials that differ.", ha="center")

@@ -1,0 +1,108 @@
+"""One trial of a sweep: pretrain, score, and keep everything in a folder, so that nothing is done twice."""
+
+import hashlib
+import math
+import time
+import traceback
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from parcelle.config.pretrain import PretrainConfig
+from parcelle.data.selection import Selection
+from parcelle.errors import ParcelleError
+from parcelle.evaluation.sweep_scoring import Examiner, Predictions
+from parcelle.evaluation.target import Prediction
+from parcelle.storage import Location
+from parcelle.training.engines import local_device
+from parcelle.training.loop import Callbacks
+from parcelle.workflows.preparation import Pretraining
+from parcelle.workflows.pretrain import runner
+
+
+def save_predictions(file: Location, predictions: Predictions) -> None:
+    arrays = {f"scores{fold}": np.ascontiguousarray(said.scores) for fold, said in enumerate(predictions)}
+    arrays |= {f"prior{fold}": said.prior for fold, said in enumerate(predictions) if said.prior is not None}
+    file.write(safetensors.numpy.save(arrays))
+
+
+def load_predictions(file: Location) -> Predictions:
+    arrays = safetensors.numpy.load(file.read())
+    folds = sum(name.startswith("scores") for name in arrays)
+    return [Prediction(arrays[f"scores{fold}"], arrays.get(f"prior{fold}")) for fold in range(folds)]
+
+
+@dataclass(frozen=True)
+class TrialFolder:
+    location: Location
+
+    @classmethod
+    def of(cls, root: Location, identity: object) -> "TrialFolder":
+        return cls(root / "trials" / hashlib.sha256(repr(identity).encode()).hexdigest()[:16])
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """Its `point`, its `scores` at each rung so far, whether it has `finished`, and any `error`."""
+        file = self.location / "trial.json"
+        return file.read_json() if file.exists() else {"scores": [], "finished": False, "seconds": 0.0}
+
+    def update(self, **changes: Any) -> None:
+        (self.location / "trial.json").write_json(self.state | changes)
+
+    @property
+    def predictions(self) -> Predictions:
+        return load_predictions(self.location / "predictions.safetensors")
+
+
+def run_trial(
+    folder: TrialFolder, config: PretrainConfig, scans: Selection, examiner: Examiner, rungs: int = 1
+) -> Iterator[tuple[int, float]]:
+    """Score the run after 1, 2, 4… of its 2^(rungs − 1) shares of epochs. Pausing changes no weight."""
+    run = Pretraining(config, scans)
+    for rung in range(rungs):
+        if rung >= len(folder.state["scores"]):
+            _advance(folder, run, examiner, math.ceil(config.train.epochs / 2 ** (rungs - 1 - rung)))
+        yield 2**rung, examiner.sign * folder.state["scores"][rung]
+
+
+def _advance(folder: TrialFolder, run: Pretraining, examiner: Examiner, epochs: int) -> None:
+    started, state = time.monotonic(), folder.state
+    if state["finished"]:
+        folder.update(scores=[*state["scores"], state["scores"][-1]])
+        return
+    with runner(run.config) as execute:
+        result = execute(replace(run.job(folder.location / "checkpoints"), pause_after=epochs), Callbacks())
+    bundle = run.bundle(result)
+    predictions = examiner.predict(bundle.to(local_device(run.config.cluster.device)))
+    save_predictions(folder.location / "predictions.safetensors", predictions)
+    if result.finished:
+        bundle.save(folder.location / "model")
+    folder.update(
+        scores=[*state["scores"], examiner.score(predictions)],
+        finished=result.finished,
+        history=result.outcome.history,
+        epochs=bundle.facts["epochs"],
+        validation_loss=bundle.facts["validation_loss"],
+        seconds=state["seconds"] + time.monotonic() - started,
+    )
+    if result.finished:
+        (folder.location / "checkpoints").remove()
+
+
+def recorded(
+    folder: TrialFolder, point: Mapping[str, Any], scores: Iterator[tuple[int, float]]
+) -> Iterator[tuple[int, float]]:
+    """`scores`, with a failure written down in the folder and passed on as a score of NaN."""
+    folder.update(point=dict(point), error=None, started=folder.state.get("started", time.time()))
+    try:
+        yield from scores
+    except Exception as error:
+        folder.update(
+            error=str(error)
+            if isinstance(error, ParcelleError)
+            else traceback.format_exception_only(error)[-1]
+        )
+        yield 1, math.nan
