@@ -8,8 +8,8 @@ autoencoder:
   latents: 32
   decoder: {memory_width: 64, region_width: 64}
 train:
-  epochs: 20
+  epochs: 16
   batch_size: 32
   learning_rate: 7.0e-4
   weight_decay: 0
-  patience: 10
+  patience: 8

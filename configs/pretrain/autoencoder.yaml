@@ -4,8 +4,8 @@ data: {fraction: 0.8, validation: 0.125}
 model: {encoder: autoencoder}
 autoencoder: {factors: true}
 train:
-  epochs: 20
+  epochs: 16
   batch_size: 32
   learning_rate: 7.0e-4
   weight_decay: 0
-  patience: 10
+  patience: 8

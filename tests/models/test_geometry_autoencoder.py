@@ -112,9 +112,11 @@ def test_the_factor_models_step_is_the_gradient_of_its_squared_error(cohort):
     model, batch = objective.encoder.factor_model(ATLAS), GraphBatch.unpack(ATLAS, features)
     matrix = batch.matrix + torch.eye(12)
     scores = ((matrix - model.mean).flatten(1) @ model.projection.T).requires_grad_()
-    (gradient,) = torch.autograd.grad((model.decode(scores) - matrix).square().sum() / 4, scores)
+    (gradient,) = torch.autograd.grad(
+        (model.decode(scores * model.sizes) - matrix).square().sum() / 4, scores
+    )
     found = model.encode(matrix, torch.ones_like(matrix, dtype=torch.bool))
-    torch.testing.assert_close(found, scores - model.step * gradient, rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(found / model.sizes, scores - model.step * gradient, rtol=1e-4, atol=1e-5)
 
 
 def test_keyed_dropout_drops_its_share_independently_and_keeps_the_mean():

@@ -1,5 +1,78 @@
-from parcelle.cli.arguments import Commands
+"""analyze and generate."""
+
+import argparse
+
+from parcelle.cli.arguments import MODEL_HELP, Commands, add_command, add_data
 
 
 def register(commands: Commands) -> None:
-    pass
+    parser = add_command(commands, "analyze", _analyze)
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    add_data(parser)
+    parser.add_argument("--out", required=True, metavar="DIR")
+    parser.add_argument("--atlas", help="default: the one with the most scans")
+    parser.add_argument("--where", metavar="FILTER", help='only some scans, as in "motion < 0.3"')
+    parser.add_argument("--task", metavar="COLUMN", help="default: task")
+    parser.add_argument(
+        "--behaviour", nargs="+", metavar="COLUMN", help="default: accuracy, rt, iq and the like"
+    )
+    parser.add_argument("--covariates", nargs="*", metavar="COLUMN", help="default: age and sex")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier analysis in DIR")
+
+    parser = add_command(commands, "generate", _generate)
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument("--count", type=int, required=True, metavar="N")
+    parser.add_argument("--out", required=True, metavar="CORPUS")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--atlas", help="needed if the model has several")
+    parser.add_argument(
+        "--walk", type=int, metavar="PC", help="follow this principal component of the latents"
+    )
+    parser.add_argument(
+        "--line",
+        type=_latent,
+        nargs=2,
+        metavar=("FROM", "TO"),
+        help='go between two latents, each "[0.3, -1, …]"',
+    )
+
+
+def _latent(text: str) -> list[float]:
+    try:
+        return [float(value) for value in text.strip("[] \n").replace(",", " ").split()]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f'{text!r} is not a list of numbers, such as "[0.3, -1]"') from None
+
+
+def _analyze(arguments: argparse.Namespace) -> None:
+    """Report on an autoencoder's reconstructions, latent space and generated scans."""
+    from parcelle.storage import Location
+    from parcelle.workflows.analyze import analyze
+
+    metrics = analyze(**{name: value for name, value in vars(arguments).items() if name != "run"})
+    if errors := metrics.get("reconstruction"):
+        who = "people, whom it may have seen" if metrics["people_seen"] == "unknown" else "unseen people"
+        print(
+            f"Mean squared error on {errors['people']} {who}: model {errors['model']:.5f}, "
+            f"PCA {errors['pca']:.5f}, training mean {errors['mean']:.5f}."
+        )
+    if tasks := metrics.get("task_decoding"):
+        print(f"Accuracy on {tasks['tasks']} tasks: model {tasks['model']:.3f}, PCA {tasks['pca']:.3f}.")
+    if scores := metrics.get("generation"):
+        print(f"Generated scans: 1-NN accuracy {scores['nn_accuracy']:.3f}, edge KS {scores['edge_ks']:.3f}.")
+    if any(space["nearer"] for space in metrics.get("privacy", {}).values()):
+        print("Generated scans lie nearer to the training people than unseen people do. See the report.")
+    for section, reason in metrics["left_out"].items():
+        print(f"Left out: {section.replace('_', ' ')}. {reason}")
+    print(f"Report{' (synthetic data)' * metrics['synthetic']}: {Location.of(arguments.out) / 'report.html'}")
+
+
+def _generate(arguments: argparse.Namespace) -> None:
+    """Write a synthetic corpus of correlation matrices from an autoencoder."""
+    from parcelle.workflows.generate import generate
+
+    corpus = generate(**{name: value for name, value in vars(arguments).items() if name != "run"})
+    print(
+        f"Wrote {len(corpus.scans)} synthetic scans on atlas {', '.join(corpus.atlases)} to {corpus.location}."
+    )

@@ -1,0 +1,109 @@
+"""The figures of the autoencoder's report."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from parcelle.evaluation.geometry.latent_map import LatentMap
+from parcelle.evaluation.geometry.privacy import Nearness
+from parcelle.evaluation.geometry.profiles import MEASURES
+from parcelle.evaluation.geometry.realism import Realism
+
+_SETS = ("unseen people", "generated")
+
+
+def matrices(figure: Figure, shown: Mapping[str, np.ndarray], order: np.ndarray) -> None:
+    panels = figure.subplots(1, len(shown))
+    for axes, (title, matrix) in zip(panels, shown.items(), strict=True):
+        image = axes.imshow(
+            matrix[np.ix_(order, order)], cmap="RdBu_r", vmin=-1, vmax=1, interpolation="nearest"
+        )
+        axes.set_title(title)
+        axes.set_axis_off()
+    figure.colorbar(image, ax=panels, shrink=0.8, label="correlation")
+
+
+def errors(figure: Figure, table: pd.DataFrame) -> None:
+    against, gain = figure.subplots(1, 2)
+    against.scatter(table["pca"], table["model"], s=9, alpha=0.6, linewidths=0, rasterized=True)
+    against.axline((table["pca"].mean(),) * 2, slope=1, color="grey", linewidth=0.8)
+    against.set(xlabel="PCA's error", ylabel="model's error")
+    gain.hist(table["model"] - table["pca"], bins=30)
+    gain.axvline(0, color="grey", linewidth=0.8)
+    gain.set(xlabel="model's error less PCA's", ylabel="scans")
+    gain.locator_params(axis="x", nbins=5)
+
+
+def measure_maps(figure: Figure, plane: LatentMap, measures: np.ndarray) -> None:
+    panels = figure.subplots(3, 3, sharex=True, sharey=True)
+    for axes, name, values in zip(panels.flat, MEASURES, measures.T, strict=True):
+        finite = values[np.isfinite(values)]
+        low, high = np.percentile(finite, (2, 98)) if finite.size else (0, 1)
+        points = axes.scatter(
+            plane.scores["PC1"],
+            plane.scores["PC2"],
+            c=values,
+            vmin=low,
+            vmax=high,
+            s=9,
+            linewidths=0,
+            rasterized=True,
+        )
+        axes.set(
+            title=name, xlabel=f"PC1 ({plane.explained[0]:.0%})", ylabel=f"PC2 ({plane.explained[1]:.0%})"
+        )
+        axes.label_outer()
+        figure.colorbar(points, ax=axes)
+
+
+def task_map(figure: Figure, plane: LatentMap, tasks: pd.Series) -> None:
+    panels = figure.subplots(1, plane.scores.shape[1] - 1, squeeze=False)[0]
+    names = tasks.value_counts().index[:16].sort_values()
+    for axes, across, up in zip(panels, plane.scores.columns, plane.scores.columns[1:], strict=False):
+        drawn = [
+            axes.scatter(
+                *plane.scores.loc[tasks == name, [across, up]].T.values,
+                s=14,
+                marker="o^"[at // 8],
+                rasterized=True,
+            )
+            for at, name in enumerate(names)
+        ]
+        axes.set(xlabel=across, ylabel=up)
+    figure.legend(drawn, list(names), loc="outside right center")
+
+
+def distributions(figure: Figure, realism: Realism) -> None:
+    latent, *panels = figure.subplots(2, 3).flat
+    for label, sample in zip(_SETS, (realism.real, realism.generated), strict=True):
+        latent.scatter(
+            sample.latents[:, 0], sample.latents[:, :2][:, -1], s=8, alpha=0.6, linewidths=0, label=label
+        )
+    latent.set(xlabel="latent 1", ylabel="latent 2")
+    for axes, (name, both) in zip(panels, realism.distributions.items(), strict=True):
+        if name == "eigenvalues":
+            for values in both:
+                ranks = np.arange(1, values.shape[1] + 1)
+                axes.plot(ranks, np.median(values, axis=0))
+                axes.fill_between(ranks, *np.percentile(values, (10, 90), axis=0), alpha=0.2)
+            axes.set(xlabel="eigenvalue's rank", ylabel="median, 10th to 90th centile")
+            continue
+        finite = [values[np.isfinite(values)] for values in both]
+        bins = np.histogram_bin_edges(np.concatenate(finite), 60 if name == "edge weights" else 20)
+        for values in finite:
+            axes.stairs(np.histogram(values, bins)[0] / max(len(values), 1), bins, linewidth=1.4)
+        axes.set(xlabel=name, ylabel="share")
+    figure.legend(*latent.get_legend_handles_labels(), loc="outside upper center", ncols=2, markerscale=2)
+
+
+def nearness(figure: Figure, spaces: Mapping[str, Nearness]) -> None:
+    for axes, (space, each) in zip(figure.subplots(1, len(spaces)), spaces.items(), strict=True):
+        for label, values in zip(_SETS, (each.unseen, each.generated), strict=True):
+            axes.ecdf(values, label=label)
+        axes.set(
+            title=f"Among {space}", xlabel="distance from the nearest seen scan", ylabel="share of scans"
+        )
+        axes.set_xlim(left=0)
+        axes.legend()
