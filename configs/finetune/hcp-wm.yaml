@@ -1,8 +1,8 @@
-# The Human Connectome Project's working-memory blocks, cut by their events. For all eight kinds of
+# The Human Connectome Project's working-memory blocks, cut by `parcelle ingest --events`. For all eight kinds of
 # block, set coding={} label.classes=null.
 description: Working-memory load in HCP
 label:
-  column: [trial_type, condition, task]
+  column: [trial_type, condition]
   classes: [0-back, 2-back]
   positive: 2-back
   others: leave_out
@@ -17,7 +17,6 @@ coding:
     2bk_places: 2-back
     2bk_tools: 2-back
   condition: *loads
-  task: *loads
 columns:
   age: [Age_in_Yrs, Age]
 unit: scan

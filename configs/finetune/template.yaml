@@ -3,7 +3,7 @@
 description: My study            # The report's title.
 
 label:
-  column: diagnosis              # Case is ignored. With a list, the first that the scans have is used.
+  column: diagnosis              # Case and punctuation are ignored. With a list, the first that the scans have is used.
   task: classification           # Or regression, which needs no classes.
   classes: [control, patient]    # Leave it out to use every value in the column.
   positive: patient              # Needed for two classes.
@@ -13,10 +13,10 @@ coding: {}                       # What codes mean, by column: {diagnosis: {0: c
 missing: ["", n/a, na, nan, -999, -9999]
 
 columns:                         # A single name must exist. Of a list, the first that exists is used, if any.
-  site: [site, site_id]
-  age: [age, age_at_scan]
+  site: [site, site_id, site_name, centre, center]
+  age: [age, age_at_scan, age_years]
   sex: [sex, gender]
-  motion: [motion, mean_fd, func_mean_fd, mean_framewise_displacement]
+  motion: [motion, mean_fd, func_mean_fd, fd_mean]
   family: [family, family_id]    # Relatives share a fold.
   visit: [visit, session]
 

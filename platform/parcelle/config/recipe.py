@@ -25,10 +25,10 @@ class LabelConfig(Section):
 
 
 class ColumnsConfig(Section):
-    site: Column = ("site", "site_id")
-    age: Column = ("age", "age_at_scan")
+    site: Column = ("site", "site_id", "site_name", "centre", "center")
+    age: Column = ("age", "age_at_scan", "age_years")
     sex: Column = ("sex", "gender")
-    motion: Column = ("motion", "mean_fd", "func_mean_fd", "mean_framewise_displacement")
+    motion: Column = ("motion", "mean_fd", "func_mean_fd", "fd_mean")
     family: Column = ("family", "family_id")
     visit: Column = ("visit", "session")
 
@@ -56,7 +56,7 @@ class TuningConfig(Section):
     batch_size: PositiveInt = 16
     learning_rate: PositiveFloat = 3e-4
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
-    patience: PositiveInt = 4
+    patience: PositiveInt | None = 4
     validation: OpenShare = 0.2
 
     @property

@@ -29,6 +29,8 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class CrossValidation:
     board: Scoreboard
+    fitted: list[Prediction]
+    """The first model's scores of each fold's own training units."""
     curve: dict[int, Scoreboard]
     """By the number of labelled people."""
     permuted: np.ndarray
@@ -38,6 +40,7 @@ class CrossValidation:
 @dataclass(frozen=True)
 class _FoldResult:
     predictions: dict[str, Prediction]
+    fitted: Prediction
     curve: dict[int, dict[str, Prediction]]
     permuted: list[float]
 
@@ -60,6 +63,7 @@ def cross_validate(
 
     return CrossValidation(
         board([result.predictions for result in results]),
+        [result.fitted for result in results],
         {count: board([result.curve[count] for result in results]) for count in results[0].curve},
         np.nanmean([result.permuted for result in results[: len(first)]], axis=0),
     )
@@ -91,7 +95,8 @@ def _run_fold(shared: tuple[Contest, np.ndarray], fold: Fold) -> _FoldResult:
     curve = {
         count: _with_fewer(study, curved, count, fold) for count in sorted(study.recipe.report.label_counts)
     }
-    return _FoldResult(predictions, curve, permuted)
+    fitted = Prediction(fits["model"].fitted[fold.train], predictions["model"].prior)
+    return _FoldResult(predictions, fitted, curve, permuted)
 
 
 def _predict(study: Study, fit: Fit, trained_on: np.ndarray, fold: Fold) -> Prediction:

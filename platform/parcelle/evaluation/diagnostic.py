@@ -81,7 +81,7 @@ class Diagnostic:
 
     def stored(self) -> Bundle:
         """The bundle with all of this among its parts."""
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for at, (name, baseline) in enumerate(self.baselines.items()):
             arrays |= {
                 f"{at}/weights": self.heads[name].weights,

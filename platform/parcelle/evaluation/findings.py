@@ -19,6 +19,7 @@ from parcelle.evaluation.scoreboard import LEVEL, Comparison, Scoreboard
 from parcelle.evaluation.sites import decodable_sites, site_accuracy
 from parcelle.evaluation.spaces import Space, tangent_space
 from parcelle.evaluation.study import Study
+from parcelle.evaluation.target import Prediction
 from parcelle.preprocessing.rows import mean_connectome
 
 _LEAST_IN_SUBGROUP = 5
@@ -45,13 +46,18 @@ class Findings:
     curve: Mapping[int, Scoreboard] = field(default_factory=dict)
     permuted: np.ndarray = field(default_factory=lambda: np.empty(0))
 
-    def explained(self, embeddings: Mapping[str, Space], names: Mapping[str, Sequence[str]]) -> "Findings":
+    def explained(
+        self,
+        embeddings: Mapping[str, Space],
+        names: Mapping[str, Sequence[str]],
+        fitted: Sequence[Prediction] = (),
+    ) -> "Findings":
         """With the patterns behind the first model's scores, and what its `embeddings` tell of the site."""
         scans, patterns, tangent = self.study.scans, [], {}
         for name, atlas in scans.atlases.items():
             # The whole cohort's mean only describes predictions here, and makes none.
             space = tangent_space(scans.on(name), atlas, mean_connectome(scans.on(name)))
-            patterns += find_patterns(self.board, name, space, names[name])
+            patterns += find_patterns(self.board, fitted, name, space, names[name])
             tangent[name] = space.slim()
         features = {"model": embeddings, "tangent": tangent} if decodable_sites(self.study) else {}
         accuracy = {key: site_accuracy(self.study, spaces) for key, spaces in features.items()}

@@ -80,21 +80,23 @@ def subsample(
 def _shuffled(
     study: Study, units: np.ndarray, labels: np.ndarray, random: np.random.Generator
 ) -> pd.DataFrame:
-    """A row for each group, ordered by stratum, then site, then chance."""
-    rows, own = study.units.iloc[units], labels[units]
+    """A row for each group, ordered by stratum and then by chance.
+
+    Strata ignore the site. Matching each site's labels across folds would hand a chance link of site and
+    label from training to test: on shuffled labels, 80 people at four sites, confounds then score 0.56.
+    """
+    own = labels[units]
     if study.target.classes:
         # A group with several labels goes by its rarest, which is the one that a fold might lack.
         stratum = np.argsort(np.argsort(np.bincount(own), kind="stable"))[own]
     else:
         stratum = np.searchsorted(np.quantile(own, np.arange(1, _QUANTILES) / _QUANTILES), own)
-    site = pd.factorize(rows["site"], use_na_sentinel=False)[0]
-    table = pd.DataFrame({"stratum": stratum, "site": random.permutation(site.max() + 1)[site]})
-    groups = table.groupby(rows["group"].to_numpy()).min()
-    return groups.assign(chance=random.random(len(groups))).sort_values(["stratum", "site", "chance"])
+    groups = pd.DataFrame({"stratum": stratum}).groupby(study.groups[units]).min()
+    return groups.assign(chance=random.random(len(groups))).sort_values(["stratum", "chance"])
 
 
 def _deal(study: Study, count: int, random: np.random.Generator) -> np.ndarray:
-    """Deal the groups out like cards, so that each fold gets its share of every class and site."""
+    """Deal the groups out like cards, so that each fold gets its share of every class."""
     groups = _shuffled(study, np.arange(len(study.units)), study.labels, random).index
     return pd.Series(np.arange(len(groups)) % count, groups)[study.groups].to_numpy()
 

@@ -25,6 +25,8 @@ class Rule:
 class Fit:
     scores: np.ndarray
     """[units, K] calibrated. A training unit's is from a fit without it, or NaN if there is none."""
+    fitted: np.ndarray
+    """The same, but training units are scored by the fit that learned them."""
     rules: dict[str, Rule] = field(default_factory=dict)
     design: Design = field(default_factory=lambda: Design({}, {}))
     bundle: Bundle | None = None

@@ -1,8 +1,8 @@
 """The connections that drove a prediction: activation patterns (Haufe et al., 2014).
 
 Weights also serve to cancel noise, so they are not read. A pattern is each connection's covariance with
-the model's score, here scaled to a correlation. It is taken over test people: training sets overlap, and
-would agree with each other even on noise.
+the model's score over a fold's training people, here scaled to a correlation. Training sets overlap, so
+folds agree even on noise: only the test people can confirm a pattern.
 """
 
 from collections.abc import Sequence
@@ -18,9 +18,9 @@ from parcelle.errors import ParcelleError, suggest
 from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.evaluation.spaces import Space
 from parcelle.evaluation.study import Study
+from parcelle.evaluation.target import Prediction
 
 TOP_CONNECTIONS = 100
-_LEAST_UNITS = 4
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,9 @@ class Pattern:
     """Every region, strongest first."""
     connections: pd.DataFrame
     stability: float
-    """The mean correlation between the patterns of two folds that share no test people. NaN with one fold."""
+    """The mean correlation between the patterns of two folds. NaN with one fold."""
+    confirmed: float
+    """The share of each fold's strongest connections that go the same way with its test people's labels."""
 
 
 def region_names(study: Study, known: dict[str, Atlas]) -> dict[str, list[str]]:
@@ -58,25 +60,38 @@ def region_names(study: Study, known: dict[str, Atlas]) -> dict[str, list[str]]:
     return names
 
 
-def find_patterns(board: Scoreboard, atlas: str, space: Space, names: Sequence[str]) -> list[Pattern]:
-    """The model's pattern on the tangent features in `space`: one for each class if there are more than two."""
-    assert space.vectors is not None
-    target, correlations, sizes, repeats = board.target, [], [], []
+def find_patterns(
+    board: Scoreboard, fitted: Sequence[Prediction], atlas: str, space: Space, names: Sequence[str]
+) -> list[Pattern]:
+    """The model's pattern on the tangent features in `space`: one for each class if there are more than two.
+
+    `fitted` scores each fold's training units. A frozen model has none, and its test units stand in.
+    """
+    target, patterns, checks = board.target, [], []
     towards = {1: target.classes[1]} if target.binary else dict(enumerate(target.classes or [target.name]))
-    for fold, said in zip(board.folds, board.predictions["model"], strict=True):
-        here = np.isin(fold.test, space.units)
-        if here.sum() >= _LEAST_UNITS:
-            features = _unit_columns(space.vectors[space.units.searchsorted(fold.test[here])])
-            scores = _unit_columns(said.margins[here][:, list(towards)]).astype(features.dtype)
-            correlations.append(scores.T @ features)
-            sizes.append(here.sum() - 1)
-            repeats.append(fold.repeat)
-    if not correlations:
-        return []
+    for fold, said in zip(board.folds, fitted or board.predictions["model"], strict=True):
+        patterns.append(
+            _correlations(space, fold.train if fitted else fold.test, said.margins[:, list(towards)])
+        )
+        if fitted:
+            labels = target.indicators(board.labels[fold.test])
+            checks.append(_correlations(space, fold.test, labels[:, list(towards)]))
     return [
-        _describe(atlas, name, np.array([each[at] for each in correlations]), sizes, np.array(repeats), names)
+        _describe(
+            atlas, name, np.array([each[at] for each in patterns]), [each[at] for each in checks], names
+        )
         for at, name in enumerate(towards.values())
     ]
+
+
+def _correlations(space: Space, units: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Of each column of `values` with each connection, over those of `units` on this atlas: -> [K, E]."""
+    assert space.vectors is not None
+    here = np.isin(units, space.units)
+    if not here.any():
+        return np.zeros((values.shape[1], space.vectors.shape[1]))
+    features = _unit_columns(space.vectors[space.units.searchsorted(units[here])])
+    return _unit_columns(values[here]).astype(features.dtype).T @ features
 
 
 def _unit_columns(values: np.ndarray) -> np.ndarray:
@@ -91,10 +106,18 @@ def _strength(pattern: np.ndarray) -> np.ndarray:
     return np.sqrt(squares.sum(axis=1) / (len(squares) - 1))
 
 
+def _confirmed(folds: np.ndarray, checks: Sequence[np.ndarray]) -> float:
+    count, signs = min(max(folds.shape[1] // 100, 10), TOP_CONNECTIONS), []
+    for pattern, check in zip(folds, checks, strict=False):
+        strongest = np.argsort(-np.abs(pattern))[:count]
+        signs += [sign > 0 for sign in pattern[strongest] * check[strongest] if sign]
+    return float(np.mean(signs)) if signs else np.nan
+
+
 def _describe(
-    atlas: str, towards: str, folds: np.ndarray, sizes: list[int], repeats: np.ndarray, names: Sequence[str]
+    atlas: str, towards: str, folds: np.ndarray, checks: Sequence[np.ndarray], names: Sequence[str]
 ) -> Pattern:
-    mean, labels = np.average(folds, axis=0, weights=sizes), np.array(names, dtype=object)
+    mean, labels = folds.mean(axis=0), np.array(names, dtype=object)
     ranks = np.array([(-_strength(each)).argsort().argsort() for each in folds])
     regions = pd.DataFrame(
         {
@@ -115,8 +138,10 @@ def _describe(
     )
     if len(folds) == 1:
         regions, connections = regions.iloc[:, :-1], connections.iloc[:, :-1]
-    apart = np.triu(repeats[:, None] == repeats, k=1)
+    apart = np.tri(len(folds), k=-1, dtype=bool)
     standard = _unit_columns(folds.T)
     stability = float((standard.T @ standard)[apart].mean()) if apart.any() else np.nan
     regions = regions.sort_values("strength", ascending=False, ignore_index=True)
-    return Pattern(atlas, towards, unpack(mean, diagonal=0), regions, connections, stability)
+    return Pattern(
+        atlas, towards, unpack(mean, diagonal=0), regions, connections, stability, _confirmed(folds, checks)
+    )

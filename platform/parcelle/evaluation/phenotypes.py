@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from parcelle.config.recipe import Column, Recipe
+from parcelle.data import columns
 from parcelle.errors import ParcelleError, suggest
 
 
@@ -20,7 +21,7 @@ def spelled(value: Any) -> str:
 
 
 def plain(value: Any) -> str:
-    """The form in which names and codes are compared."""
+    """The form in which codes and classes are compared."""
     return spelled(value).casefold()
 
 
@@ -31,7 +32,7 @@ class Phenotypes:
         self._scans = scans
         self._missing = {plain(value) for value in recipe.missing}
         self._coding = {
-            plain(column): {plain(code): meaning for code, meaning in codes.items()}
+            columns.plain(column): {plain(code): meaning for code, meaning in codes.items()}
             for column, codes in recipe.coding.items()
         }
         self.used: dict[str, list[str]] = {}
@@ -41,7 +42,7 @@ class Phenotypes:
         """Each scan's decoded value, or NaN. Spellings that differ only in case become one."""
         names = (column,) if isinstance(column, str) else column
         own = [name for name in self._scans if not name.startswith("_")]
-        matches = [each for name in names for each in own if plain(each) == plain(name)]
+        matches = [each for name in names for each in own if columns.plain(each) == columns.plain(name)]
         if not matches and (required or isinstance(column, str)):
             raise ParcelleError(
                 f"{key}: the scans have no column {' or '.join(names)}. {suggest(''.join(names[:1]), own)} "
@@ -67,11 +68,11 @@ class Phenotypes:
 
     def meanings(self, key: str) -> set[str]:
         """All that the coding of the columns behind `key` can give, in plain form."""
-        codings = (self._coding.get(plain(name), {}) for name in self.used[key])
+        codings = (self._coding.get(columns.plain(name), {}) for name in self.used[key])
         return {plain(meaning) for codes in codings for meaning in codes.values() if meaning is not None}
 
     def _decoded(self, name: str) -> pd.Series:
-        codes = self._coding.get(plain(name), {})
+        codes = self._coding.get(columns.plain(name), {})
 
         def decode(value: Any) -> str | None:
             return codes.get(plain(value), None if plain(value) in self._missing else spelled(value))

@@ -29,15 +29,16 @@ class Probe:
     def fit(self, train: np.ndarray, labels: np.ndarray) -> Fit:
         if self._train is None or not np.array_equal(train, self._train):
             self._decompose(train)
-        target, parts, rules = self._study.target, [], {}
+        target, fitted, held_out, rules = self._study.target, [], [], {}
         for atlas, (rows, ridge) in self._ridges.items():
             space = self._spaces[atlas]
             own = labels[space.units[rows]]
             solution = ridge.fit(target.indicators(own))
             calibration = calibrate(target, own, solution.held_out)
             raw = space.gram[:, rows] @ solution.dual - self._nuisance[space.units] @ solution.offset
+            fitted.append((space.units, calibration(raw)))
             raw[rows] = solution.held_out
-            parts.append((space.units, calibration(raw)))
+            held_out.append((space.units, calibration(raw)))
             if space.vectors is not None:
                 dual = np.zeros(raw.shape, dtype=space.vectors.dtype)
                 dual[rows] = solution.dual
@@ -45,7 +46,9 @@ class Probe:
                 offsets = -solution.offset * calibration.slopes
                 offsets[0] += calibration.bias - space.centre @ weights
                 rules[atlas] = Rule(weights, offsets)
-        return Fit(mean_over_atlases((len(labels), target.outputs), parts), rules, self._design, self._bundle)
+        shape = (len(labels), target.outputs)
+        scores = mean_over_atlases(shape, held_out)
+        return Fit(scores, mean_over_atlases(shape, fitted), rules, self._design, self._bundle)
 
     def _decompose(self, train: np.ndarray) -> None:
         """Kept between fits, since a permutation test changes only the labels."""
@@ -70,4 +73,4 @@ def stacked(study: Study, train: np.ndarray, *fits: Fit) -> Fit:
     """Several methods as one, weighed by their held-out scores of training units."""
     known = train[np.all([np.isfinite(fit.scores[train, 0]) for fit in fits], axis=0)]
     calibration = calibrate(study.target, study.labels[known], *(fit.scores[known] for fit in fits))
-    return Fit(calibration(*(fit.scores for fit in fits)))
+    return Fit(calibration(*(fit.scores for fit in fits)), calibration(*(fit.fitted for fit in fits)))

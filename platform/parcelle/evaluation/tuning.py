@@ -62,7 +62,7 @@ class Tuning:
         }
         bundle.objective.zero_grad()
         bundle.objective.cpu()
-        return Fit(scores, rules, bundle=bundle)
+        return Fit(scores, calibration(raw), rules, bundle=bundle)
 
     def _examples(self, units: np.ndarray, labels: np.ndarray) -> dict[str, Features]:
         """The scans of `units`, weighted so that each unit counts once, and each class equally."""

@@ -67,7 +67,7 @@ def _scores(page: Page, findings: Findings) -> None:
     shown = pd.DataFrame(
         {"method": title}
         | {
-            METRICS[name].title: text.interval(**vars(each))
+            METRICS[name].title: text.stacked(**vars(each))
             for name, each in findings.board.estimates(key).items()
         }
         for key, title in findings.titles.items()
@@ -132,13 +132,11 @@ def _subgroups(page: Page, findings: Findings) -> None:
 
 def _patterns(page: Page, findings: Findings) -> None:
     page.heading("What drove the prediction")
-    if not findings.patterns:
-        page.text("No fold has the four test units that a pattern needs.")
-        return
+    people = "these people" if findings.outside else "each fold's training people"
     page.text(
-        "A connection's pattern is the correlation, among test people, of its tangent-space value with the "
-        "model's score (Haufe et al., 2014). A region's strength is the root mean square over its connections. "
-        "A pattern shows what a model responds to, even if it is wrong: read it only if the scores above beat chance."
+        f"A connection's pattern is the correlation, among {people}, of its tangent-space value with the model's "
+        "score (Haufe et al., 2014). A region's strength is the root mean square over its connections. Even a "
+        "model that fits noise has a pattern, so read it only if the scores above beat chance."
     )
     for number, found in enumerate(findings.patterns[:_MAX_PATTERNS], 1):
         _pattern(page, found, "" if number == 1 else f"_{number}")
@@ -150,12 +148,20 @@ def _pattern(page: Page, found: Pattern, suffix: str) -> None:
     about = f"{found.towards} on atlas {found.atlas}"
     caption = f"The pattern for {about}."
     if np.isfinite(found.stability):
-        caption += f" Stability: folds that share no test people agree at r = {found.stability:.2f}."
+        caption += f" Folds agree at r = {found.stability:.2f}, in part because they share training people."
+    if np.isfinite(found.confirmed):
+        caption += (
+            f" Of a fold's strongest connections, {found.confirmed:.0%} go the same way with the label among its "
+            "test people; chance is 50%."
+        )
     with page.figure(f"pattern{suffix}", caption, (10, 3.8)) as figure:
         bars, matrix = figure.subplots(1, 2)
         plots.pattern(bars, matrix, found)
     for name, table in (("regions", found.regions), ("connections", found.connections)):
-        shown = _readable(table.head(_ROWS_OF_A_PATTERN))
+        shown = table.head(_ROWS_OF_A_PATTERN)
+        shown = _readable(
+            shown.assign(**{key: shown[key].map("{:.0%}".format) for key in shown if "folds" in key})
+        )
         whole = table.assign(atlas=found.atlas, towards=found.towards)
         page.table(f"{name}{suffix}", whole, f"The strongest {name} for {about}.", shown)
 

@@ -27,6 +27,11 @@ def interval(value: float, low: float, high: float, sign: str = "") -> str:
     )
 
 
+def stacked(value: float, low: float, high: float) -> str:
+    """An interval on two lines, for a table of many."""
+    return interval(value, low, high).replace(" (", "\n(").replace(" to ", ",\N{NO-BREAK SPACE}")
+
+
 def verdict(findings: Findings) -> str:
     board, result = findings.board, findings.verdict
     model, tangent = (number(board.estimate(key).value) for key in ("model", "tangent"))

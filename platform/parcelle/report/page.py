@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from parcelle import __version__
 from parcelle.data.corpus import Place
@@ -29,7 +30,7 @@ _STYLE: Any = {
     "svg.hashsalt": "parcelle",
     "font.size": 9.5,
     "axes.titlesize": 10.5,
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#6b7280",
@@ -138,5 +139,6 @@ def _cell(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, float | np.floating):
-        return f"{value:.2g}" if 0 < abs(value) < 0.001 else f"{value:,.{3 if abs(value) < 100 else 1}f}"
+        size = abs(float(value))
+        return f"{value:.2g}" if 0 < size < 0.001 else f"{value:,.{3 if size < 100 else 1}f}"
     return f"{value:,}" if isinstance(value, int | np.integer) else str(value)

@@ -70,7 +70,7 @@ def finetune(
     diagnostic = Diagnostic.refit(contest)
     findings = Findings(
         study, entrants, tested.board, diagnostic.threshold, curve=tested.curve, permuted=tested.permuted
-    ).explained(contest.embeddings(diagnostic.bundle), names)
+    ).explained(contest.embeddings(diagnostic.bundle), names, tested.fitted)
 
     tuned = _with_history(diagnostic.stored(), parent, findings)
     write_results(findings, location)
@@ -87,7 +87,7 @@ def finetune(
 
 def _load_models(model: Name | Sequence[Name] | None, recipe: Recipe) -> dict[str, Bundle]:
     given = [model] if isinstance(model, str | os.PathLike) else model or []
-    bundles = {name: load(name) for name in dict.fromkeys(map(os.fspath, given))}
+    bundles = {name: load(name) for name in dict.fromkeys(os.fspath(each) for each in given)}
     if recipe.mode == "scratch":
         configs = {name: each.config for name, each in bundles.items()}
         configs = configs or {recipe.architecture: load_config(recipe.architecture)}

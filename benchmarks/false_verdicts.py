@@ -1,0 +1,58 @@
+"""How often are two equally good methods called different? Run: python -m benchmarks.false_verdicts
+
+Each trial draws 150 new people. Two ridge classifiers see independent features with the same signal, and
+are trained and compared on the default recipe's folds.
+"""
+
+import numpy as np
+from scipy import stats
+from sklearn.model_selection import RepeatedStratifiedKFold
+
+from parcelle.config.recipe import FoldsConfig
+from parcelle.evaluation.folds import Fold
+from parcelle.evaluation.scoreboard import Scoreboard
+from parcelle.evaluation.target import Prediction, Target
+
+PEOPLE = 150
+FEATURES = 30
+TARGET = Target("label", ("control", "patient"))
+
+
+def ridge(features: np.ndarray, labels: np.ndarray, fold: Fold) -> Prediction:
+    centred = features - features[fold.train].mean(axis=0)
+    train = centred[fold.train]
+    weights = np.linalg.solve(train.T @ train + FEATURES * np.eye(FEATURES), train.T @ labels[fold.train])
+    return Prediction(np.outer(centred[fold.test] @ weights, [-1, 1]), TARGET.prior(labels[fold.train]))
+
+
+def simulate(trials: int, signals: tuple[float, float], patients: float = 0.5) -> dict[str, float]:
+    """Shares of trials called different. A signal is the distance between the classes' means."""
+    random, settings, everyone = np.random.default_rng(0), FoldsConfig(), np.arange(PEOPLE)
+    labels = (everyone < patients * PEOPLE).astype(int)
+    calls = []
+    for trial in range(trials):
+        splitter = RepeatedStratifiedKFold(
+            n_splits=settings.count, n_repeats=settings.repeats, random_state=trial
+        )
+        folds = [
+            Fold(*divmod(at, settings.count), *split)
+            for at, split in enumerate(splitter.split(labels, labels))
+        ]
+        predictions = {}
+        for name, signal in zip("ab", signals, strict=True):
+            features = random.normal(labels[:, None] * signal / FEATURES**0.5, size=(PEOPLE, FEATURES))
+            predictions[name] = [ridge(features, labels, fold) for fold in folds]
+        board = Scoreboard(TARGET, labels, everyone, folds, predictions)
+        plain = stats.ttest_rel(board.by_fold("a"), board.by_fold("b")).pvalue
+        calls.append((board.compare("a", "b").outcome != "not distinguishable", plain < 0.05))
+    return dict(zip(("different", "plain_t_test"), np.mean(calls, axis=0).tolist(), strict=True))
+
+
+if __name__ == "__main__":
+    print("signal  patients  called different  by a plain t-test over folds")
+    for signal, patients in ((0.0, 0.5), (0.8, 0.5), (1.5, 0.5), (0.8, 0.2)):
+        shares = simulate(1000, (signal, signal), patients)
+        print(
+            f"{signal:6}  {patients:8.0%}  {shares['different']:16.1%}  {shares['plain_t_test']:28.1%}",
+            flush=True,
+        )

@@ -1,0 +1,59 @@
+"""Small cohorts and models for the tests of evaluation."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+
+from parcelle.bundle import Bundle
+from parcelle.config.pretrain import load_config
+from parcelle.config.recipe import load_recipe
+from parcelle.data.corpus import Corpus, commit_corpus
+from parcelle.data.selection import Selection, select
+from parcelle.evaluation.contest import Contest
+from parcelle.evaluation.cross_validation import cross_validate
+from parcelle.evaluation.folds import make_folds
+from parcelle.evaluation.study import build_study
+from parcelle.preprocessing import preprocessor_for
+from parcelle.storage import Location
+
+QUICK = ["folds.count=4", "folds.repeats=1"]
+
+
+def tiny_model(data, *overrides):
+    """An untrained encoder with the preprocessing of `data`."""
+    config = load_config("default", ["model.width=12", "model.layers=1", "model.heads=3", *overrides])
+    scans, kind = select(data), preprocessor_for(config)
+    return Bundle.untrained(config, {atlas: kind.fit(config, scans.on(atlas)) for atlas in scans.atlases})
+
+
+def edited(source, out, edit, atlases=None):
+    """A copy of a corpus whose index is `edit(index)`."""
+    corpus = Corpus(source)
+    shutil.copytree(source, out)
+    commit_corpus(
+        Location.of(out), edit(corpus.index.copy()), atlases or corpus.atlases.values(), synthetic=True
+    )
+    return out
+
+
+def table(**columns):
+    """A selection with phenotypes and no arrays: one scan a person, unless `subject` says otherwise."""
+    scans = pd.DataFrame(columns)
+    ids = pd.Series([f"s{row:04d}" for row in range(len(scans))])
+    usual = {"subject": ids, "scan": ids, "acquisition": ids, "cohort": "c", "atlas": "a", "_source": 0}
+    scans = scans.assign(**{name: value for name, value in usual.items() if name not in scans})
+    return Selection((), scans.assign(person=scans["cohort"] + "/" + scans["subject"]))
+
+
+def study_of(scans, *overrides, recipe="synthetic", duplicates=()):
+    scans = scans if isinstance(scans, Selection) else select(scans)
+    return build_study(scans, load_recipe(recipe, overrides), duplicates)
+
+
+def validated(study, model, baselines=True):
+    return cross_validate(Contest(study, [model], baselines), make_folds(study))
+
+
+def alternating(people):
+    return np.resize(["control", "patient"], people)
