@@ -4,14 +4,20 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from parcelle.cluster.session import PRIVATE_SETTINGS
 from parcelle.workflows.synth import synth
+from tests.servers import two_nodes
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
 
 for inherited in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(inherited, None)
-os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="")
+os.environ.update(
+    MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="", AWS_EC2_METADATA_DISABLED="true"
+)
+# Ray reads these once in a process, so they are set before any test imports it.
+os.environ.update(PRIVATE_SETTINGS)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,3 +43,18 @@ def cohort(tmp_path_factory):
     path = tmp_path_factory.mktemp("corpora") / "cohort"
     synth(path, scans=80, regions=20, effect=2.0)
     return path
+
+
+@pytest.fixture(scope="session")
+def ray_cluster(tmp_path_factory, home):
+    """A real head and a second node on loopback, with a core each. Tests that use it share it."""
+    with two_nodes(tmp_path_factory.mktemp("ray")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def ray_address(ray_cluster, monkeypatch):
+    """Commands in this test use the two-node cluster, as they would a user's."""
+    for name, value in ray_cluster.environment.items():
+        monkeypatch.setenv(name, value)
+    return ray_cluster.environment["RAY_ADDRESS"]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit, urlunsplit
+from urllib.parse import urlencode, urlsplit, urlunsplit
 
 import pyarrow as pa
 from pyarrow import fs
@@ -26,6 +26,12 @@ def home() -> Path:
 
 @cache
 def _remote(root: str) -> tuple[fs.FileSystem, str]:
+    parts = urlsplit(root)
+    endpoint = urlsplit(os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or "")
+    if parts.scheme == "s3" and endpoint.netloc and "endpoint_override" not in parts.query:
+        # Otherwise pyarrow would ask Amazon where a bucket of this name is.
+        own = urlencode({"endpoint_override": endpoint.netloc, "scheme": endpoint.scheme})
+        root = urlunsplit(parts._replace(query="&".join(filter(None, (parts.query, own)))))
     try:
         return fs.FileSystem.from_uri(root)
     except (pa.ArrowInvalid, OSError) as error:

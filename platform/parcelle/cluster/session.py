@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import secrets
+import site
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -17,29 +18,25 @@ from parcelle.parallel import cores
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
+PRIVATE_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+    # Despite its name, this is what makes Ray use 127.0.0.1 on Linux too.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": _LOOPBACK,
+    "NCCL_SOCKET_IFNAME": _LOOPBACK,
+    # Other users of this machine can reach loopback too. Ray keeps the first token that a process sees.
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    "RAY_worker_niceness": "0",
+}
+"""With `private_home`, these keep a Ray from listening beyond this machine or calling out."""
 
-def private_environment(folder: Path) -> dict[str, str]:
-    """What keeps a Ray that starts under it from listening beyond this machine or calling out."""
-    # Ray's head asks cloud metadata addresses who it is, unless it finds this file in its home.
+
+def private_home(folder: Path) -> dict[str, str]:
+    """The environment to start Ray in. Its head asks cloud metadata addresses who it is, unless it finds this file."""
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    return {
-        "HOME": str(folder),
-        "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or str(Path.home() / ".local"),
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "disabled://",
-        # Despite its name, this is what makes Ray use 127.0.0.1 on Linux too.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "GLOO_SOCKET_IFNAME": _LOOPBACK,
-        "NCCL_SOCKET_IFNAME": _LOOPBACK,
-        # Other users of this machine can reach loopback too.
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": _token,
-        "RAY_worker_niceness": "0",
-    }
-
-
-# Ray keeps the first token that a process sees, so every private Ray of this process has the same one.
-_token = secrets.token_hex(32)
+    return {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
 
 
 @contextmanager
@@ -108,9 +105,8 @@ def _private() -> Iterator[None]:
         folder = stack.enter_context(
             tempfile.TemporaryDirectory("", "pray", short, ignore_cleanup_errors=True)
         )
-        settings, real_home = private_environment(Path(folder)), str(Path.home())
-        own_home = {"HOME": settings.pop("HOME")}
-        stack.enter_context(environment(settings))
+        real_home = str(Path.home())
+        stack.enter_context(environment(PRIVATE_SETTINGS))
         import ray
         from ray._private import ray_constants
 
@@ -119,7 +115,7 @@ def _private() -> Iterator[None]:
         ray_constants.ENABLE_RAY_CLUSTER = False
         before, started = set(psutil.Process().children()), []
         stack.callback(_shut_down, started)
-        with environment(own_home):
+        with environment(private_home(Path(folder))):
             ray.init(
                 "local",
                 num_cpus=cores(),

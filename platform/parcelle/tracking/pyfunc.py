@@ -15,12 +15,12 @@ from parcelle.bundle import Bundle
 
 
 class Embedder(PythonModel):
-    _skip_type_hint_validation = True  # Series differ in length, which no schema can say.
+    _skip_type_hint_validation = True  # MLflow reads hints as a schema, and none fits series of any length.
 
     def load_context(self, context: Any) -> None:
         self.model = Bundle.load(context.artifacts["bundle"])
 
-    def predict(self, context: Any, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
         """Embed a list of time × region arrays, or the `series` of a table or dict that may name its `atlas`."""
         atlas = (params or {}).get("atlas") or None
         if isinstance(model_input, Mapping | pd.DataFrame):

@@ -87,9 +87,7 @@ class TrackedRun:
 
             # MLflow names an artifact after its folder.
             copy = shutil.copytree(bundle_folder, Path(scratch, Path(BUNDLE_PATH).name))
-            warnings.filterwarnings(
-                "ignore", ".*(An input example was not provided|Failed to infer signature)"
-            )
+            warnings.filterwarnings("ignore", ".*An input example was not provided")
             save_model(
                 f"{scratch}/model",
                 python_model=str(Path(__file__).with_name("pyfunc.py")),

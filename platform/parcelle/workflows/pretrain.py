@@ -105,9 +105,11 @@ def complete(run: Pretraining, bundle: Bundle, folder: Location) -> Bundle:
 
 def record(run: Pretraining, folder: Location) -> None:
     """Write down what a run is, before it starts."""
+    if (folder / "run.json").exists():
+        return
+    save_fingerprints(run.scans, folder)
     corpora = {source.fingerprint: str(source.location) for source in run.scans.sources}
     (folder / "run.json").write_json({"config": run.config.model_dump(mode="json"), "corpora": corpora})
-    save_fingerprints(run.scans, folder)
 
 
 def _train(

@@ -1,0 +1,82 @@
+import signal
+import sys
+
+import pandas as pd
+import pytest
+import yaml
+
+import parcelle
+from parcelle.data.selection import select
+from parcelle.errors import ParcelleError
+from parcelle.tracking.client import connect
+from parcelle.workflows.finetune import finetune
+from parcelle.workflows.sweep import sweep
+from tests.graphs import SMALL
+from tests.servers import running, wait_for
+
+QUICK = [*SMALL, "train.epochs=4", "folds.repeats=1"]
+
+
+def write(folder, name, **content):
+    (folder / f"{name}.yaml").write_text(yaml.safe_dump(content, sort_keys=False))
+    return folder / f"{name}.yaml"
+
+
+def test_an_interrupted_grid_resumes_and_goes_on_past_a_failed_trial(cohort, home, ray_address, tmp_path):
+    rows = {"paper": {"base": "gmae"}, "<b>ours": {}, "diverging": {"train.learning_rate": 1e30}}
+    file, out = write(tmp_path, "grid", seeds=[0, 1], grid={"Model": rows}), tmp_path / "out"
+
+    def models():
+        return {
+            file: file.stat().st_mtime for file in home.glob("sweeps/sweep-grid-*/trials/*/model/bundle.json")
+        }
+
+    command = [sys.executable, "-m", "parcelle", "sweep", file, "--data", cohort, "--out", out, *QUICK]
+    with running(command, tmp_path / "log") as driver:
+        wait_for(lambda: "1/6" in (tmp_path / "log").read_text() or driver.poll() is not None, "a trial")
+        done = models()
+        driver.send_signal(signal.SIGINT)
+        assert driver.wait(120) == 130, (tmp_path / "log").read_text()
+
+    findings = sweep(file, cohort, out, QUICK)
+    assert done.items() & models().items()
+    trials = pd.read_parquet(out / "trials.parquet")
+    assert trials["status"].tolist() == ["finished"] * 4 + ["failed"] * 2
+    assert "not finite" in trials["error"].iloc[-1]
+    assert findings.summary["mean"][:2].tolist() == pytest.approx(
+        [trials["score"][:2].mean(), trials["score"][2:4].mean()]
+    )
+    assert findings.summary["tangent"][0] > 0.8
+    assert "<b>ours" not in (out / "report.html").read_text()
+
+    winner = parcelle.load(findings.registered)
+    assert (winner.config.input.features == "tangent") == (findings.summary["mean"].idxmax() == 1)
+    with connect() as client:
+        runs = client.search_runs(
+            [client.get_experiment_by_name("parcelle").experiment_id], "run_name LIKE 'sweep-grid%'"
+        )
+    (parent,) = (run.info.run_id for run in runs if "mlflow.parentRunId" not in run.data.tags)
+    statuses = [run.info.status for run in runs if run.data.tags.get("mlflow.parentRunId") == parent]
+    assert sorted(statuses) == ["FAILED"] * 2 + ["FINISHED"] * 4
+    with pytest.raises(ParcelleError, match="chosen by"):
+        finetune("synthetic", findings.registered, cohort, tmp_path / "leak")
+    with pytest.raises(ParcelleError, match="another sweep"):
+        sweep(file, cohort, out, [*QUICK, "seeds=[5]"])
+
+
+def test_a_search_stops_trials_early_and_keeps_its_test_people_apart(cohort, ray_address, tmp_path):
+    space = {
+        "train.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
+        "model.readout": ["mean", "max", "regions"],
+    }
+    file = write(tmp_path, "search", search={"trials": 8, "space": space})
+    findings = sweep(file, cohort, tmp_path / "out", QUICK)
+    trials = findings.trials.set_index("status")
+    assert set(trials.index) == {"finished", "stopped early"}
+    assert trials["epochs"]["stopped early"].max() < trials["epochs"]["finished"].min() == 4
+    assert findings.importance.keys() == space.keys()
+    assert findings.test.people == 20
+    assert len(parcelle.load(findings.registered).seen_labels.among(select(cohort).scans)) == 60
+
+    again = sweep(file, cohort, tmp_path / "out", QUICK)
+    assert (again.registered, again.test) == (findings.registered, findings.test)

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import torch
+from torch_geometric.nn import DenseGCNConv, HypergraphConv
+
+from parcelle.batch import GraphBatch
+from parcelle.config.pretrain import GraphConfig
+from parcelle.graph.structures import Graph, Hypergraph, transition
+from tests.graphs import batch
+
+CONFIG = GraphConfig(neighbours=4)
+
+
+def test_a_graph_joins_each_region_to_its_strongest_fifth():
+    scans = batch(1, regions=21, dead=False)
+    matrix = scans.matrix[0].numpy() - 9 * np.eye(21)
+    expected = np.zeros((21, 21))
+    np.put_along_axis(expected, np.argsort(-matrix)[:, :4], 1, axis=1)
+    np.testing.assert_array_equal(
+        Graph.build(scans.matrix, scans.present, CONFIG).links[0], np.maximum(expected, expected.T)
+    )
+
+
+@pytest.mark.parametrize("kind", [Graph, Hypergraph])
+def test_a_dead_region_is_as_if_the_atlas_lacked_it(kind):
+    scans = batch(2)
+    for scan, present in zip(scans.matrix, scans.present, strict=True):
+        links = kind.build(scan[None], present[None], CONFIG).links[0]
+        smaller = kind.build(scan[present][:, present][None], present[present][None], CONFIG).links[0]
+        assert torch.equal(links[present][:, present], smaller)
+        assert links.sum() == smaller.sum() > 0
+
+
+def test_graph_propagation_matches_gcn():
+    scans, convolution = batch(), DenseGCNConv(20, 5, bias=False)
+    graph = Graph.build(scans.matrix, scans.present, CONFIG)
+    torch.testing.assert_close(
+        graph.propagation @ convolution.lin(scans.matrix), convolution(scans.matrix, graph.links)
+    )
+
+
+def test_hypergraph_propagation_matches_hypergraph_conv():
+    scans, convolution = batch(1, dead=False), HypergraphConv(20, 5, bias=False)
+    hypergraph, nodes = Hypergraph.build(scans.matrix, scans.present, CONFIG), scans.matrix[0]
+    assert (hypergraph.sizes == 5).all()
+    expected = convolution(nodes, hypergraph.links[0].T.nonzero().T)
+    torch.testing.assert_close(hypergraph.propagation[0] @ convolution.lin(nodes), expected)
+
+
+def test_hyperedges_of_two_regions_give_the_lazy_walk():
+    scans = batch(1, dead=False)
+    adjacency = Graph.build(scans.matrix, scans.present, CONFIG).links
+    pairs = Hypergraph(torch.eye(20)[adjacency[0].triu().nonzero()].sum(dim=1).unsqueeze(0))
+    torch.testing.assert_close(pairs.propagation, (torch.eye(20) + transition(adjacency)) / 2)
+    assert torch.equal(pairs.adjacency, adjacency)
+
+
+def test_a_hyperedge_scores_the_sum_of_its_pairs():
+    scans = batch(1, dead=False)
+    hypergraph, diffused = Hypergraph.build(scans.matrix, scans.present, CONFIG), scans.matrix.abs()
+    expected = [diffused[0][members][:, members].sum() for members in hypergraph.links[0].bool()]
+    torch.testing.assert_close(hypergraph.scores(diffused)[0][0], torch.stack(expected))
+
+
+def test_a_batch_survives_conversion_to_pyg():
+    scans = batch()
+    graph = Graph.build(scans.matrix, scans.present, CONFIG)
+    graphs = scans.to_data(graph.adjacency)
+    assert [data.num_edges for data in graphs] == graph.links.sum(dim=(1, 2)).tolist()
+    assert torch.equal(GraphBatch.from_data("atlas", graphs).matrix, scans.matrix)
