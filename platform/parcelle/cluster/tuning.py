@@ -1,7 +1,6 @@
 """Trials on Ray Tune: a grid, or an Optuna search that stops weak trials early."""
 
 import io
-import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
@@ -12,8 +11,9 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
+from parcelle.cluster.importance import distributions
 from parcelle.cluster.session import environment
-from parcelle.config.sweep import Range, SearchConfig
+from parcelle.config.sweep import SearchConfig
 from parcelle.storage import Location
 
 Point = dict[str, Any]
@@ -57,7 +57,6 @@ def run_search(
     ended: Callable[[Point], None],
 ) -> None:
     """`earlier` points are tried first, which is how an interrupted search gets its knowledge back."""
-    optuna.logging.set_verbosity(logging.WARNING)
     # With the same seed, the sampler would open with the earlier points again.
     sampler = optuna.samplers.TPESampler(
         seed=seed + len(earlier), n_startup_trials=max(min(search.trials // 3, 10), 2)
@@ -66,34 +65,10 @@ def run_search(
         trial,
         pool,
         ended,
-        search_alg=OptunaSearch(_distributions(search), "score", "max", list(earlier), sampler),
+        search_alg=OptunaSearch(distributions(search), "score", "max", list(earlier), sampler),
         scheduler=ASHAScheduler("shares", "score", "max", max_t=2 ** (search.rungs - 1), reduction_factor=2),
         num_samples=max(search.trials, len(earlier)),
     )
-
-
-def importance(search: SearchConfig, scored: Sequence[tuple[Point, float]]) -> dict[str, float]:
-    """Each key's share of the variation in score (fANOVA), or nothing if there is too little to go on."""
-    if len(scored) < 4 or len({score for _, score in scored}) < 2:
-        return {}
-    study, space = optuna.create_study(direction="maximize"), _distributions(search)
-    study.add_trials(
-        optuna.create_trial(params=point, distributions=space, value=score) for point, score in scored
-    )
-    return optuna.importance.get_param_importances(
-        study, evaluator=optuna.importance.FanovaImportanceEvaluator(seed=0)
-    )
-
-
-def _distributions(search: SearchConfig) -> dict[str, optuna.distributions.BaseDistribution]:
-    def one(values: Range | list[Any]) -> optuna.distributions.BaseDistribution:
-        if isinstance(values, list):
-            return optuna.distributions.CategoricalDistribution(values)
-        if isinstance(values.low, int) and isinstance(values.high, int):
-            return optuna.distributions.IntDistribution(values.low, values.high, values.log)
-        return optuna.distributions.FloatDistribution(values.low, values.high, values.log)
-
-    return {key: one(values) for key, values in search.space.items()}
 
 
 def _fit(

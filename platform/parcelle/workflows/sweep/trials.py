@@ -4,7 +4,7 @@ import hashlib
 import math
 import time
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,6 +33,13 @@ def load_predictions(file: Location) -> Predictions:
     arrays = safetensors.numpy.load(file.read())
     folds = sum(name.startswith("scores") for name in arrays)
     return [Prediction(arrays[f"scores{fold}"], arrays.get(f"prior{fold}")) for fold in range(folds)]
+
+
+def remembered(file: Location, predict: Callable[[], Predictions]) -> Predictions:
+    """The predictions in `file`, which are made only if it is not there yet."""
+    if not file.exists():
+        save_predictions(file, predict())
+    return load_predictions(file)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from parcelle.tracking.journal import Journal
 from parcelle.tracking.runs import TrackedRun
 from parcelle.workflows.preparation import Pretraining
 from parcelle.workflows.pretrain import complete, record, register
-from parcelle.workflows.trials import TrialFolder
+from parcelle.workflows.sweep.trials import TrialFolder
 
 _PARENT = "mlflow.parentRunId"
 

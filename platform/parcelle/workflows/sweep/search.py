@@ -1,0 +1,74 @@
+"""A search: trials are ranked on validation people, and the winner meets the test people once."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from parcelle.bundle import Bundle
+from parcelle.cluster.session import ray_session
+from parcelle.config.sweep import Range, SearchConfig
+from parcelle.evaluation.sweep_findings import SweepFindings, TestScore
+from parcelle.workflows.sweep.records import trial_table
+from parcelle.workflows.sweep.setting import Setting, Swept
+from parcelle.workflows.sweep.trials import TrialFolder, recorded, remembered, run_trial
+
+
+def sweep_search(setting: Setting, search: SearchConfig, blank: SweepFindings) -> Swept:
+    validation, test = setting.examiner.split(search.test_share)
+    corner = {key: each.low if isinstance(each, Range) else each[0] for key, each in search.space.items()}
+    seed = setting.checked(
+        setting.config(corner)
+    ).config.seed  # A mistyped key fails here, not in each trial.
+    tested = setting.root / "test.safetensors"
+
+    def folder_of(point: dict[str, Any]) -> TrialFolder:
+        return TrialFolder.of(setting.root, sorted(point.items()))
+
+    def scores(point: dict[str, Any]) -> Iterator[tuple[int, float]]:
+        config = setting.config(point)
+        yield from run_trial(folder_of(point), config, setting.scans(config), validation, search.rungs)
+
+    # Once the test people have been scored, more trials would be chosen with knowledge of them.
+    if not tested.exists():
+        with ray_session():
+            from parcelle.cluster.tuning import run_search
+
+            run_search(
+                lambda point: recorded(folder_of(point), point, scores(point)),
+                search,
+                seed,
+                [folder.state["point"] for folder in _started(setting)],
+                setting.pool(),
+                setting.announcer(folder_of, search.trials),
+            )
+    folders = _started(setting)
+    states = [folder.state for folder in folders]
+    table = trial_table(folders, [state["point"] for state in states])
+    findings = replace(blank, trials=table, varied=list(search.space))
+    finished = table[table["status"] == "finished"]
+    if finished.empty:
+        return Swept(findings, folders, validation.study.scans)
+
+    from parcelle.cluster.importance import importance
+
+    winner = int((validation.sign * finished["score"]).idxmax())
+    bundle = Bundle.load(folders[winner].location / "model")
+    said = remembered(tested, lambda: test.predict(bundle))
+    linear = test.predict_by_tangent(test.atlases_for(bundle.atlases))
+    comparison = test.board({"model": [said], "tangent": [linear]}).compare("model", "tangent")
+    people = test.study.people - validation.study.people
+    findings = replace(
+        findings,
+        facts={**blank.facts, "Validation people": validation.study.people, "Test people": people},
+        winner=winner,
+        test=TestScore(people, test.score(said), test.score(linear), comparison),
+        importance=importance(
+            search, [(each["point"], each["scores"][0]) for each in states if each["scores"]]
+        ),
+    )
+    return Swept(findings, folders, validation.study.scans)
+
+
+def _started(setting: Setting) -> list[TrialFolder]:
+    found = [TrialFolder(child) for child in (setting.root / "trials").children()]
+    return sorted((each for each in found if "point" in each.state), key=lambda each: each.state["started"])
