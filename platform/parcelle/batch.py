@@ -71,7 +71,7 @@ class GraphBatch:
 
 
 def _move(array: np.ndarray, device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(np.require(array, requirements="CW"))
+    tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
     if device.type == "cuda":
         tensor = tensor.pin_memory().to(device, non_blocking=True)
     return tensor.float() if tensor.is_floating_point() else tensor

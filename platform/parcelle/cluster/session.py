@@ -113,7 +113,8 @@ def _private() -> Iterator[None]:
         # The caller may have imported Ray before us, and so before the setting above.
         stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
         ray_constants.ENABLE_RAY_CLUSTER = False
-        before, started = set(psutil.Process().children()), []
+        before = set(psutil.Process().children())
+        started: list[psutil.Process] = []
         stack.callback(_shut_down, started)
         with environment(private_home(Path(folder))):
             ray.init(

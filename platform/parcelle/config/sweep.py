@@ -94,7 +94,7 @@ def load_sweep(
 
     A key goes by its first part. `recipe.` sends it to the recipe, which also gets `folds.` keys.
     """
-    own, pretraining, scoring = [], [], []
+    own, pretraining, scoring = list[str](), list[str](), list[str]()
     for override in overrides:
         section = override.partition("=")[0].partition(".")[0]
         if override.startswith("recipe.") or section == "folds":

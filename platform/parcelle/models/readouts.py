@@ -28,6 +28,7 @@ class Readout(nn.Module):
             case "max":  # Eq. 33
                 return nodes.masked_fill(~inside, -torch.inf).amax(dim=1)
             case "attention":  # Eq. 34
+                assert self.query is not None
                 weights = (nodes @ self.query).masked_fill(~present, -torch.inf).softmax(dim=1)
                 return (weights.unsqueeze(1) @ nodes).squeeze(1)
             case "regions":

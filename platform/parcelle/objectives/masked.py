@@ -49,7 +49,9 @@ class EdgeLoss(nn.Module):
         if self.diffuse:
             target = _scaled_to_one((rows(whole.kernel, masked) @ adjacency @ whole.kernel.mT).mul_(pairs))
         others = pairs - edges
-        weights = sum(part / part.sum(dim=(1, 2), keepdim=True).clamp_min(1) for part in (edges, others))
+        weights = torch.add(
+            *(part / part.sum(dim=(1, 2), keepdim=True).clamp_min(1) for part in (edges, others))
+        )
         logits = (rows(nodes, masked) * (self.scale / nodes.shape[2])) @ nodes.mT + self.offset
         return (
             F.binary_cross_entropy_with_logits(logits, target, weights, reduction="none").sum(dim=(1, 2)) / 2

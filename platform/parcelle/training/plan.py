@@ -68,7 +68,7 @@ class Plan:
             (atlas, rows) for atlas, pool in self.pools.items() for rows in self._cut(pool, pool.draw(random))
         ]
         order = enumerate(random.permutation(len(batches)), epoch * len(batches))
-        return [Step(*batches[index], number) for number, index in order if number >= start]
+        return [Step(*batches[int(index)], number) for number, index in order if number >= start]
 
     def validation(self) -> list[Step]:
         random = np.random.default_rng(self.seed)
