@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
+from itertools import chain
 
 import numpy as np
 import safetensors.numpy
@@ -11,7 +12,7 @@ from filelock import FileLock
 
 from parcelle.data.atlas import Atlas
 from parcelle.data.corpus import Corpus
-from parcelle.data.fingerprints import Fingerprints, find_matches, take_fingerprints
+from parcelle.data.fingerprints import find_matches, reference_of, sites_of, take_fingerprints
 from parcelle.data.selection import Selection, select
 from parcelle.errors import ParcelleError
 from parcelle.storage import Location, home
@@ -19,7 +20,8 @@ from parcelle.storage import Location, home
 logger = logging.getLogger(__name__)
 
 # Raise it with any change to how fingerprints are taken or matched: it retires what was saved.
-_METHOD = 1
+_METHOD = 2
+PEOPLE_PER_FILE = 4_000
 
 
 @dataclass(frozen=True)
@@ -71,11 +73,18 @@ def overrule(first: str, second: str, same: bool) -> None:
 def save_fingerprints(scans: Selection, folder: Location) -> None:
     """Keep in `folder` what `seen_in` needs to know these people again. It identifies them: never share it."""
     listing = []
-    for number, name in enumerate(scans.atlases):
-        prints = take_fingerprints(scans.on(name))
-        arrays = {"reference": prints.reference, "values": prints.values}
-        (folder / f"fingerprints/{number}.safetensors").write(safetensors.numpy.save(arrays))
-        listing.append({"atlas": prints.atlas.to_json(), "people": prints.people})
+    for number, (name, atlas) in enumerate(scans.atlases.items()):
+        theirs, parts = scans.on(name), []
+        reference, sites = reference_of(theirs, atlas), sites_of(theirs.scans)
+        _save_array(folder / f"fingerprints/{number}-reference.safetensors", reference)
+        # In order of site, so that few sites are centred in two parts.
+        everyone = theirs.scans["person"][sites.sort_values(list(sites)).index].unique()
+        for part, start in enumerate(range(0, len(everyone), PEOPLE_PER_FILE)):
+            chosen = theirs[theirs.scans["person"].isin(everyone[start : start + PEOPLE_PER_FILE])]
+            people, values = take_fingerprints(chosen, atlas, reference)
+            _save_array(folder / f"fingerprints/{number}-{part}.safetensors", values)
+            parts.append(people)
+        listing.append({"atlas": atlas.to_json(), "people": parts})
     (folder / f"fingerprints/method-{_METHOD}.json").write_json(listing)
 
 
@@ -92,64 +101,75 @@ def seen_in(folder: Location, scans: Selection) -> set[str] | None:
     checked: set[str] = set()
     seen: set[str] = set()
     for number, entry in enumerate(listing.read_json()):
-        atlas, known = Atlas.from_json(entry["atlas"]), set(entry["people"])
+        atlas, known = Atlas.from_json(entry["atlas"]), list(chain(*entry["people"]))
         # Their scans on atlases that the selection leaves out are evidence too.
         theirs = _on_atlas(corpora, atlas)
         if theirs is None or not len(theirs := theirs[theirs.scans["person"].isin(people)]):
             continue
-        arrays = safetensors.numpy.load((folder / f"fingerprints/{number}.safetensors").read())
-        saved = Fingerprints(atlas, arrays["reference"], entry["people"], arrays["values"])
-        new = take_fingerprints(theirs, like=saved)
-        everyone, start = saved.people + new.people, len(saved.people)
-        for row, other, _ in find_matches(np.concatenate([saved.values, new.values]), start):
+        files = ["reference", *range(len(entry["people"]))]
+        reference, *saved = (
+            _load_array(folder / f"fingerprints/{number}-{part}.safetensors") for part in files
+        )
+        new, values = take_fingerprints(theirs, atlas, reference)
+        everyone, start = known + new, len(known)
+        for row, other, _ in find_matches(np.concatenate([*saved, values]), start):
             if other < start and rulings.get(_pair(everyone[row], everyone[other]), True):
                 seen.add(everyone[row])
         for pair, same in rulings.items():
             seen.update(one for one, other in (pair, pair[::-1]) if same and one in people and other in known)
-        checked.update(new.people)
+        checked.update(new)
     return seen if checked == people else None
 
 
 def _search(corpora: Sequence[Corpus]) -> list[Duplicate]:
     logger.info("Looking for duplicate people among %s scans.", f"{sum(len(c.index) for c in corpora):,}")
     best: dict[tuple[str, str], Duplicate] = {}
-    for atlas in dict.fromkeys(atlas for corpus in corpora for atlas in corpus.atlases.values()):
-        versions = [corpus.atlases.get(atlas.name) for corpus in corpora]
-        if atlas.labels is None and any(v and v.labels and v.regions == atlas.regions for v in versions):
-            continue  # These scans are searched with the labelled ones.
+    searched: list[Atlas] = []
+    versions = (atlas for corpus in corpora for atlas in corpus.atlases.values())
+    for atlas in sorted(versions, key=lambda atlas: -len(atlas.labels or ())):
+        if any(_covers(fuller, atlas) for fuller in searched):
+            continue
+        if any(other.name == atlas.name for other in searched):
+            logger.warning("The corpora have two versions of atlas %s, which can't be compared.", atlas.name)
+        searched.append(atlas)
         if scans := _on_atlas(corpora, atlas):
-            for first, second, similarity in _matches(scans):
+            for first, second, similarity in _matches(scans, atlas):
                 pair = _pair(first, second)
                 if pair not in best or similarity > (best[pair].similarity or 0):
                     best[pair] = Duplicate(*pair, atlas.name, round(similarity, 3))
     return list(best.values())
 
 
-def _matches(scans: Selection) -> Iterator[tuple[str, str, float]]:
+def _matches(scans: Selection, atlas: Atlas) -> Iterator[tuple[str, str, float]]:
     # Exact copies need no statistics, so they are found among any number of people, however often copied.
     copies = scans.scans[["_digest", "person"]].drop_duplicates().sort_values("person")
     for _, people in copies[copies["_digest"].duplicated(keep=False)].groupby("_digest")["person"]:
         yield from ((people.iloc[0], other, 1.0) for other in people.iloc[1:])
-    prints = take_fingerprints(scans)
-    for row, other, similarity in find_matches(prints.values):
-        yield prints.people[row], prints.people[other], similarity
+    everyone, values = take_fingerprints(scans, atlas, reference_of(scans, atlas))
+    for row, other, similarity in find_matches(values):
+        yield everyone[row], everyone[other], similarity
 
 
 def _on_atlas(corpora: Sequence[Corpus], atlas: Atlas) -> Selection | None:
     """The scans on this atlas, without those on another one that only has its name."""
-    places = []
-    for corpus in corpora:
-        if atlas.name in corpus.atlases:
-            try:
-                atlas.order_of(corpus.atlases[atlas.name])
-            except ParcelleError:
-                logger.warning(
-                    "Atlas %s has other regions in %s, so duplicates across the two versions can't be found.",
-                    *(atlas.name, corpus.location),
-                )
-            else:
-                places.append(corpus.location)
+    places = [each.location for each in corpora if any(_covers(atlas, own) for own in each.atlases.values())]
     return select(places, atlases=[atlas.name]) if places else None
+
+
+def _covers(atlas: Atlas, other: Atlas) -> bool:
+    try:
+        atlas.order_of(other)
+    except ParcelleError:
+        return False
+    return atlas.name == other.name
+
+
+def _save_array(file: Location, array: np.ndarray) -> None:
+    file.write(safetensors.numpy.save({"array": array}))
+
+
+def _load_array(file: Location) -> np.ndarray:
+    return safetensors.numpy.load(file.read())["array"]
 
 
 def _pair(first: str, second: str) -> tuple[str, str]:

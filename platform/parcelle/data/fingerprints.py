@@ -1,7 +1,7 @@
 """Connectome fingerprints: what sets a person's connectome apart, and the search for two that match."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -28,20 +28,17 @@ _CHUNK = 128
 _STEPS_PER_DEVIATION = 24
 
 
-@dataclass(frozen=True)
-class Fingerprints:
-    atlas: Atlas
-    reference: np.ndarray
-    """[N, N]: where the tangent space lies. Only fingerprints with one reference can be compared."""
-    people: list[str]
-    values: np.ndarray
-    """[people, at most LENGTH] int8."""
+def reference_of(scans: Selection, atlas: Atlas) -> np.ndarray:
+    """Where the tangent space lies, [N, N]. Only fingerprints with one reference can be compared."""
+    mean = MeanConnectome(atlas.regions)
+    for block in replace(scans, scans=scans.scans.iloc[:: -(-len(scans) // _SAMPLE)]).blocks():
+        read = block.read().aligned_to(atlas)
+        mean.add(read.triangles, read.present)
+    return mean.matrix()
 
 
-def take_fingerprints(scans: Selection, like: Fingerprints | None = None) -> Fingerprints:
-    """Each person's mean tangent matrix, less their site's, folded. The scans must be on one atlas."""
-    atlas = like.atlas if like else next(iter(scans.atlases.values()))
-    reference = like.reference if like else _reference(scans, atlas)
+def take_fingerprints(scans: Selection, atlas: Atlas, reference: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The people, and each one's mean tangent matrix, less their site's, folded: int8 [people, ≤ LENGTH]."""
     tangent = TangentSpace(reference)
     owners, people = pd.factorize(scans.scans["person"])
     length = min(LENGTH, atlas.regions * (atlas.regions - 1) // 2)
@@ -58,7 +55,7 @@ def take_fingerprints(scans: Selection, like: Fingerprints | None = None) -> Fin
     for chunk, taken in zip(_chunks(len(people)), threaded_map(take, _chunks(len(people))), strict=True):
         values[chunk] = taken
     _centre(values, scans.scans.drop_duplicates("person"))
-    return Fingerprints(atlas, reference, list(people), values)
+    return list(people), values
 
 
 def find_matches(values: np.ndarray, start: int = 0) -> Iterator[tuple[int, int, float]]:
@@ -108,18 +105,15 @@ def _spread(values: np.ndarray) -> float:
     return max(measured, values.shape[1] ** -0.5, 1 / len(values))
 
 
-def _reference(scans: Selection, atlas: Atlas) -> np.ndarray:
-    mean = MeanConnectome(atlas.regions)
-    for block in replace(scans, scans=scans.scans.iloc[:: -(-len(scans) // _SAMPLE)]).blocks():
-        read = block.read().aligned_to(atlas)
-        mean.add(read.triangles, read.present)
-    return mean.matrix()
+def sites_of(scans: pd.DataFrame) -> pd.DataFrame:
+    """The columns that tell who shares a scanner and a pipeline."""
+    return scans[["cohort", *find_columns(scans, "site")]].astype(str).fillna("")
 
 
 def _centre(values: np.ndarray, people: pd.DataFrame) -> None:
     """Take out, in place, what a cohort's site shares: its scanner and its pipeline."""
-    keys = ["cohort", *find_columns(people, "site")]
-    for rows in people[keys].astype(str).fillna("").groupby(keys).indices.values():
+    sites = sites_of(people)
+    for rows in sites.groupby(list(sites)).indices.values():
         parts = [rows[chunk] for chunk in _chunks(len(rows))]
         # Dividing by one more leaves something of a site's only person.
         mean = sum(values[part].sum(axis=0) for part in parts) / (len(rows) + 1)

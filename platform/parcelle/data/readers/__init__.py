@@ -1,0 +1,1 @@
+"""From the files that pipelines and spreadsheets write to scans and phenotypes."""

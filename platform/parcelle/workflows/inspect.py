@@ -1,0 +1,69 @@
+"""`parcelle inspect`."""
+
+import logging
+from collections.abc import Sequence
+
+import pandas as pd
+
+from parcelle.data.corpus import Corpus, Place
+from parcelle.data.duplicates import overrule
+from parcelle.data.inspection import Inspection, examine
+from parcelle.errors import ParcelleError
+from parcelle.storage import Location
+
+logger = logging.getLogger(__name__)
+
+REPORT = "inspection.html"
+
+
+def inspect(
+    data: Place | Sequence[Place],
+    out: Place | None = None,
+    label: str | None = None,
+    same: Sequence[Sequence[str]] = (),
+    different: Sequence[Sequence[str]] = (),
+) -> Inspection:
+    """Check corpora, and with `out`, write the report to that folder, or to that .html file.
+
+    `same` and `different` are pairs of subjects, or of COHORT/SUBJECT, on which the user overrules the search.
+    """
+    places = [data] if isinstance(data, str) or not isinstance(data, Sequence) else data
+    corpora = [Corpus(location) for location in dict.fromkeys(map(Location.of, places))]
+    people = pd.concat(corpus.index[["cohort", "subject"]] for corpus in corpora).drop_duplicates()
+    rulings = [
+        (_pair(pair, people), ruling)
+        for ruling, pairs in ((True, same), (False, different))
+        for pair in pairs
+    ]
+    for (first, second), ruling in rulings:
+        overrule(first, second, ruling)
+        logger.info("From now on, %s and %s are %s.", first, second, "one person" if ruling else "two people")
+    found = examine(corpora, label)
+    if out is not None:
+        logger.info("Wrote %s", _write_report(found, Location.of(out)))
+    return found
+
+
+def _pair(names: Sequence[str], people: pd.DataFrame) -> tuple[str, str]:
+    persons, found = people["cohort"] + "/" + people["subject"], []
+    for name in names:
+        fitting = persons[(persons == name) | (people["subject"] == name)].tolist()
+        if len(fitting) != 1:
+            cure = (
+                f"Write one of {', '.join(fitting)}." if fitting else "Name each corpus that the pair is in."
+            )
+            raise ParcelleError(f"These corpora have {len(fitting) or 'no'} subjects called {name}. {cure}")
+        found += fitting
+    if len(set(found)) != 2:
+        raise ParcelleError(f"A pair is two IDs, but this one is {' and '.join(found)}.")
+    return found[0], found[1]
+
+
+def _write_report(found: Inspection, out: Location) -> Location:
+    from parcelle.report.corpus import corpus_page  # Matplotlib takes a second to import.
+
+    page = corpus_page(found)
+    if out.name.lower().endswith(".html"):
+        out.write(page.html().encode())
+        return out
+    return page.save(out, REPORT)
