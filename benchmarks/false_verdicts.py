@@ -27,7 +27,7 @@ def ridge(features: np.ndarray, labels: np.ndarray, fold: Fold) -> Prediction:
 
 def simulate(trials: int, signals: tuple[float, float], patients: float = 0.5) -> dict[str, float]:
     """Shares of trials called different. A signal is the distance between the classes' means."""
-    random, settings, everyone = np.random.default_rng(0), FoldsConfig(), np.arange(PEOPLE)
+    random, settings, everyone = np.random.default_rng(1), FoldsConfig(), np.arange(PEOPLE)
     labels = (everyone < patients * PEOPLE).astype(int)
     calls = []
     for trial in range(trials):

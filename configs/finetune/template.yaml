@@ -42,7 +42,7 @@ confounds:
 train:                           # Modes full and scratch.
   epochs: 20
   batch_size: 16
-  learning_rate: 0.0003
+  learning_rate: 0.001
   weight_decay: 0.01
   patience: 4
   validation: 0.2                # The share of training people who choose the epoch.

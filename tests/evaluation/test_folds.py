@@ -69,7 +69,7 @@ def test_permutations_keep_each_sites_labels_and_each_persons_one_label():
     person = np.arange(80).repeat(2)
     diagnosis = np.where((person % 4 == 0) | (person >= 60), "patient", "control")
     study = study_of(table(subject=person.astype(str), diagnosis=diagnosis, site=person // 40), "unit=scan")
-    for labels in permuted_labels(study, make_folds(study)[:5], 10):
+    for labels in permuted_labels(study, 10):
         units = study.units.assign(shuffled=labels)
         assert (units["shuffled"] != units["label"]).any()
         assert units.groupby("site")["shuffled"].sum().equals(units.groupby("site")["label"].sum())
@@ -80,6 +80,6 @@ def test_tasks_are_permuted_within_each_person():
     study = study_of(
         table(subject=np.arange(20).repeat(2).astype(str), diagnosis=alternating(40)), "unit=scan"
     )
-    (labels,) = permuted_labels(study, make_folds(study)[:5], 1)
+    (labels,) = permuted_labels(study, 1)
     assert (labels != study.labels).any()
     assert (np.bincount(study.groups, labels) == 1).all()

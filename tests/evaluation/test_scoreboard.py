@@ -91,5 +91,5 @@ def test_a_lower_error_is_the_better_one():
 
 def test_equally_good_methods_are_seldom_called_different_and_a_better_one_is():
     equal = simulate(trials=120, signals=(0.8, 0.8))
-    assert equal["different"] <= 0.075 < 0.15 < equal["plain_t_test"]
+    assert equal["different"] <= 0.06 < 0.15 < equal["plain_t_test"]
     assert simulate(trials=10, signals=(2.0, 0.0))["different"] == 1

@@ -54,7 +54,7 @@ class ConfoundsConfig(Section):
 class TuningConfig(Section):
     epochs: PositiveInt = 20
     batch_size: PositiveInt = 16
-    learning_rate: PositiveFloat = 3e-4
+    learning_rate: PositiveFloat = 1e-3
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
     patience: PositiveInt | None = 4
     validation: OpenShare = 0.2

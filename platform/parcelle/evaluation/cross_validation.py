@@ -54,7 +54,7 @@ def cross_validate(
 ) -> CrossValidation:
     study = contest.study
     first = [fold for fold in folds if fold.repeat == 0]
-    shuffles = permuted_labels(study, first, study.recipe.report.permutations)
+    shuffles = permuted_labels(study, study.recipe.report.permutations)
     results: list[_FoldResult] = map_tasks(_run_fold, (contest.slim(), shuffles), folds)
 
     def board(said: list[dict[str, Prediction]]) -> Scoreboard:

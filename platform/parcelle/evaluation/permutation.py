@@ -1,23 +1,17 @@
 """Shuffled labels for a permutation test."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 
-from parcelle.evaluation.folds import Fold
 from parcelle.evaluation.study import Study
 
 
-def permuted_labels(study: Study, folds: Sequence[Fold], count: int) -> np.ndarray:
-    """[count, units] labels, exchanged among groups of one site, one size and one of the `folds`.
+def permuted_labels(study: Study, count: int) -> np.ndarray:
+    """[count, units] labels, exchanged whole among groups of one site and one size.
 
-    Folds were drawn knowing the labels, so only exchanges within a fold leave them equally likely.
     Where people go through the classes themselves, as with tasks, labels are shuffled within each person.
     """
-    units = study.units.assign(part=0)
-    for number, fold in enumerate(folds):
-        units.loc[fold.test, "part"] = number
+    units = study.units
     random = np.random.default_rng(study.recipe.seed)
     people = units.groupby("person")
     if study.target.classes and (people["label"].nunique() > 1).mean() > 0.5:
@@ -26,7 +20,7 @@ def permuted_labels(study: Study, folds: Sequence[Fold], count: int) -> np.ndarr
         rows_of: dict[tuple, list[np.ndarray]] = {}
         sites = pd.factorize(units["site"])[0]
         for rows in units.groupby("group").indices.values():
-            rows_of.setdefault((tuple(sites[rows]), units["part"][rows[0]]), []).append(rows)
+            rows_of.setdefault(tuple(sites[rows]), []).append(rows)
         cells = [np.array(rows) for rows in rows_of.values()]
     labels = study.labels
     shuffled = np.tile(labels, (count, 1))

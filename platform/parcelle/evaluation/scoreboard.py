@@ -1,8 +1,9 @@
 """Means over folds, with intervals that allow for folds sharing people.
 
-A variance is the larger of two estimates. The spread over folds, corrected for their overlapping
-training sets (Nadeau and Bengio, 2003), covers the luck of training. A bootstrap over people covers the
-luck of who was tested: it guards against a few folds agreeing by chance, and serves where there are none.
+A bootstrap over people measures the luck of who was tested, and serves alone for a frozen model. In
+cross-validation everyone is also trained on, which at most doubles that variance. There the variance is
+the larger of this and the spread over folds, corrected for their overlapping training sets (Nadeau and
+Bengio, 2003): that alone is too small whenever a few folds agree by chance.
 """
 
 from collections.abc import Mapping, Sequence
@@ -137,7 +138,7 @@ class Scoreboard:
         trained = sum(len(fold.train) for fold in self.folds)
         if trained and len(values) > 1:
             overlap = sum(len(fold.test) for fold in self.folds) / trained
-            error = max(error, values[:, 0].std(ddof=1) * np.sqrt(1 / len(values) + overlap))
+            error = max(error * np.sqrt(2), values[:, 0].std(ddof=1) * np.sqrt(1 / len(values) + overlap))
             freedom = min(freedom, len(values) - 1)
         if np.isfinite(METRICS[metric].most):
             # A perfect score has no spread, but is still uncertain by one person.

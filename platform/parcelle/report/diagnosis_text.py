@@ -195,5 +195,5 @@ def _intervals(findings: Findings) -> str:
         return f"Intervals (95%) are from {bootstrap}, and are paired for differences."
     return (
         "Scores are means over folds. Intervals (95%), paired for differences, take the larger variance of the "
-        f"corrected resampled t-test (Nadeau and Bengio, 2003) and {bootstrap}."
+        f"corrected resampled t-test (Nadeau and Bengio, 2003) and twice that of {bootstrap}."
     )
