@@ -67,6 +67,12 @@ def test_a_scans_table_has_one_diagnosis_for_each_visit(listed, tmp_path):
     assert corpus.scans["diagnosis"].tolist() == ["MCI", "AD"]
 
 
+def test_a_scans_table_names_each_runs_events(listed, tmp_path):
+    (tmp_path / "timing.tsv").write_text("onset\tduration\ttrial_type\n20\t40\tfaces\n")
+    corpus = ingest(listed("subject,atlas,TR,events", "a,toy,2,timing.tsv"), tmp_path / "corpus", events=True)
+    assert_allclose(corpus.matrix("a_block-1_toy"), np.corrcoef(series(0, 76)[10:30].T), atol=1e-6)
+
+
 def test_cohorts_keep_equal_ids_apart(listed, tmp_path):
     table = listed("subject,atlas,cohort,dx", "01,toy,leeds,ASD", "01,toy,york,control")
     assert ingest(table, tmp_path / "corpus").scans["scan"].tolist() == ["01_toy", "york/01_toy"]

@@ -67,6 +67,12 @@ def test_one_scan_without_phenotypes_can_be_inspected(tmp_path):
     assert (found["scans"], found["sites"], found["confounding"], found["findings"]) == (1, [], None, [])
 
 
+def test_two_spellings_of_a_label_are_pointed_out(tmp_path):
+    people = pd.DataFrame({"id": [0, 1], "dx": ["ASD", "asd"]})
+    ingest([Population(20).person(n)[1] for n in (0, 1)], tmp_path / "corpus", people, "toy", subjects=[0, 1])
+    assert "A label may be spelled in several ways: ASD, asd" in inspect(tmp_path / "corpus").findings
+
+
 def test_confounding_agrees_with_scipy():
     counts = np.array([[12, 8], [6, 14]])
     sites, labels = (pd.Series(np.repeat(each, counts.ravel())) for each in (list("aabb"), list("xyxy")))

@@ -12,7 +12,7 @@ from parcelle.data.duplicates import Duplicate, duplicates_in
 from parcelle.data.quality import SHORT_VOLUMES, Confounding, confounding, measure
 from parcelle.data.readers.tables import cell_text
 from parcelle.data.selection import select
-from parcelle.data.wording import counted
+from parcelle.data.wording import counted, examples
 from parcelle.errors import ParcelleError, suggest
 
 NOT_GIVEN = "(not given)"
@@ -83,10 +83,17 @@ class Inspection:
             )
         if self.confounding and self.confounding.is_strong:
             found.append(
-                f"The label is confounded with site: site alone gives an accuracy of "
+                f"The label is confounded with site (Cramér's V {self.confounding.cramers_v:.2f}): "
+                "site alone gives an accuracy of "
                 f"{self.confounding.accuracy_from_site:.0%}, against {self.confounding.accuracy_of_majority:.0%} "
                 "for the commonest label. A model may learn the scanner."
             )
+        for column in ("label", "site"):
+            values = pd.Series(self.scans[column].dropna().unique(), dtype=object)
+            if len(alike := values[values.str.casefold().str.rstrip(".").duplicated(keep=False)]):
+                found.append(
+                    f"A {column} may be spelled in several ways: {examples(sorted(alike, key=str.casefold), 6)}"
+                )
         if len(dead := self.with_dead_regions):
             found.append(
                 f"{counted(len(dead), 'scan')} with dead regions, which are masked. "

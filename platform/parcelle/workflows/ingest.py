@@ -9,10 +9,11 @@ from typing import Any
 import pandas as pd
 
 from parcelle.data.additions import Addition, adding_to
+from parcelle.data.connectomes import MIN_VOLUMES
 from parcelle.data.corpus import Corpus, Place
 from parcelle.data.readers.choosing import name_atlases
 from parcelle.data.readers.entries import Entry, Problems
-from parcelle.data.readers.folder import read_folder
+from parcelle.data.readers.folder import is_scan_file, read_folder
 from parcelle.data.readers.indexing import Table, describe, extend
 from parcelle.data.readers.intake import Intake, plan_intake
 from parcelle.data.readers.listing import list_arrays, read_listing
@@ -49,8 +50,8 @@ def ingest(
 ) -> Corpus:
     """Add scans to the corpus at `out`, or start it. If anything fails, the corpus stays as it was.
 
-    `source` is a pipeline's output folder, a scans table, or a list of time × region arrays with their
-    `subjects` and, if known, their regions' `labels`. The rest are the options of `parcelle ingest`.
+    `source` is a pipeline's output folder, one scan's file, a scans table, or a list of time × region arrays
+    with their `subjects` and, if known, their regions' `labels`. The rest are `parcelle ingest`'s options.
     """
     _check_options(layout, tr, delay)
     several = isinstance(phenotypes, Sequence) and not isinstance(phenotypes, str)
@@ -59,8 +60,9 @@ def ingest(
     problems = Problems()
     if not isinstance(source, str | os.PathLike):
         entries = list_arrays(source, subjects, labels)
-    elif (path := _existing(source)).is_dir():
-        timings = None if events is False else path if events is True else _existing(events)
+    elif (path := _existing(source)).is_dir() or is_scan_file(path):
+        own = path if path.is_dir() else path.parent
+        timings = _existing(own if events is True else events) if events else None
         globs = [include] if isinstance(include, str) else include
         files = [Path(each).expanduser() for each in given if not isinstance(each, pd.DataFrame)]
         folder = read_folder(path, problems, atlas, pattern, globs, files, timings)
@@ -70,7 +72,7 @@ def ingest(
             f"--pattern and --include choose among a folder's files, and {path} is no folder."
         )
     else:
-        entries = read_listing(path, problems)
+        entries = read_listing(path, problems, bool(events))
     if events and not any(entry.events for entry in entries):
         raise ParcelleError(
             "No scan has an events file. Give --events the BIDS folder that holds the *_events.tsv, "
@@ -93,6 +95,10 @@ def ingest(
         scans = Intake(addition, reading, problems, skip_invalid).store(plans, places)
         _report(problems, go_on=skip_invalid and len(scans) > 0)
 
+        if blocks := scans["block"].count():
+            logger.info(
+                "Cut %s. An event of under %s volumes makes none.", counted(blocks, "block"), MIN_VOLUMES
+            )
         index = extend(before, updates, described, scans)
         atlases = {plan.layout.atlas.name: plan.layout.atlas for plan in plans} | addition.atlases
         used = [atlases[name] for name in index["atlas"].unique()]

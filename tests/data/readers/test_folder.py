@@ -99,6 +99,12 @@ def test_two_denoisings_of_a_recording_are_not_mixed(series, save, run):
     assert len(run(include="*desc-simple*").scans) == 1
 
 
+def test_one_file_is_ingested_without_its_neighbours(series, save, tmp_path):
+    save("sub-02_seg-toy_timeseries.tsv", series())
+    corpus = ingest(save("sub-01_seg-toy_timeseries.tsv", series()), tmp_path / "corpus")
+    assert corpus.scans["scan"].tolist() == ["sub-01_toy"]
+
+
 def test_a_pattern_reads_other_names(series, save, run):
     for name in ("Leeds/p_1/first.csv", "Leeds/p_1/second.csv", "York/p_2/first.csv"):
         save(name, series())

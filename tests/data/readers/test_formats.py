@@ -44,6 +44,11 @@ TEXTS = {
     "Windows": lambda x: "\ufeff" + named(x).replace("\n", "\r\n"),
     "empty lines": lambda x: "\n" + named(x).replace("\n", "\n\n"),
     "title and note": lambda x: "Study 12, June\n,,,,,,,,,,,\n" + named(x) + "Exported by the lab\n",
+    "units": lambda x: named(x).replace("\n", "\n" + ",".join(["a.u."] * 12) + "\n", 1),
+    "numbered regions and volumes": lambda x: pd.DataFrame(x, columns=range(3, 27, 2)).to_csv(
+        index_label="Volume"
+    ),
+    "a separator in a label": lambda x: pd.DataFrame(x.T, [f"{n}; left" for n in "abcdefghijkl"]).to_csv(),
     "comments": lambda x: "# made by a script\n" + bare(x) + "# end\n",
     "header that counts": lambda x: pd.DataFrame(x).to_csv(index=False),
     "pandas' index": lambda x: pd.DataFrame(x).to_csv(),
@@ -185,6 +190,8 @@ def test_weak_fisher_z_beside_strong_is_not_kept_as_r(series, save, run):
         (lambda x: (np.corrcoef(x.T) - np.eye(12))[:9], "truncated"),
         (lambda x: np.corrcoef(x.T) + np.tri(12, k=-1) / 10, "not symmetric"),
         (lambda x: np.where(np.corrcoef(x.T) > 0, np.corrcoef(x.T), np.nan), "threshold"),
+        (lambda x: np.column_stack([x[:12, 0], np.corrcoef(x.T)]), "stray row or column"),
+        (lambda x: bare(x).replace(repr(float(x[6, 0])), "#DIV/0!"), "Line 7 has '#DIV/0!'"),
         (lambda x: x[:8], "8 volumes"),
         (lambda x: x * 0, "signal in 0 regions|values for 0 regions"),
         (lambda x: bare(x)[:-90], "Line 40 has"),

@@ -58,7 +58,7 @@ def test_a_workbook_is_read_from_the_sheet_that_has_people(joined, tmp_path):
     assert joined(tmp_path / "people.xlsx")[["Age", "Site"]].values.tolist() == [[30, "02"], [8.5, "01"]]
 
 
-def test_a_comma_that_may_group_thousands_is_not_guessed(joined, caplog):
+def test_a_comma_that_may_group_thousands_is_not_guessed(joined):
     assert joined('subject,volume\n01,"1,234"\n02,"2,500"\n')["volume"].tolist() == ["1,234", "2,500"]
 
 

@@ -10,9 +10,6 @@ from parcelle.data.readers.files import read_file
 from parcelle.data.readers.sheet import Labels, Sheet, numbers
 from parcelle.errors import ParcelleError
 
-STRAY_HO_LABEL = "3455"
-"""Where two Harvard-Oxford masks overlapped, C-PAC's files for ABIDE have this column. It is no region."""
-
 
 @dataclass(slots=True)
 class Entry:

@@ -10,7 +10,15 @@ from fnmatch import translate
 from pathlib import Path, PurePosixPath
 
 from parcelle.data.readers.entries import Entry, Problems
-from parcelle.data.readers.names import SUFFIXES, Name, compile_pattern, read_name, remainder, split_suffix
+from parcelle.data.readers.names import (
+    SUFFIXES,
+    Name,
+    compile_pattern,
+    entities_of,
+    read_name,
+    remainder,
+    split_suffix,
+)
 from parcelle.data.readers.sidecars import Companions, pipeline_of, read_sidecars
 from parcelle.data.wording import counted, examples
 from parcelle.errors import ParcelleError
@@ -43,8 +51,16 @@ def walk(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(files) if not name.startswith((".", "~$")))
 
 
+def is_scan_file(path: Path) -> bool:
+    """Whether a file that the user names is one scan, and no table of scans."""
+    stem, suffix = split_suffix(path.name)
+    return suffix in SUFFIXES and (
+        SUFFIXES[suffix] != "text" or suffix == ".1d" or "sub" in entities_of(stem)
+    )
+
+
 def read_folder(
-    folder: Path,
+    source: Path,
     problems: Problems,
     atlas: str | None = None,
     pattern: str | None = None,
@@ -52,10 +68,13 @@ def read_folder(
     exclude: Sequence[Path] = (),
     events: Path | None = None,
 ) -> Folder:
-    """`exclude` names files that are no scans; `events` is a folder in which to find each run's events."""
-    files = list(walk(folder))
+    """The scans in a folder, or the one in a file.
+
+    `exclude` names files that are no scans; `events` is a folder in which to find each run's events.
+    """
+    folder, files = (source, list(walk(source))) if source.is_dir() else (source.parent, [source])
     names = _name_scans(folder, files, atlas, pattern, include, exclude)
-    described = [*files, *(walk(events) if events and events != folder else ())]
+    described = [*files, *(walk(events) if events and events != source else ())]
     sidecars = Companions(
         file for file in described if file.name.endswith(("_timeseries.json", "_bold.json"))
     )

@@ -11,10 +11,10 @@ import pandas as pd
 from parcelle.data.additions import Addition
 from parcelle.data.readers.choosing import one_for_each_scan, without_copies
 from parcelle.data.readers.conversion import Converted, convert
-from parcelle.data.readers.entries import STRAY_HO_LABEL, Entry, Problems
+from parcelle.data.readers.entries import Entry, Problems
 from parcelle.data.readers.layout import Layout, agree_on_layout
 from parcelle.data.readers.matrices import UndeclaredFisherZ
-from parcelle.data.readers.survey import Reading, Survey, take_survey
+from parcelle.data.readers.survey import STRAY_HO_LABEL, Reading, Survey, take_survey
 from parcelle.data.shards import scans_per_block
 from parcelle.data.wording import counted
 from parcelle.errors import ParcelleError

@@ -19,10 +19,10 @@ from parcelle.data.readers.tables import cell_text, read_table
 from parcelle.errors import ParcelleError
 
 
-def read_listing(path: Path, problems: Problems) -> list[Entry]:
-    """The rows of a scans table, whose paths are relative to it."""
+def read_listing(path: Path, problems: Problems, events: bool) -> list[Entry]:
+    """The rows of a scans table, whose paths are relative to it. With `events`, so are those in that column."""
     table = read_table(path, "path")
-    roles = ("path", "subject", "atlas", "cohort", "events", *KEYS)
+    roles = ("path", "subject", "atlas", "cohort", *KEYS, *["events"] * events)
     columns = {role: column for role in roles if (column := find_column(table, role))}
     if "subject" not in columns:
         raise ParcelleError(f"{path} has no subject column. A scans table has path, subject and atlas.")

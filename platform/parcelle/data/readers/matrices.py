@@ -26,16 +26,26 @@ def as_matrix(sheet: Sheet, expected: bool) -> Sheet | None:
     if _is_symmetric(corner) and values.shape == (side, side):
         labels = rows if rows and (not columns or columns.positional) else columns
         return Sheet(corner, columns=labels, blank=(min(sheet.blank), min(sheet.blank)))
-    unit_diagonal = np.all(np.abs(np.diagonal(values) - 1) < _ROUNDING)
-    varied = len(np.unique(corner[:20, :20])) > 3 and _is_symmetric(values[:side, :side])
-    if expected or unit_diagonal or varied or (mirrored and rows and not rows.numeric):
-        if values.shape == (side, side):
-            raise ParcelleError("Its matrix is not symmetric, so it holds no correlations. Give Pearson's r.")
-        raise ParcelleError(
-            f"Its matrix is {values.shape[0]:,} × {values.shape[1]:,}, not square: it may be truncated. "
-            "Export it again."
-        )
-    return None
+    nearly_square = max(values.shape) - side <= 2
+    if not (
+        (expected and nearly_square) or (mirrored and rows and not rows.numeric) or _is_part_of_matrix(values)
+    ):
+        return None
+    if values.shape == (side, side):
+        raise ParcelleError("Its matrix is not symmetric, so it holds no correlations. Give Pearson's r.")
+    raise ParcelleError(
+        f"Its matrix is {values.shape[0]:,} × {values.shape[1]:,}: it is truncated, or has a stray row or "
+        "column. Export it again."
+    )
+
+
+def _is_part_of_matrix(values: np.ndarray) -> bool:
+    """A matrix that lost rows, or gained one, must not pass for a series."""
+    side = min(values.shape)
+    corners = values[:side, :side], values[-side:, -side:], values[1 - side :, 1 - side :]
+    return bool(np.all(np.abs(np.diagonal(values) - 1) < _ROUNDING)) or any(
+        _is_symmetric(corner) and len(np.unique(corner[:20, :20])) > 3 for corner in corners
+    )
 
 
 def correlations(matrix: np.ndarray, fisher_z: bool) -> tuple[np.ndarray, np.ndarray]:

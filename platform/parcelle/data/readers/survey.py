@@ -4,13 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from parcelle.data.readers.entries import STRAY_HO_LABEL, Entry
+from parcelle.data.readers.entries import Entry
 from parcelle.data.readers.matrices import as_matrix, correlations, is_hollow
 from parcelle.data.readers.regions import refuse_repeats
 from parcelle.data.readers.sheet import Labels, Sheet
 from parcelle.errors import ParcelleError
 
-TIME_BY_REGION, REGION_BY_TIME = LAYOUTS = ("time-by-region", "region-by-time")
+LAYOUTS = ("time-by-region", "region-by-time")
+STRAY_HO_LABEL = "3455"
+"""ABIDE's Harvard-Oxford files have this column, after 3402. It is no region of the atlas."""
 
 
 @dataclass(frozen=True)
@@ -41,15 +43,13 @@ class Survey:
 def look(entry: Entry, reading: Reading) -> tuple[Survey, Sheet]:
     """Read a scan, with its regions in the columns if the file or the user says which they are."""
     sheet = entry.read(reading.variable)
-    matrix = as_matrix(
-        sheet, expected=entry.kind == "matrix" and sheet.values.shape[0] == sheet.values.shape[1]
-    )
+    matrix = as_matrix(sheet, expected=entry.kind == "matrix")
     if matrix is not None:
         sheet, settled = matrix, True
     else:
         rows, columns = _weight(sheet.rows, numbers_count=False), _weight(sheet.columns, numbers_count=True)
         settled = bool(rows or columns or reading.layout)
-        if rows > columns or (reading.layout == REGION_BY_TIME and columns < 2):
+        if rows > columns or (reading.layout == "region-by-time" and columns < 2):
             sheet = sheet.transposed()
     if settled and sheet.columns:
         refuse_repeats(sheet.columns)

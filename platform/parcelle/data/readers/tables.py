@@ -10,6 +10,7 @@ from contextlib import closing
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -115,32 +116,25 @@ def _text_rows(path: Path, key: str) -> tuple[list[list[str]], str]:
     """The rows, and their separator: the one that makes the widest header with the key in it."""
     text = read_text(path)
 
-    def header_width(separator: str) -> int:
+    def width_with(separator: str) -> int:
         lines = (line[: csv.field_size_limit()] for line in islice(io.StringIO(text[: 2**21]), _TITLE_ROWS))
         rows = [next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) for line in lines]
         at = _find_header(rows, key)
         return 0 if at is None else len(rows[at])
 
-    separator = max(SEPARATORS, key=header_width)
-    if not header_width(separator):
+    separator = max(SEPARATORS, key=width_with)
+    if not (header_width := width_with(separator)):
         raise _no_header(key, text[:300].strip().split("\n")[0])
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=False)
     rows: list[list[str]] = []
     try:
-        for row in reader:
-            # A quote that is never closed swallows the rows below it.
-            if (
-                any(
-                    cell.count("\n") and cell.count(separator) >= len(rows[-1]) - 1 > 0
-                    for cell in row
-                    if rows
-                )
-                and text.count('"') % 2
-            ):
-                raise csv.Error("a quote is not closed")
-            rows.append(row)
+        rows.extend(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
     except csv.Error as error:
         raise ParcelleError(f"Row {len(rows) + 1:,} can't be read: {error}. Save the table again.") from error
+    for line, row in enumerate(rows, 1):
+        # A quote that is never closed swallows the whole rows below it.
+        below = (part for cell in row if "\n" in cell for part in cell.split("\n")[1:])
+        if any(part.count(separator) == header_width - 1 > 0 for part in below):
+            raise ParcelleError(f"Row {line:,} opens a quote that it does not close. Close it, or remove it.")
     return rows, separator
 
 
@@ -148,9 +142,9 @@ def _workbook_rows(path: Path, key: str) -> list[list[str]]:
     """The rows of the first sheet that has the key in a header."""
     from openpyxl import load_workbook
 
-    def rows_of(sheet: object) -> Iterator[list[str]]:
-        sheet.reset_dimensions()  # type: ignore[attr-defined]
-        return ([cell_text(cell) for cell in row] for row in sheet.iter_rows(values_only=True))  # type: ignore[attr-defined]
+    def rows_of(sheet: Any) -> Iterator[list[str]]:
+        sheet.reset_dimensions()
+        return ([cell_text(cell) for cell in row] for row in sheet.iter_rows(values_only=True))
 
     try:
         with zipfile.ZipFile(path) as archive:

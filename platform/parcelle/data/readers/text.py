@@ -17,6 +17,7 @@ from parcelle.errors import ParcelleError
 _NUMBER = re.compile(r"[-+−]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan)", re.IGNORECASE)
 _INDEX_NAMES = {"", "unnamed0", "index", "time", "times", "t", "tr", "timepoint", "volume", "frame"}
 _INDEX_NAMES |= {"node", "region", "roi", "label", "parcel"}
+_COMMENT = re.compile(r'[ \t"]*(?:%|#(?!N/A|[A-Z/0]+[!?]))')  # #DIV/0! is a spreadsheet's error.
 _BOUNDARY = "\x1f"
 _MOST_TITLE_LINES = 1_000
 
@@ -47,7 +48,9 @@ def read_delimited(path: Path) -> Sheet:
     if not filled:
         raise ParcelleError("It is empty. Export it again.")
     typical = filled[len(filled) // 2]
-    separator = next((each for each in SEPARATORS if each in typical.text.strip(" ")), None)
+    # Decimal commas are as many as the separators, while a label holds one or two.
+    counts = {each: typical.text.count(each) for each in SEPARATORS}
+    separator = next((each for each, count in counts.items() if count > max(counts.values()) / 2), None)
     width = typical.text.count(separator) + 1 if separator else len(typical.text.split(None, 2 * MAX_VOLUMES))
     if width > MAX_VOLUMES + 2 or len(filled) > MAX_VOLUMES + _MOST_TITLE_LINES:
         check_size((len(filled), width))
@@ -61,8 +64,7 @@ def read_delimited(path: Path) -> Sheet:
 
 
 def _is_comment(line: _Line) -> bool:
-    start = line.text.lstrip(' \t"')[:4]
-    return start.startswith(("#", "%")) and start.upper() != "#N/A"
+    return _COMMENT.match(line.text) is not None
 
 
 def _is_value(cell: str) -> bool:
@@ -82,13 +84,19 @@ def _find_body(lines: list[_Line], separator: str | None, width: int) -> tuple[l
             "It has no rows of numbers, separated by tabs, commas, semicolons or spaces. "
             "If it is no scan, choose the files with --include."
         )
+    corner, *others = lines[start].cells(separator)
+    if plain(corner) in _INDEX_NAMES and all(map(str.isdecimal, others)):
+        start += 1  # A header of numbered regions, with a name above the first column.
     header = None
     for at in reversed(range(start)):
         cells = _Line(0, re.sub(r"^\s*[#%] +", "", lines[at].text)).cells(separator)
         named = sum(map(bool, cells))
         if named > max(width / 2, 1) and (not _is_comment(lines[at]) or abs(named - width) <= 1):
-            header, start = cells, at + 1
-            break
+            if header is None:
+                header, start = cells, at + 1
+            if len(set(cells)) >= named:  # Or else it may be a row of units, under the names.
+                header = cells
+                break
     if header is None:  # A first region without values leaves a row of separators.
         while start and not lines[start - 1].text.strip(SEPARATORS) and len(lines) - start < width:
             start -= 1
@@ -100,9 +108,7 @@ def _find_body(lines: list[_Line], separator: str | None, width: int) -> tuple[l
 
 def _is_note(cells: list[str], width: int) -> bool:
     """A remark under the numbers, unlike a labelled row that is empty, which has all its separators."""
-    return any(cells) and (
-        len(cells) < width / 2 or (" " in cells[0] and not any(cells[1:]) and cells[0][-1] in ".:")
-    )
+    return any(cells) and len(cells) < width / 2
 
 
 def _parse(
