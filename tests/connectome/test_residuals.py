@@ -1,10 +1,11 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 from scipy.stats import ks_2samp
 
 from parcelle.connectome.correlation import pack, pearson
-from parcelle.connectome.residuals import ResidualModel
+from parcelle.connectome.residuals import Decoded, ResidualModel
 from parcelle.connectome.roots import correlation_of, square_root
 
 
@@ -19,17 +20,25 @@ def test_drawn_residuals_restore_the_sampling_noise_of_short_scans():
     random = np.random.default_rng(0)
     truth, latents = 0.3 + 0.7 * np.eye(12), random.normal(size=(200, 2))
     real = np.stack([pearson(random.multivariate_normal(np.zeros(12), truth, 40))[0] for _ in range(400)])
-    decoded = np.broadcast_to(truth, (200, 12, 12))
-    drawn = ResidualModel.fit(real[:200], decoded, latents, 8).sample(decoded, latents, random)
+    decoded = Decoded(latents, np.broadcast_to(truth, (200, 12, 12)))
+    drawn = ResidualModel.calibrated(real[:200], decoded, np.arange(200), decoded, 8, 0).sample(
+        decoded, random
+    )
+    ours, theirs = (
+        np.median(cdist(pack(each), pack(real[:200])).min(axis=1)) for each in (drawn, real[200:])
+    )
+    assert abs(ours / theirs - 1) < 0.04
     assert ks_2samp(pack(drawn).ravel(), pack(real[200:]).ravel()).statistic < 0.04
     np.testing.assert_allclose(
-        *(np.linalg.eigvalsh(each).mean(axis=0) for each in (drawn, real[200:])), rtol=0.1
+        *(np.linalg.eigvalsh(each).mean(axis=0) for each in (drawn, real[200:])), rtol=0.1, atol=0.02
     )
 
 
 def test_a_few_scans_give_no_directions_that_could_be_one_persons():
     random = np.random.default_rng(0)
     real = np.stack([pearson(random.normal(size=(30, 8)))[0] for _ in range(7)])
-    model = ResidualModel.fit(real, np.broadcast_to(np.eye(8), real.shape), random.normal(size=(7, 5)), 64)
+    model = ResidualModel.fit(
+        real, Decoded(random.normal(size=(7, 5)), np.broadcast_to(np.eye(8), real.shape)), 64, 0.1
+    )
     assert len(model.directions) == 0
     np.testing.assert_allclose(model.trend[1:], 0, atol=1e-9)

@@ -39,7 +39,7 @@ class DynamicsConfig(Section):
 
 class LatentDiffusionConfig(Section):
     epochs: NonNegativeInt = 1000
-    patience: PositiveInt = 100
+    patience: PositiveInt = 150
     batch_size: PositiveInt = 128
     learning_rate: PositiveFloat = 1e-3
     steps: Annotated[int, Field(ge=100, le=10_000)] = 1000

@@ -6,23 +6,40 @@ from typing import Self
 import numpy as np
 
 from parcelle.connectome.components import principal_axes
-from parcelle.connectome.roots import correlation_of, square_root
+from parcelle.connectome.correlation import pack
+from parcelle.connectome.roots import correlation_of, on_eigenvalues
 
 # With few scans to a fitted direction, the direction would be one person's own residual.
 SCANS_PER_DIRECTION = 8
+_OFFSETS = (1e-3, 1.0)
+_BISECTIONS = 6
 
 
-def _design(latents: np.ndarray) -> np.ndarray:
-    return np.column_stack([np.ones(len(latents)), latents])
+@dataclass(frozen=True)
+class Decoded:
+    latents: np.ndarray
+    """[B, latents], normalised."""
+    matrices: np.ndarray
+    """[B, N, N]"""
+
+    @property
+    def design(self) -> np.ndarray:
+        return np.column_stack([np.ones(len(self.latents)), self.latents])
+
+
+def _logarithm(matrices: np.ndarray, offset: np.ndarray | float) -> np.ndarray:
+    return on_eigenvalues(matrices, lambda values: np.log(np.maximum(values, 0) + offset))
 
 
 @dataclass(frozen=True)
 class ResidualModel:
-    """The difference between the square roots of a real and a decoded matrix, in the mean's eigenbasis.
+    """The difference in log(C + offset I) between a real and a decoded matrix, in the mean's eigenbasis.
 
-    Adding it to a root and squaring gives a valid matrix, which adding noise to the entries would not.
+    Noise there gives valid matrices with a few large eigenvalues, as real ones have. On entries it would not.
     """
 
+    offset: np.ndarray
+    """[1]"""
     basis: np.ndarray
     """[N, N]"""
     trend: np.ndarray
@@ -35,47 +52,67 @@ class ResidualModel:
     """[N(N+1)/2]: what varies alone."""
 
     @classmethod
-    def fit(cls, real: np.ndarray, decoded: np.ndarray, latents: np.ndarray, components: int) -> Self:
-        """From [B, N, N] matrices and their normalised [B, latents]."""
+    def fit(cls, real: np.ndarray, decoded: Decoded, components: int, offset: float) -> Self:
         basis = np.linalg.eigh(real.mean(axis=0))[1]
         rows, columns = np.triu_indices(len(basis))
-        residuals = np.stack(
-            [
-                (basis.T @ (square_root(one) - square_root(other)) @ basis)[rows, columns]
-                for one, other in zip(real, decoded, strict=True)
-            ]
-        )
-        design, affordable = _design(latents), len(real) // SCANS_PER_DIRECTION
-        if affordable < latents.shape[1] / 2:
+        residuals = basis.T @ (_logarithm(real, offset) - _logarithm(decoded.matrices, offset)) @ basis
+        residuals, design = residuals[:, rows, columns], decoded.design
+        affordable = len(real) // SCANS_PER_DIRECTION
+        if affordable < decoded.latents.shape[1]:
             design[:, 1:] = 0
-        regress = np.linalg.pinv(design, rcond=1e-3).astype(residuals.dtype)
+        regress = np.linalg.pinv(design, rcond=1e-3)
         trend = regress @ residuals
         residuals -= design @ trend
         sizes = np.maximum(np.linalg.norm(residuals, axis=1), 1e-6)
         size = regress @ np.log(sizes)
+        size = np.r_[size, np.std(np.log(sizes) - design @ size)]
         residuals /= sizes[:, None]
         axes, spread = principal_axes(
             np.array_split(residuals, len(real) // 256 + 1), min(components, affordable)
         )
         scatter = np.sqrt(np.mean(np.square(residuals - residuals @ axes.T @ axes), axis=0))
-        fitted = (
-            basis,
-            trend,
-            np.r_[size, np.std(np.log(sizes) - design @ size)],
-            axes * spread[:, None],
-            scatter,
-        )
+        fitted = np.array([offset]), basis, trend, size, axes * spread[:, None], scatter
         return cls(*(array.astype(np.float32) for array in fitted))
 
-    def sample(self, decoded: np.ndarray, latents: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Valid correlation matrices that are [B, N, N] `decoded` ones with a drawn residual."""
-        count, design = len(decoded), _design(latents)
+    @classmethod
+    def calibrated(
+        cls,
+        real: np.ndarray,
+        decoded: Decoded,
+        people: np.ndarray,
+        drawn: Decoded,
+        components: int,
+        seed: int,
+    ) -> Self:
+        """With the offset at which samples are as far from the real scans as those people are from each other.
+
+        A smaller offset gives the residual more weight. `drawn` are new latents to make the samples from.
+        """
+        edges = pack(real)
+        between = np.where(people[:, None] == people, np.inf, _squared_distances(edges, edges))
+        wanted, (low, high) = np.median(between.min(axis=1)), np.log(_OFFSETS)
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            model = cls.fit(real, decoded, components, float(np.exp(middle)))
+            samples = pack(model.sample(drawn, np.random.default_rng(seed)))
+            too_near = np.median(_squared_distances(samples, edges).min(axis=1)) < wanted
+            low, high = (low, middle) if too_near else (middle, high)
+        return model
+
+    def sample(self, decoded: Decoded, random: np.random.Generator) -> np.ndarray:
+        """Valid correlation matrices [B, N, N]: the decoded ones, each with a drawn residual."""
+        count, design = len(decoded.latents), decoded.design
         noise = random.standard_normal((count, len(self.directions))) @ self.directions
         noise += random.standard_normal(noise.shape) * self.scatter
-        sizes = np.exp(design @ self.size[:-1] + self.size[-1] * random.standard_normal(count))
+        noise *= np.exp(design @ self.size[:-1] + self.size[-1] * random.standard_normal(count))[:, None]
         rows, columns = np.triu_indices(len(self.basis))
-        residuals = np.empty(decoded.shape)
-        residuals[:, rows, columns] = residuals[:, columns, rows] = (
-            design @ self.trend + sizes[:, None] * noise
+        residuals = np.empty(decoded.matrices.shape)
+        residuals[:, rows, columns] = residuals[:, columns, rows] = design @ self.trend + noise
+        logarithms = _logarithm(decoded.matrices, self.offset) + self.basis @ residuals @ self.basis.T
+        return correlation_of(
+            on_eigenvalues(logarithms, lambda logs: np.maximum(np.exp(logs) - self.offset, 0) ** 0.5)
         )
-        return correlation_of(square_root(decoded) + self.basis @ residuals @ self.basis.T)
+
+
+def _squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.square(points).sum(axis=1)[:, None] - 2 * points @ others.T + np.square(others).sum(axis=1)

@@ -1,15 +1,22 @@
 """Square roots of correlation matrices. Any matrix of factors maps back to a valid one."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 # Keeps a matrix positive definite after it is rounded to float32.
 _RIDGE = 1e-4
 
 
-def square_root(matrices: np.ndarray) -> np.ndarray:
-    """The symmetric root of the nearest positive semi-definite matrix: [..., N, N] -> [..., N, N]."""
+def on_eigenvalues(matrices: np.ndarray, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """A function of symmetric [..., N, N] matrices."""
     values, vectors = np.linalg.eigh(matrices)
-    return (vectors * np.sqrt(np.maximum(values, 0))[..., None, :]) @ vectors.swapaxes(-1, -2)
+    return (vectors * function(values)[..., None, :]) @ vectors.swapaxes(-1, -2)
+
+
+def square_root(matrices: np.ndarray) -> np.ndarray:
+    """The symmetric root of the nearest positive semi-definite matrix."""
+    return on_eigenvalues(matrices, lambda values: np.sqrt(np.maximum(values, 0)))
 
 
 def correlation_of(factors: np.ndarray) -> np.ndarray:

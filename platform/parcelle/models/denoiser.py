@@ -22,7 +22,8 @@ class Denoiser(nn.Module):
         angles = torch.arange(steps).unsqueeze(1) * torch.logspace(0, -4, _TIME_WIDTH // 2)
         self.register_buffer("betas", betas.float(), persistent=False)
         self.register_buffer("signal", (1 - betas).cumprod(dim=0).float(), persistent=False)
-        self.register_buffer("times", torch.cat([angles.sin(), angles.cos()], dim=1), persistent=False)
+        # At full size, the many time features would drown the few latents and slow learning down.
+        self.register_buffer("times", torch.cat([angles.sin(), angles.cos()], dim=1) / 4, persistent=False)
         sizes = pairwise((latents + _TIME_WIDTH, *_HIDDEN))
         self.hidden = nn.Sequential(*(part for size in sizes for part in (nn.Linear(*size), nn.LeakyReLU())))
         self.out = nn.Linear(_HIDDEN[-1], latents)

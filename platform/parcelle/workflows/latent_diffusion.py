@@ -10,7 +10,7 @@ from parcelle.batch import Features
 from parcelle.bundle import Bundle
 from parcelle.config.pretrain import TrainConfig
 from parcelle.connectome.correlation import present_pairs, unpack
-from parcelle.connectome.residuals import ResidualModel
+from parcelle.connectome.residuals import Decoded, ResidualModel
 from parcelle.data.selection import Selection
 from parcelle.evaluation.geometry.autoencoder import Autoencoder
 from parcelle.evaluation.geometry.generator import Generator, least_people
@@ -21,7 +21,8 @@ from parcelle.training.in_memory import fit_in_memory
 logger = logging.getLogger(__name__)
 
 # The residual model is fitted in memory, on a random sample of at most this many values.
-_RESIDUAL_VALUES = 25_000_000
+_RESIDUAL_VALUES = 8_000_000
+_CALIBRATION_SAMPLES = 384
 # A loss at one random noise level for each scan would be too noisy to stop by.
 _VALIDATION_ROWS = 1024
 
@@ -76,9 +77,19 @@ def _fit(model: Autoencoder, training: Selection, validation: Selection) -> Gene
     normalised = (latents - centre) / scale
     fit_in_memory(Denoising(denoiser), train, config.seed, {model.atlas: _features(normalised)}, held_out)
 
-    decoded = model.decode(latents[sampled])
-    real = np.where(np.isnan(real), decoded, real)
-    residuals = ResidualModel.fit(real, decoded, normalised[sampled], settings.residual_components)
+    fresh = denoiser.sample(
+        min(_CALIBRATION_SAMPLES, most), torch.Generator().manual_seed(config.seed)
+    ).numpy()
+    decoded, drawn = (
+        Decoded(each, model.decode(each * scale + centre)) for each in (normalised[sampled], fresh)
+    )
+    real, people = (
+        np.where(np.isnan(real), decoded.matrices, real),
+        training.scans["person"].factorize()[0][sampled],
+    )
+    residuals = ResidualModel.calibrated(
+        real, decoded, people, drawn, settings.residual_components, config.seed
+    )
     covariance = (latents - centre).T @ (latents - centre) / len(latents)
     return Generator(model, denoiser, centre, scale, covariance, residuals)
 

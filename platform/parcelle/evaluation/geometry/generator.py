@@ -9,7 +9,7 @@ import torch
 
 from parcelle.bundle import Bundle, Part
 from parcelle.config.autoencoder import AutoencoderConfig
-from parcelle.connectome.residuals import ResidualModel
+from parcelle.connectome.residuals import Decoded, ResidualModel
 from parcelle.connectome.roots import correlation_of, square_root
 from parcelle.data.shards import scans_per_block
 from parcelle.errors import ParcelleError
@@ -78,7 +78,7 @@ class Generator:
             generator = torch.Generator().manual_seed(int(random.integers(2**32)))
             normalised = self.denoiser.sample(min(size, count - start), generator).numpy()
             latents = normalised * self.scale + self.centre
-            yield latents, self.residuals.sample(self.model.decode(latents), normalised, random)
+            yield latents, self.residuals.sample(Decoded(normalised, self.model.decode(latents)), random)
 
     def component(self, number: int) -> np.ndarray:
         """One standard deviation along a principal component of the training latents, counted from 1."""
