@@ -1,15 +1,16 @@
-# `autoencoder` with the geometry paper's sizes for task scans.
+# `autoencoder` with the geometry paper's sizes for task scans, on 100 regions, which tell tasks apart better than 64.
 # Add autoencoder.dynamics.enabled=true for the fused latent.
 data: {fraction: 0.8, validation: 0.125}
 model: {encoder: autoencoder}
 autoencoder:
+  regions: 100
   factors: true
   gradients: 30
   latents: 32
   decoder: {memory_width: 64, region_width: 64}
 train:
-  epochs: 16
+  epochs: 5
   batch_size: 32
   learning_rate: 7.0e-4
   weight_decay: 0
-  patience: 8
+  patience: 5

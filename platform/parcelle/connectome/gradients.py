@@ -1,9 +1,11 @@
 """Functional gradients: diffusion maps of a correlation matrix (geometry paper, Eq. 3 to 7)."""
 
 import numpy as np
-from scipy.linalg import eigh
+
+from parcelle.connectome.eigenvectors import after_first
 
 SPARSITY = 0.8
+_CACHED_VALUES = 2**18
 
 
 def affinity(matrix: np.ndarray) -> np.ndarray:
@@ -22,33 +24,29 @@ def affinity(matrix: np.ndarray) -> np.ndarray:
 
 
 def diffusion_map(weights: np.ndarray, count: int) -> np.ndarray:
-    """Eq. 4 to 6: [N, N] -> [N, count], with zeros past the N - 1 gradients that a graph has.
+    """Eq. 4 to 6: [B, N, N] -> [B, N, count], with zeros past the N - 1 gradients that a graph has.
 
     The operator P is similar to a symmetric matrix, whose eigenvectors, divided by the first, are P's.
     """
-    regions = len(weights)
+    scans, regions, _ = weights.shape
     found = min(count, regions - 1)
-    scale = weights.sum(axis=1) ** -0.5
-    scale /= np.sqrt(scale * (weights @ scale))
+    scale = (weights @ np.ones((regions, 1), weights.dtype)) ** -0.5
+    first = np.sqrt(scale * (weights @ scale))
+    scale /= first
     symmetric = weights * scale
-    symmetric *= scale[:, None]
-    values, vectors = eigh(
-        symmetric.T,
-        subset_by_index=(regions - found - 1, regions - 1),
-        driver="evx",
-        overwrite_a=True,
-        check_finite=False,
-    )
-    values, vectors = values[-2::-1], vectors[:, -2::-1] / vectors[:, -1:]
-    signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(found)])
-    result = np.zeros((regions, count), dtype=weights.dtype)
-    result[:, :found] = vectors * (signs * values / (1 - values))
+    symmetric *= scale.mT
+    first /= np.linalg.norm(first, axis=1, keepdims=True)
+    values, vectors = after_first(symmetric, first[..., 0], found)
+    vectors /= first
+    signs = np.sign(np.take_along_axis(vectors, np.abs(vectors).argmax(axis=1, keepdims=True), axis=1))
+    result = np.zeros((scans, regions, count), dtype=weights.dtype)
+    result[..., :found] = vectors * (signs * (values / (1 - values))[:, None])
     return result
 
 
 def align(source: np.ndarray, template: np.ndarray) -> np.ndarray:
-    """Rotate or reflect [N, F] gradients onto a template: orthogonal Procrustes."""
-    left, _, right = np.linalg.svd(source.T @ template)
+    """Rotate or reflect [..., N, F] gradients onto a template: orthogonal Procrustes."""
+    left, _, right = np.linalg.svd(source.mT @ template)
     return source @ (left @ right)
 
 
@@ -60,10 +58,14 @@ def gradients(
     The matrices have a unit diagonal. Without a template, each gradient's largest value is positive.
     """
     result = np.zeros((*present.shape, count), dtype=matrices.dtype)
-    for each, matrix, alive in zip(result, matrices, present, strict=True):
-        if alive.sum() > 1:
-            own = diffusion_map(affinity(matrix if alive.all() else matrix[np.ix_(alive, alive)]), count)
-            each[alive] = own if template is None else align(own, template[alive])
+    whole, size = np.flatnonzero(present.all(axis=1)), max(_CACHED_VALUES // present.shape[1] ** 2, 1)
+    groups = [whole[at : at + size] for at in range(0, len(whole), size)]
+    groups += list(np.argwhere(~present.all(axis=1) & (present.sum(axis=1) > 1)))
+    for rows in groups:
+        alive = np.flatnonzero(present[rows[0]])
+        living = ... if len(alive) == present.shape[1] else np.ix_(alive, alive)
+        own = diffusion_map(np.stack([affinity(matrices[row][living]) for row in rows]), count)
+        result[np.ix_(rows, alive)] = own if template is None else align(own, template[alive])
     return result
 
 
