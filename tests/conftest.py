@@ -16,6 +16,7 @@ for inherited in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
 os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="", AWS_EC2_METADATA_DISABLED="true"
 )
+os.environ["OMP_NUM_THREADS"] = "1"  # The models are tiny, and Ray shares the cores.
 # Ray reads these once in a process, so they are set before any test imports it.
 os.environ.update(PRIVATE_SETTINGS)
 

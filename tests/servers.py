@@ -27,7 +27,7 @@ import os, pathlib, sys, time
 from ray.cluster_utils import Cluster
 cluster = Cluster()
 node = dict(num_cpus=1, object_store_memory=300_000_000)
-cluster.add_node(dashboard_host='127.0.0.1', dashboard_port=int(sys.argv[1]), temp_dir=os.environ['HOME'], **node)
+cluster.add_node(dashboard_host='127.0.0.1', dashboard_port=int(sys.argv[1]), **node)
 os.environ['AWS_SECRET_ACCESS_KEY'] = 'wrong'  # So that there is storage which only one node can see.
 cluster.add_node(**node)
 pathlib.Path(sys.argv[2]).write_text(cluster.address)
@@ -87,7 +87,7 @@ def two_nodes(folder):
     command = [sys.executable, "-c", _TWO_NODES, port, address]
     with (
         tempfile.TemporaryDirectory("", "ray", "/tmp", ignore_cleanup_errors=True) as short,
-        running(command, folder / "log", **private_home(Path(short)), **S3_KEYS) as process,
+        running(command, folder / "log", RAY_TMPDIR=short, **private_home(Path(short)), **S3_KEYS) as process,
     ):
         wait_for(lambda: process.poll() is not None or (address.exists() and address.read_text()), "Ray")
         assert address.exists(), (folder / "log").read_text()

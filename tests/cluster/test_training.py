@@ -44,7 +44,7 @@ def job(uneven, tmp_path):
 
 def test_two_workers_give_the_weights_of_one_and_resume_exactly(job, ray_address):
     jobs = {
-        "gmae": job("a", "gmae", TWO),
+        "gmae": job("a", "gmae", TWO, "cluster.restarts=0"),
         "gcl": job("b", "gcl", TWO),
         "zero1": job("c", "hgcl", TWO, "train.zero_stage=1"),
         "zero2": job("d", "gmae", TWO, "train.zero_stage=2"),

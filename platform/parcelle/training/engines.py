@@ -120,6 +120,7 @@ class DeepSpeedEngine(Engine):
         import deepspeed
 
         super().__init__(objective, config, device)
+        self._linked = False
         self.rank, self.workers = dist.get_rank(), dist.get_world_size()
         # This operator takes minutes to compile, and leaves a lock behind if interrupted.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
@@ -147,6 +148,10 @@ class DeepSpeedEngine(Engine):
     def _update(self, loss: Tensor) -> None:
         self._engine.backward(loss)
         self._engine.step()
+        if self.config.zero_stage and not self._linked:
+            # DeepSpeed links parameters to their shards of Adam's state when only the first group has any.
+            self._engine.optimizer._relink_hp_params_optimizer_state()
+            self._linked = True
 
     def total(self, values: Tensor) -> Tensor:
         dist.all_reduce(values)
