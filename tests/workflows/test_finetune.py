@@ -155,6 +155,18 @@ def test_a_saved_model_predicts_exactly_what_was_fitted(cohort, model, tmp_path,
     np.testing.assert_allclose(said, expected[:, -said.shape[1] :], atol=1e-3)
 
 
+def test_a_model_without_its_regressed_confounds_refuses_but_takes_a_new_site(cohort, model, tmp_path):
+    contest = Contest(study_of(cohort, "confounds.regress=true"), [load(model)], baselines=False)
+    Diagnostic.refit(contest).stored().save(tmp_path / "model")
+    assert (
+        len(predict(tmp_path / "model", edited(cohort, tmp_path / "a", lambda i: i.assign(site="new")))) == 80
+    )
+    with pytest.raises(ParcelleError, match="needs the scans' age, sex"):
+        predict(
+            tmp_path / "model", edited(cohort, tmp_path / "b", lambda i: i.drop(columns="age").assign(sex=1))
+        )
+
+
 def test_labels_that_a_model_has_seen_are_refused_under_any_id_and_unknown_after_export(
     results, cohort, tmp_path
 ):

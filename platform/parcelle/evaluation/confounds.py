@@ -54,6 +54,15 @@ class Design:
     def names(self) -> list[str]:
         return [*self.numbers, *self.categories]
 
+    def unreadable(self, confounds: pd.DataFrame) -> list[str]:
+        """The confounds of which no row has a usable value."""
+        numbers = [name for name in self.numbers if as_numbers(confounds[name]).isna().all()]
+        return numbers + [
+            name
+            for name, levels in self.categories.items()
+            if not confounds[name].map(plain).isin(levels).any()
+        ]
+
     def __call__(self, confounds: pd.DataFrame) -> np.ndarray:
         columns = [np.ones(len(confounds))]
         for name, (mean, spread) in self.numbers.items():

@@ -1,6 +1,5 @@
 """A fine-tuned model: the head, the threshold and the baseline that a bundle stores beside its encoder."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -22,8 +21,6 @@ from parcelle.evaluation.spaces import by_block, on_device, tangent_of
 from parcelle.evaluation.target import Target
 
 PART = "diagnosis"
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -113,10 +110,6 @@ class Diagnostic:
                 f"The model was fine-tuned on {', '.join(self.heads)}, but the scans are on {others}. "
                 "Parcellate them with one of the model's atlases, or fine-tune on theirs."
             )
-        if others:
-            _log.warning(
-                "Left out: %d scans on %s, which the model has no head for.", len(scans) - len(usable), others
-            )
         self.bundle.check(usable)
         return usable
 
@@ -126,12 +119,10 @@ class Diagnostic:
         if self.design.names:
             confounds = read_confounds(Phenotypes(scans.scans, recipe), scans.scans, recipe)
             # A new site is expected, and stands at the mean of the training sites.
-            if lacking := [
-                name for name in self.design.names if name != "site" and confounds[name].isna().all()
-            ]:
+            if lacking := [name for name in self.design.unreadable(confounds) if name != "site"]:
                 raise ParcelleError(
-                    f"The model was fitted with confounds.regress, so it needs each scan's {', '.join(lacking)}. "
-                    f"Ingest the scans with those phenotypes, or name the column with columns.{lacking[0]}=NAME."
+                    f"The model was fitted with confounds.regress, so it needs the scans' {', '.join(lacking)}. "
+                    f"Ingest them, coded as in training, or name the column with columns.{lacking[0]}=NAME."
                 )
         return pd.DataFrame(self.design(confounds), scans.scans.index)
 

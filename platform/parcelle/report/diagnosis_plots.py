@@ -125,10 +125,15 @@ def pattern(bars: Axes, matrix: Axes, found: Pattern) -> None:
 
 
 def learning_curve(axes: Axes, findings: Findings) -> None:
+    colours = {findings.titles[key]: colour for key, colour in _PAIR.items()}
+    axes.set_prop_cycle(color=COLOURS[len(_PAIR) :])
     for method, rows in findings.learning_curve().groupby("method", sort=False):
-        (line,) = axes.plot(rows["labelled_people"], rows["value"], "o-", label=short(str(method)))
+        name = str(method)
+        (line,) = axes.plot(
+            rows["labelled_people"], rows["value"], "o-", color=colours.get(name), label=short(name)
+        )
         axes.fill_between(
-            rows["labelled_people"], rows["low"], rows["high"], color=line.get_color(), alpha=0.12
+            rows["labelled_people"], rows["low"], rows["high"], color=line.get_color(), alpha=0.07
         )
     axes.set(xlabel="labelled people in training", ylabel=METRICS[findings.board.metric].title)
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))

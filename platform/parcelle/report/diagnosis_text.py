@@ -108,6 +108,8 @@ def overlap(findings: Findings, entrant: Entrant) -> str:
     counted = (
         f"{found.people:,} of the {findings.study.people:,} people had scans in pretraining, without labels"
     )
+    if found.people == findings.study.people:
+        return f"{counted}."
     if found.by_fingerprint:
         return f"{counted}. They were sought by connectome fingerprint too."
     return f"{counted}, going by IDs and identical scans. Under other IDs: unknown."
@@ -123,7 +125,7 @@ def methods(findings: Findings) -> str:
         "These results rest on synthetic data." * findings.synthetic,
         f"We predicted {target.name} in {study.people:,} people{f' ({classes})' if classes else ''} from functional "
         f"connectomes on {atlases}, with parcelle {__version__} and the model {entrant.name} "
-        f"({config.model.encoder} encoder). Scores were of {_UNITS[recipe.unit]}, each averaged over its scans "
+        f"({config.model.encoder} encoder). Scores were of {_UNITS[recipe.unit]}, averaged over their scans "
         "and atlases.",
         *(_frozen(findings) if findings.outside else _trained(findings)),
         "The baseline was ridge regression on tangent-space connectivity (shrinkage 0.5, at the mean of the "

@@ -1,5 +1,6 @@
 """`parcelle predict`."""
 
+import logging
 import os
 from collections.abc import Sequence
 
@@ -15,6 +16,8 @@ from parcelle.evaluation.target import Prediction
 from parcelle.storage import Location
 from parcelle.workflows.models import load
 
+_log = logging.getLogger(__name__)
+
 
 def predict(
     model: str | os.PathLike[str],
@@ -28,7 +31,12 @@ def predict(
         raise ParcelleError(f"{Location.of(out)} already exists. Choose another --out, or add --overwrite.")
     diagnostic = Diagnostic.of(load(model), os.fspath(model))
     recipe = frozen_recipe(diagnostic, overrides)
-    scans = diagnostic.usable(select(data, recipe.data.where, recipe.data.atlases))
+    chosen = select(data, recipe.data.where, recipe.data.atlases)
+    scans = diagnostic.usable(chosen)
+    if others := [name for name in chosen.atlases if name not in scans.atlases]:
+        _log.warning(
+            "Left out %d scans: the model has no head for %s.", len(chosen) - len(scans), ", ".join(others)
+        )
     blocks = [
         block.scans[["scan", "subject", "atlas", "cohort"]].assign(
             **Prediction(scores, diagnostic.prior).columns(diagnostic.target)

@@ -1,0 +1,34 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from parcelle.data.selection import select
+from parcelle.errors import ParcelleError
+from parcelle.evaluation.contest import Contest
+from parcelle.evaluation.patterns import find_patterns, region_names
+from tests.evaluation.cohorts import QUICK, study_of, tiny_model, validated
+
+
+def test_folds_agree_even_on_noise_and_only_a_real_pattern_is_confirmed_by_test_people(cohort):
+    scans, model, random = select(cohort), tiny_model(cohort), np.random.default_rng(0)
+    labels, found = scans.scans["diagnosis"], []
+    for each in (labels, *(random.permutation(labels) for _ in range(6))):
+        study = study_of(replace(scans, scans=scans.scans.assign(diagnosis=each)), *QUICK)
+        ((atlas, space),) = Contest(study, [model], baselines=False).tangent(np.arange(80))[0].items()
+        result = validated(study, model, baselines=False)
+        found += find_patterns(result.board, result.fitted, atlas, space, region_names(study, {})[atlas])
+    real, *noise = found
+    assert real.confirmed > 0.7
+    assert np.mean([each.confirmed for each in noise]) == pytest.approx(0.5, abs=0.1)
+    assert min(each.stability for each in noise) > 0.4
+
+
+def test_regions_take_their_names_from_a_file_with_one_for_each(cohort, tmp_path):
+    file, names = tmp_path / "names.txt", [f"area {number}" for number in range(20)]
+    study = study_of(cohort, f"report.region_names.synthetic20={file}")
+    file.write_text("\r\n".join(["# My atlas", *names, ""]))
+    assert region_names(study, {}) == {"synthetic20": names}
+    file.write_text("\n".join(names[1:]))
+    with pytest.raises(ParcelleError, match="19 names, but atlas synthetic20 has 20"):
+        region_names(study, {})
