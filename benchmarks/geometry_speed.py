@@ -1,6 +1,6 @@
 """The autoencoder's step beside the literal equations, and gradients beside BrainSpace.
 
-python -m benchmarks.geometry_speed [--threads N] [--device cuda]
+python -m benchmarks.geometry_speed [--regions N ...] [--threads N] [--device cuda]
 """
 
 import argparse
@@ -98,14 +98,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--regions", type=int, nargs="+", default=[64, 110, 200])
+    parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     print("| Work | Regions | parcelle | Baseline | Ratio |\n|---|---|---|---|---|")
     for work, measure in (
-        ("Step, beside the literal equations", lambda regions: autoencoder_step(regions, arguments.device)),
+        (
+            "Step, beside the literal equations",
+            lambda regions: autoencoder_step(regions, arguments.device, arguments.rounds),
+        ),
         ("Gradients, beside BrainSpace", aligned_gradients),
     ):
-        for regions in (64, 110, 200):
+        for regions in arguments.regions:
             ours, baseline = measure(regions)
             print(
                 f"| {work} | {regions} | {ours * 1e3:.3g} ms | {baseline * 1e3:.4g} ms | {baseline / ours:.1f}× |"

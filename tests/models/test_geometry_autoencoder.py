@@ -134,6 +134,14 @@ def test_an_untrained_denoiser_samples_a_standard_normal():
     assert samples.std() == pytest.approx(1, abs=0.05)
 
 
+def test_recentring_removes_a_drift_of_the_samples():
+    denoiser, generator = Denoiser(2, 100), torch.Generator().manual_seed(0)
+    denoiser.out.bias.data += 0.5
+    assert denoiser.sample(400, generator).mean() < -0.3
+    denoiser.recentre(400, generator)
+    assert denoiser.sample(400, generator).mean() == pytest.approx(0, abs=0.12)
+
+
 def test_latent_diffusion_learns_two_separate_modes():
     random = np.random.default_rng(0)
     latents = (random.choice([-1.0, 1.0], (256, 1)) + random.normal(0, 0.1, (256, 2))).astype("f4")

@@ -14,6 +14,7 @@ class Denoiser(nn.Module):
     signal: Tensor
     """ᾱ: the share of z_t's variance that is still z_0's."""
     times: Tensor
+    drift: Tensor
 
     def __init__(self, latents: int, steps: int) -> None:
         super().__init__()
@@ -24,6 +25,7 @@ class Denoiser(nn.Module):
         self.register_buffer("signal", (1 - betas).cumprod(dim=0).float(), persistent=False)
         # At full size, the many time features would drown the few latents and slow learning down.
         self.register_buffer("times", torch.cat([angles.sin(), angles.cos()], dim=1) / 4, persistent=False)
+        self.register_buffer("drift", torch.zeros(latents))
         sizes = pairwise((latents + _TIME_WIDTH, *_HIDDEN))
         self.hidden = nn.Sequential(*(part for size in sizes for part in (nn.Linear(*size), nn.LeakyReLU())))
         self.out = nn.Linear(_HIDDEN[-1], latents)
@@ -48,4 +50,13 @@ class Denoiser(nn.Module):
             latents = (latents - beta / (1 - self.signal[step]).sqrt() * noise) / (1 - beta).sqrt()
             if step:
                 latents += beta.sqrt() * torch.randn(latents.shape, generator=generator)
-        return latents
+        return latents - self.drift
+
+    def recentre(self, count: int, generator: torch.Generator) -> Tensor:
+        """Learn how far the mean of `count` samples drifts from 0, the training mean, and return them without it.
+
+        Small errors add up over the steps, to as much as a tenth of a standard deviation.
+        """
+        latents = self.sample(count, generator)
+        self.drift += latents.mean(dim=0)
+        return latents - latents.mean(dim=0)

@@ -152,7 +152,9 @@ def _reduced_rank(page: Page, analysis: Analysis) -> None:
             else ", a random fifth of these."
         )
     )
-    page.table("ranks", found.scores, "R² at each rank.")
+    page.table(
+        "ranks", found.scores.rename(columns={"cross_validated": "cross-validated"}), "R² at each rank."
+    )
     page.table("factors", found.factors.reset_index(names="measure"), "The measures' weights in each factor.")
 
 
@@ -236,7 +238,9 @@ def _privacy(page: Page, analysis: Analysis) -> None:
     page.text("This is a check for copying. It is no proof of privacy.")
     page.table(
         "privacy",
-        table.rename(columns=lambda name: name.replace("_", " ")).reset_index(names="among"),
+        table.rename(columns=lambda name: name.replace("_", " "))
+        .astype(object)
+        .T.reset_index(names="distance"),
         "Root-mean-square distance from the nearest seen scan. The chance that a generated scan is nearer than an "
         "unseen person's should be 0.5 or less. A near copy is within half of the least unseen distance.",
     )

@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 # The residual model is fitted in memory, on a random sample of at most this many values.
 _RESIDUAL_VALUES = 8_000_000
+_CENTRING_SAMPLES = 1536
 _CALIBRATION_SAMPLES = 384
 # A loss at one random noise level for each scan would be too noisy to stop by.
 _VALIDATION_ROWS = 1024
@@ -77,9 +78,8 @@ def _fit(model: Autoencoder, training: Selection, validation: Selection) -> Gene
     normalised = (latents - centre) / scale
     fit_in_memory(Denoising(denoiser), train, config.seed, {model.atlas: _features(normalised)}, held_out)
 
-    fresh = denoiser.sample(
-        min(_CALIBRATION_SAMPLES, most), torch.Generator().manual_seed(config.seed)
-    ).numpy()
+    fresh = denoiser.recentre(_CENTRING_SAMPLES, torch.Generator().manual_seed(config.seed)).numpy()
+    fresh = fresh[: min(_CALIBRATION_SAMPLES, most)]
     decoded, drawn = (
         Decoded(each, model.decode(each * scale + centre)) for each in (normalised[sampled], fresh)
     )
