@@ -45,7 +45,7 @@ def free_ports(count):
 def wait_for(condition, what, seconds=240):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        assert time.monotonic() < deadline, f"gave up waiting for {what() if callable(what) else what}"
         time.sleep(0.1)
     return found
 

@@ -52,7 +52,11 @@ def test_a_run_outlives_a_killed_driver_and_a_sigterm_and_stays_on_loopback(coho
             used = addresses([driver, *family])
             driver.send_signal(number)
             driver.wait(120)
-            wait_for(lambda: not alive(family), "Ray to end", seconds=60 if number == signal.SIGKILL else 2)
+            wait_for(
+                lambda: not alive(family),
+                lambda: [each.cmdline() for each in alive(family)],
+                seconds=20 if number == signal.SIGKILL else 2,
+            )
         assert all(address.is_loopback for address in used), used
         return used
 

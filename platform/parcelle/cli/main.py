@@ -33,7 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest:
         arguments.overrides = [*arguments.overrides, *rest]
     _show_messages()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwind and clean up, as on Ctrl-C.
+    for number in (signal.SIGINT, signal.SIGTERM):  # Both unwind and clean up, in a background job too.
+        signal.signal(number, signal.default_int_handler)
     try:
         _require_lasting(getattr(arguments, "out", None))
         arguments.run(arguments)

@@ -9,22 +9,9 @@ from datetime import timedelta
 import ray.train.torch
 import torch
 import torch.distributed as dist
-from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 
 _TIMEOUT = timedelta(minutes=10)
-
-
-class _DevicesOnly(Backend):
-    share_cuda_visible_devices = True
-
-
-class OwnProcessGroup(ray.train.torch.TorchConfig):
-    """Lets Ray Train assign devices, and leaves the group to `process_group`."""
-
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _DevicesOnly
 
 
 @contextmanager
@@ -32,6 +19,8 @@ def process_group() -> Iterator[torch.device]:
     """Join the other workers, meeting on the address that Ray itself uses. Gives this worker's device."""
     context, device = ray.train.get_context(), ray.train.torch.get_device()
     rank, workers = context.get_world_rank(), context.get_world_size()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     address, listening = None, None
     if rank == 0:
         host = ray.util.get_node_ip_address()

@@ -5,10 +5,11 @@ import logging
 import os
 import secrets
 import site
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
@@ -29,6 +30,9 @@ PRIVATE_SETTINGS = {
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
     "RAY_worker_niceness": "0",
+    # Less to start: no machine is preempted here, and nothing collects metrics.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
 }
 """With `private_home`, these keep a Ray from listening beyond this machine or calling out."""
 
@@ -78,6 +82,7 @@ def _join(address: str) -> Iterator[None]:
         )
     import ray
 
+    directory = Path.cwd()
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, runtime_env=_our_code())
     except ConnectionError as error:
@@ -88,6 +93,7 @@ def _join(address: str) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+        os.chdir(directory)  # A node that shares our disk unpacks a job's directory anew, in place of ours.
 
 
 def _our_code() -> dict[str, list[str]]:
@@ -114,8 +120,7 @@ def _private() -> Iterator[None]:
         stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
         ray_constants.ENABLE_RAY_CLUSTER = False
         before = set(psutil.Process().children())
-        started: list[psutil.Process] = []
-        stack.callback(_shut_down, started)
+        stack.callback(ray.shutdown)  # If it is interrupted while it starts.
         with environment(private_home(Path(folder))):
             ray.init(
                 "local",
@@ -127,20 +132,10 @@ def _private() -> Iterator[None]:
                 runtime_env={"env_vars": {"HOME": real_home}},
                 _temp_dir=folder,
             )
-        started += set(psutil.Process().children()) - before
-        yield
-
-
-def _shut_down(started: list[psutil.Process]) -> None:
-    """End our Ray, and the workers that it started, some of which would otherwise linger for a while."""
-    import ray
-
-    family = list(started)
-    for process in started:
-        with suppress(psutil.NoSuchProcess):
-            family += process.children(recursive=True)
-    ray.shutdown()
-    for process in family:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    psutil.wait_procs(family, timeout=1)
+        started = [str(child.pid) for child in set(psutil.Process().children()) - before]
+        command = [sys.executable, "-P", str(Path(__file__).with_name("watchdog.py")), folder, *started]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
+            try:
+                yield
+            finally:
+                ray.shutdown()

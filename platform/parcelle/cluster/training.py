@@ -8,10 +8,11 @@ from typing import Any
 
 import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig
-from ray.train.torch import TorchTrainer
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+from parcelle.cluster.backend import DevicesOnly
 from parcelle.cluster.mailbox import Mailbox
-from parcelle.cluster.process_group import OwnProcessGroup, process_group
+from parcelle.cluster.process_group import process_group
 from parcelle.cluster.resources import Allocation, on_node
 from parcelle.cluster.streaming import stream
 from parcelle.errors import ParcelleError
@@ -19,6 +20,10 @@ from parcelle.training.job import Job, Result
 from parcelle.training.loop import Callbacks, Diverged, Report
 
 logger = logging.getLogger(__name__)
+
+
+def _post(mailbox: Any, kind: str, content: object) -> Any:
+    return mailbox.post.remote(kind, ray.cloudpickle.dumps(content))
 
 
 class _Relay(logging.Handler):
@@ -29,11 +34,11 @@ class _Relay(logging.Handler):
         self._mailbox, self._answer, self._stop = mailbox, None, False
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._mailbox.post.remote("warning", record.getMessage())
+        _post(self._mailbox, "warning", record.getMessage())
 
     def report(self, report: Report) -> None:
         self._stop = bool(self._answer and ray.get(self._answer))
-        self._answer = self._mailbox.post.remote("report", report)
+        self._answer = _post(self._mailbox, "report", report)
 
     def should_stop(self) -> bool:
         return self._stop
@@ -52,12 +57,12 @@ def _work(job: Job, mailbox: Any) -> None:
             features = partial(stream, job.feed, rank, workers)
             result = job.run(device, features, Callbacks(relay.report, relay.should_stop))
     except ParcelleError as error:
-        ray.get(mailbox.post.remote("error", str(error)))
+        ray.get(_post(mailbox, "error", str(error)))
         if not isinstance(error, Diverged):
             raise  # The other workers are waiting for this one, until Ray Train ends them.
     else:
         if rank == 0:
-            ray.get(mailbox.post.remote("result", result))
+            ray.get(_post(mailbox, "result", result))
 
 
 def train(allocation: Allocation, job: Job, callbacks: Callbacks) -> Result:
@@ -65,9 +70,9 @@ def train(allocation: Allocation, job: Job, callbacks: Callbacks) -> Result:
     mailbox = Mailbox.options(scheduling_strategy=here).remote()  # type: ignore[attr-defined]
     records = job.checkpoints.folder / f"ray-{uuid.uuid4().hex[:8]}"
     system, path = records.resolve()
-    trainer = TorchTrainer(
+    trainer = DataParallelTrainer(
         lambda: _work(job, mailbox),
-        torch_config=OwnProcessGroup(),
+        backend_config=DevicesOnly(),
         scaling_config=ScalingConfig(
             num_workers=allocation.workers,
             use_gpu=allocation.gpu,
@@ -97,8 +102,8 @@ def train(allocation: Allocation, job: Job, callbacks: Callbacks) -> Result:
     while running:
         thread.join(0.2)
         running = thread.is_alive()
-        for kind, content in ray.get(mailbox.collect.remote(callbacks.should_stop())):
-            last[kind] = content
+        for kind, packed in ray.get(mailbox.collect.remote(callbacks.should_stop())):
+            last[kind] = content = ray.cloudpickle.loads(packed)
             if kind == "report":
                 callbacks.report(content)
             elif kind == "warning":

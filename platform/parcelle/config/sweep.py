@@ -81,10 +81,13 @@ class Sweep(Section):
         values = read_settings("pretrain", changes.get("base", self.base))
         for key, value in self.settings.items():
             set_key(values, key, value)
-        overridden(values, overrides)
-        for key in changes.keys() - {"base"}:
-            set_key(values, key, changes[key])
-        return validate(PretrainConfig, values)
+        return changed(overridden(values, overrides), {key: changes[key] for key in changes if key != "base"})
+
+
+def changed(values: dict[str, Any], changes: Mapping[str, Any]) -> PretrainConfig:
+    for key, value in changes.items():
+        set_key(values, key, value)
+    return validate(PretrainConfig, values)
 
 
 def load_sweep(

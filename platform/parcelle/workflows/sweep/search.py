@@ -6,7 +6,7 @@ from typing import Any
 
 from parcelle.bundle import Bundle
 from parcelle.cluster.session import ray_session
-from parcelle.config.sweep import Range, SearchConfig
+from parcelle.config.sweep import Range, SearchConfig, changed
 from parcelle.evaluation.sweep_findings import SweepFindings, TestScore
 from parcelle.workflows.sweep.records import trial_table
 from parcelle.workflows.sweep.setting import Setting, Swept
@@ -16,16 +16,14 @@ from parcelle.workflows.sweep.trials import TrialFolder, recorded, remembered, r
 def sweep_search(setting: Setting, search: SearchConfig, blank: SweepFindings) -> Swept:
     validation, test = setting.examiner.split(search.test_share)
     corner = {key: each.low if isinstance(each, Range) else each[0] for key, each in search.space.items()}
-    seed = setting.checked(
-        setting.config(corner)
-    ).config.seed  # A mistyped key fails here, not in each trial.
+    base = setting.checked(setting.config(corner)).config  # A mistyped key fails here, not in each trial.
     tested = setting.root / "test.safetensors"
 
     def folder_of(point: dict[str, Any]) -> TrialFolder:
         return TrialFolder.of(setting.root, sorted(point.items()))
 
     def scores(point: dict[str, Any]) -> Iterator[tuple[int, float]]:
-        config = setting.config(point)
+        config = changed(base.model_dump(), point)  # The config's file may be on the driver's node alone.
         yield from run_trial(folder_of(point), config, setting.scans(config), validation, search.rungs)
 
     # Once the test people have been scored, more trials would be chosen with knowledge of them.
@@ -36,7 +34,7 @@ def sweep_search(setting: Setting, search: SearchConfig, blank: SweepFindings) -
             run_search(
                 lambda point: recorded(folder_of(point), point, scores(point)),
                 search,
-                seed,
+                base.seed,
                 [folder.state["point"] for folder in _started(setting)],
                 setting.pool(),
                 setting.announcer(folder_of, search.trials),
