@@ -81,13 +81,16 @@ def _survey(entries: Sequence[Entry], reading: Reading, problems: Problems) -> l
                 in_fisher_z.add(entry.atlas)
         if done % _FILES_PER_NOTE == 0:
             logger.info("Checked %s of %s files.", f"{done:,}", f"{len(entries):,}")
+    sound = []
     for survey in surveys:
-        if survey.hollow and survey.entry.atlas in in_fisher_z:
+        if not (survey.hollow and survey.entry.atlas in in_fisher_z):
+            sound.append(survey)
+        else:
             problems.add(
                 survey.entry.name,
                 "Other matrices here are Fisher z, and with its empty diagonal it may be too. If so, add --fisher-z.",
             )
-    return [survey for survey in surveys if survey.entry.name not in problems.reasons]
+    return sound
 
 
 class Intake:

@@ -66,7 +66,7 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
 def cell_text(value: object) -> str:
     if value is None or value is pd.NA or value is pd.NaT or value != value:
         return ""
-    if isinstance(value, float) and value.is_integer():
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
     return (
         value.isoformat(sep=" ").removesuffix(" 00:00:00")
