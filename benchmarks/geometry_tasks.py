@@ -25,7 +25,7 @@ def main() -> None:
     config = load_config(arguments.config, [*arguments.overrides, "data.fraction=1"])
     scans = select(arguments.corpus, config.data.where, config.data.atlases)
     (atlas,), tasks = scans.atlases, scans.scans["task"].to_numpy(str)
-    right = {name: np.zeros(len(scans), bool) for name in ("latents", "PCA scores")}
+    right = {name: np.zeros(len(scans), bool) for name in ("latents", "PCA scores", "starting scores")}
     folds = GroupKFold(FOLDS, shuffle=True, random_state=config.seed).split(
         tasks, groups=scans.scans["person"]
     )
@@ -38,9 +38,8 @@ def main() -> None:
         fit_in_memory(bundle.objective, config.train, config.seed, training, validation)
         features = preprocessor.read(scans)
         scores = preprocessor.pca.scores(features["triangle"], present_pairs(features["present"]))
-        for hits, values in zip(
-            right.values(), (bundle.embed_features(atlas, features), scores), strict=True
-        ):
+        found = bundle.embed_features(atlas, features), scores, features.get("scores", scores)
+        for hits, values in zip(right.values(), found, strict=True):
             hits[test] = predict_tasks(values, tasks, fit, test) == tasks[test]
         print(
             f"Fold {number}:",

@@ -23,6 +23,7 @@ DYNAMICS = ["dynamics.enabled=true", "dynamics.volumes=12"]
 VARIANTS = {
     "paper": [],
     "factors": ["factors=true"],
+    "tangent factors": ["factors=true", "factor_scores=tangent"],
     "no alignment": ["align=false"],
     "no edge conditioning": ["encoder.edge_conditioning=false"],
     "no memory": ["decoder.memory=false"],

@@ -2,9 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.decomposition import PCA
 
 from parcelle.config.pretrain import load_config
 from parcelle.connectome.correlation import unpack
+from parcelle.connectome.tangent import TangentSpace
 from parcelle.data.atlas import Atlas
 from parcelle.data.connectomes import Connectomes
 from parcelle.data.selection import select
@@ -83,3 +85,13 @@ def test_series_that_cannot_be_brought_to_one_tr_are_refused(cohort):
         padded_series(
             Connectomes.concatenate([waves(2.0), waves(3.0)]), np.arange(3), np.array([np.nan, 120])
         )
+
+
+def test_tangent_scores_are_the_whitened_pca_of_tangent_matrices(cohort):
+    config = load_config("autoencoder-task", ["autoencoder.regions=10", "autoencoder.latents=4"])
+    scans = select(cohort)
+    fitted = Geometry.fit(config, scans)
+    features = fitted.read(scans)
+    tangents = TangentSpace(unpack(fitted.arrays["mean"]))(features["triangle"], features["present"])
+    expected = PCA(4, whiten=True, svd_solver="full").fit_transform(tangents) * (80 / 79) ** 0.5
+    np.testing.assert_allclose(np.abs(features["scores"]), np.abs(expected), atol=1e-3)

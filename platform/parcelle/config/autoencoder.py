@@ -54,6 +54,7 @@ class AutoencoderConfig(Section):
     latents: Annotated[int, Field(ge=1, le=256)] = 16
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
     factors: bool = False
+    factor_scores: Literal["pearson", "tangent"] = "pearson"
     factor_ridge: NonNegativeFloat = 1.0
     encoder: EncoderConfig = EncoderConfig()
     decoder: DecoderConfig = DecoderConfig()
@@ -61,7 +62,7 @@ class AutoencoderConfig(Section):
     diffusion: LatentDiffusionConfig = LatentDiffusionConfig()
 
     @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
+    def _possible(self) -> Self:
         for name in ("encoder", "decoder"):
             half = getattr(self, name)
             if half.width % half.heads:
@@ -69,4 +70,6 @@ class AutoencoderConfig(Section):
                     f"autoencoder.{name}.heads ({half.heads}) must divide autoencoder.{name}.width "
                     f"({half.width})."
                 )
+        if self.factor_scores == "tangent" and not self.factors:
+            raise ValueError("autoencoder.factor_scores=tangent needs autoencoder.factors=true.")
         return self

@@ -24,7 +24,8 @@ class FactorModel(nn.Module):
         super().__init__()
         spread = np.where(fitted["spread"] > 0, fitted["spread"], np.inf)
         # Latents keep PCA's relative sizes, or their own principal components would be arbitrary.
-        sizes = np.where(fitted["spread"] > 0, fitted["spread"] / (fitted["spread"].mean() or 1), 1)
+        sizes = fitted.get("tangent_spread", fitted["spread"])
+        sizes = np.where(sizes > 0, sizes / (sizes.mean() or 1), 1)
         # Each connection is twice in a square matrix.
         projection = unpack(fitted["axes"], diagonal=0).reshape(len(spread), -1) / (2 * spread[:, None])
         fixed = {

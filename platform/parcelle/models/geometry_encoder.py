@@ -87,6 +87,9 @@ class GeometryEncoder(Encoder):
             in_time = self.series[batch.atlas](batch.extras["series"], batch.extras["volumes"])
             summary = self.fuse(torch.cat([summary, in_time], dim=1))
         latents = self.latent(summary)  # Eq. 13
-        if self.config.factors:
-            return latents + self.factor_model(batch.atlas).encode(matrix, pairs)
-        return latents
+        if not self.config.factors:
+            return latents
+        model = self.factor_model(batch.atlas)
+        if self.config.factor_scores == "tangent":
+            return latents + batch.extras["scores"] * model.sizes
+        return latents + model.encode(matrix, pairs)

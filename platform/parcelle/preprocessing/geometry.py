@@ -14,6 +14,7 @@ from parcelle.connectome.gradients import gradients
 from parcelle.connectome.network import NODE_MEASURES, node_measures, positive_weights
 from parcelle.connectome.parcellation import cluster_regions, merge
 from parcelle.connectome.roots import square_root
+from parcelle.connectome.tangent import TangentSpace
 from parcelle.data.atlas import Atlas
 from parcelle.data.connectomes import Connectomes
 from parcelle.data.selection import Selection
@@ -39,6 +40,7 @@ class Geometry(Preprocessor):
     - `node_centre` and `node_scale`, which normalise node features;
     - PCA of the packed coarse matrices: `mean`, `axes` and their `spread`;
     - with `autoencoder.factors`, the `factors` [1 + latents, K, K] that the factor model starts from;
+    - with tangent `factor_scores`, the PCA of tangent matrices: `tangent_mean` and so on;
     - with dynamics, `timing`.
     """
 
@@ -60,6 +62,8 @@ class Geometry(Preprocessor):
         )[0]
         axes, spread = principal_axes(fitted._centred(scans), settings.latents)
         fitted.arrays |= {"axes": axes.astype(np.float32), "spread": spread.astype(np.float32)}
+        if settings.factor_scores == "tangent":
+            fitted.arrays |= fitted._tangent_components(scans)
         if settings.factors:
             fitted.arrays["factors"] = fitted._factors(scans)
         fitted.arrays |= fitted._node_statistics(scans)
@@ -96,6 +100,8 @@ class Geometry(Preprocessor):
             "present": present,
             "nodes": (nodes * present[..., None]).astype(np.float32),
         }
+        if "tangent_axes" in self.arrays:
+            features["scores"] = self._tangent_scores(triangles, present)
         if self.needs_series:
             features |= padded_series(scans, self.arrays["clusters"], self.arrays["timing"])
         return features
@@ -129,12 +135,33 @@ class Geometry(Preprocessor):
         for triangles, present in self.coarse(scans):
             yield (triangles - self.arrays["mean"]) * present_pairs(present)
 
+    @cached_property
+    def _tangent(self) -> TangentSpace:
+        return TangentSpace(unpack(self.arrays["mean"]))
+
+    def _tangent_components(self, scans: Selection) -> dict[str, np.ndarray]:
+        mean = sum(self._tangent(*block).sum(axis=0, dtype=float) for block in self.coarse(scans)) / len(
+            scans
+        )
+        centred = (self._tangent(*block) - mean for block in self.coarse(scans))
+        axes, spread = principal_axes(centred, self.config.autoencoder.latents)
+        fitted = {"tangent_mean": mean, "tangent_axes": axes, "tangent_spread": spread}
+        return {name: np.asarray(array, np.float32) for name, array in fitted.items()}
+
+    def _tangent_scores(self, triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
+        centred = self._tangent(triangles, present) - self.arrays["tangent_mean"]
+        return _unit_scores(centred, self.arrays["tangent_axes"], self.arrays["tangent_spread"])
+
     def _factors(self, scans: Selection) -> np.ndarray:
         """Regress the matrices' square roots on their unit-variance scores, which are uncorrelated."""
         spread, regions = self.arrays["spread"], self.coarse_atlas.regions
         total = np.zeros((1 + len(spread), regions * regions))
-        for centred in self._centred(scans):
-            scores = centred @ self.arrays["axes"].T / np.where(spread > 0, spread, np.inf)
+        for triangles, present in self.coarse(scans):
+            centred = (triangles - self.arrays["mean"]) * present_pairs(present)
+            if "tangent_axes" in self.arrays:
+                scores = self._tangent_scores(triangles, present)
+            else:
+                scores = _unit_scores(centred, self.arrays["axes"], spread)
             roots = square_root(unpack(centred + self.arrays["mean"])).reshape(len(centred), -1)
             total += np.column_stack([np.ones(len(scores)), scores]).T @ roots
         return (total / len(scans)).reshape(-1, regions, regions).astype(np.float32)
@@ -147,6 +174,10 @@ class Geometry(Preprocessor):
         if self.config.autoencoder.nodes == "measures":
             centre, scale = nodes.mean(axis=0), nodes.std(axis=0)
         return {"node_centre": centre, "node_scale": np.where(scale > 1e-12, scale, 1.0)}
+
+
+def _unit_scores(centred: np.ndarray, axes: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    return centred @ axes.T / np.where(spread > 0, spread, np.inf)
 
 
 def _fisher_mean(scans: Selection) -> np.ndarray:
