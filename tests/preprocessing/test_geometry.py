@@ -87,11 +87,12 @@ def test_series_that_cannot_be_brought_to_one_tr_are_refused(cohort):
         )
 
 
-def test_tangent_scores_are_the_whitened_pca_of_tangent_matrices(cohort):
+def test_tangent_scores_are_the_whitened_pca_of_tangent_and_a_little_pearson(cohort):
     config = load_config("autoencoder-task", ["autoencoder.regions=10", "autoencoder.latents=4"])
-    scans = select(cohort)
+    scans = select(cohort, "dead_regions == 0")
     fitted = Geometry.fit(config, scans)
     features = fitted.read(scans)
     tangents = TangentSpace(unpack(fitted.arrays["mean"]))(features["triangle"], features["present"])
-    expected = PCA(4, whiten=True, svd_solver="full").fit_transform(tangents) * (80 / 79) ** 0.5
+    expected = PCA(4, svd_solver="full").fit_transform(np.hstack([tangents, 0.1 * features["triangle"]]))
+    expected /= expected.std(axis=0)
     np.testing.assert_allclose(np.abs(features["scores"]), np.abs(expected), atol=1e-3)
