@@ -1,7 +1,6 @@
 """From a config and scans to what the training loop needs."""
 
 import hashlib
-import json
 from dataclasses import replace
 from functools import cached_property
 
@@ -23,7 +22,7 @@ from parcelle.training.plan import Plan, Pool
 from parcelle.workflows.models import load
 
 # What may change between an interrupted run and its continuation.
-_INCIDENTAL = {"cluster": True, "start_from": True, "train": {"checkpoint_seconds", "zero_stage"}}
+_INCIDENTAL = ("cluster", "start_from", "train.checkpoint_seconds", "train.zero_stage")
 # What a continued model's weights are tied to.
 _ARCHITECTURE = (
     "input.",
@@ -50,7 +49,9 @@ class Pretraining:
     @cached_property
     def key(self) -> str:
         """The same for two runs only if they end with the same model."""
-        settings = json.dumps(self.config.model_dump(mode="json", exclude=_INCIDENTAL), sort_keys=True)  # type: ignore[arg-type]
+        # Without defaults, so that a checkpoint still resumes in a release that has more keys.
+        chosen = flatten(self.config.model_dump(mode="json", exclude_defaults=True))
+        settings = repr(sorted(item for item in chosen.items() if not item[0].startswith(_INCIDENTAL)))
         digest = hashlib.sha256((settings + self.scans.fingerprint).encode())
         for pool in self.plan.pools.values():
             digest.update(pool.group.tobytes())
