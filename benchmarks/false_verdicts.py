@@ -1,8 +1,10 @@
-"""How often are two equally good methods called different? Run: python -m benchmarks.false_verdicts
+"""How often are two equally good methods called different? Run: python -m benchmarks.false_verdicts [TRIALS]
 
 Each trial draws 150 new people. Two ridge classifiers see independent features with the same signal, and
 are trained and compared on the default recipe's folds.
 """
+
+import sys
 
 import numpy as np
 from scipy import stats
@@ -49,9 +51,10 @@ def simulate(trials: int, signals: tuple[float, float], patients: float = 0.5) -
 
 
 if __name__ == "__main__":
+    trials = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
     print("signal  patients  called different  by a plain t-test over folds")
     for signal, patients in ((0.0, 0.5), (0.8, 0.5), (1.5, 0.5), (0.8, 0.2)):
-        shares = simulate(1000, (signal, signal), patients)
+        shares = simulate(trials, (signal, signal), patients)
         print(
             f"{signal:6}  {patients:8.0%}  {shares['different']:16.1%}  {shares['plain_t_test']:28.1%}",
             flush=True,

@@ -87,6 +87,8 @@ def test_the_report_accounts_for_everyone_and_keeps_users_text_as_text(results, 
     assert 0 < still.sum() < 80
     assert set(pd.read_csv(results / "tables/left_out.csv")["subject"]) == set(scans["subject"][~still])
     assert f"{still[:30].sum()} of the {still.sum()} people had scans in pretraining" in page
+    overlap = json.loads((results / "metrics.json").read_text())["pretraining_overlap"]["tuned-parent"]
+    assert (overlap["people"], overlap["at_least"]) == (None, still[:30].sum())  # It has no fingerprints.
     assert "Synthetic data" in page
     assert "<script" not in page
     assert "'=1+1" in set(pd.read_csv(results / "tables/by_site.csv")["site"])

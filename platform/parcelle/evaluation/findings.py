@@ -85,7 +85,17 @@ class Findings:
 
     @property
     def added_to_confounds(self) -> Comparison | None:
-        return self.board.compare(WITH_CONFOUNDS, "confounds") if "confounds" in self.titles else None
+        if "confounds" not in self.titles:
+            return None
+        added, classes = self.board.compare(WITH_CONFOUNDS, "confounds"), self.study.target.classes
+        # In a matched cohort confounds score below chance, and even a coin would improve on them.
+        if (
+            added.outcome == "better"
+            and classes
+            and self.board.estimate(WITH_CONFOUNDS).low <= 1 / len(classes)
+        ):
+            return replace(added, outcome="not distinguishable")
+        return added
 
     @property
     def permutation(self) -> dict[str, float] | None:
@@ -173,7 +183,7 @@ class Findings:
                 "site_accuracy": accuracy | {"chance": 1 / len(decodable_sites(study))} if accuracy else None,
                 "permutation": self.permutation,
                 "learning_curve": self.learning_curve().to_dict("records"),
-                "pretraining_overlap": {each.name: asdict(each.overlap) for each in self.entrants.values()},
+                "pretraining_overlap": {each.name: self._overlap(each) for each in self.entrants.values()},
                 "label": study.target.name,
                 "classes": study.target.classes,
                 "threshold": self.threshold,
@@ -187,6 +197,12 @@ class Findings:
                 "recipe": study.recipe.model_dump(mode="json"),
             }
         )
+
+    def _overlap(self, entrant: Entrant) -> dict[str, Any]:
+        """A count by ID alone is only a lower bound, and `people` is then unknown."""
+        found = entrant.overlap
+        exact = found.by_fingerprint or found.people == self.study.people or not entrant.bundle.atlases
+        return asdict(found) | {"people": found.people if exact else None, "at_least": found.people or 0}
 
     def _scored(self, key: str) -> dict[str, Any]:
         estimates = self.board.estimates(key)

@@ -80,9 +80,12 @@ def confounds(findings: Findings) -> str:
         "worse": "The model makes them worse.",
         "not distinguishable": "This cohort does not show that the model tells more than they do.",
     }
+    alone, classes = board.estimate("confounds").value, findings.study.target.classes
+    below = bool(classes) and alone < 1 / len(classes)
+    caution = " That is below chance, as in a matched cohort, and inflates any gain over it." * below
     return (
         f"Confounds alone ({', '.join(findings.study.confounds)}) give {METRICS[board.metric].title} "
-        f"{number(board.estimate('confounds').value)}. Adding the model's score changes that by "
+        f"{number(alone)}.{caution} Adding the model's score changes that by "
         f"{_difference(added)}. {conclusion[added.outcome]}"
     )
 
