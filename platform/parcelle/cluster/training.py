@@ -102,7 +102,13 @@ def train(allocation: Allocation, job: Job, callbacks: Callbacks) -> Result:
     while running:
         thread.join(0.2)
         running = thread.is_alive()
-        for kind, packed in ray.get(mailbox.collect.remote(callbacks.should_stop())):
+        try:
+            messages = ray.get(mailbox.collect.remote(callbacks.should_stop()))
+        except ray.exceptions.RayError as error:
+            raise ParcelleError(
+                "Ray was stopped. The same command resumes from the last checkpoint."
+            ) from error
+        for kind, packed in messages:
             last[kind] = content = ray.cloudpickle.loads(packed)
             if kind == "report":
                 callbacks.report(content)

@@ -25,9 +25,10 @@ def verdict(findings: SweepFindings) -> str:
     counts, first = summary["reference_outcome"].value_counts(), summary[findings.varied[0]].iloc[0]
     best = findings.trials.set_index("trial").loc[findings.winner, list(findings.varied)]
     return (
-        f"{', '.join(best)} has the best mean {metric}. Against {first}, {counts.get('better', 0)} of "
-        f"{counts.sum()} rows are better and {counts.get('worse', 0)} worse; the rest are not distinguishable. "
-        f"{(summary['tangent_outcome'] == 'better').sum()} of {len(summary)} beat tangent ridge."
+        f"Best mean {metric}: {', '.join(best)}. Of {counts.sum()} comparisons with {first}, "
+        f"{counts.get('better', 0)} came out better, {counts.get('worse', 0)} worse and "
+        f"{counts.get('not distinguishable', 0)} not distinguishable. "
+        f"Rows that beat tangent ridge: {(summary['tangent_outcome'] == 'better').sum()} of {len(summary)}."
     )
 
 
