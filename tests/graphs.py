@@ -12,6 +12,11 @@ from parcelle.objectives import build_objective
 SMALL = ["model.width=16", "model.heads=2", "model.layers=2", "graph.neighbours=4"]
 
 
+def small(name):
+    """What makes a config small. The default has no size to set."""
+    return [] if name == "default" else SMALL
+
+
 def features(scans=6, regions=20, dead=True):
     series = [Population(regions).person(number)[1] for number in range(scans)]
     if dead:
@@ -28,7 +33,7 @@ def batch(scans=6, regions=20, dead=True, **extras):
 
 
 def model(name, *overrides, regions=20):
-    config = load_config(name, [*SMALL, *overrides])
+    config = load_config(name, [*small(name), *overrides])
     return build_objective(config, {"atlas": {"mean": pearson(Population(regions).person(99)[1])[0]}})
 
 

@@ -1,5 +1,6 @@
-# Diffusion-guided masking, with the departures from the paper that measured best: see docs/methods.md.
-input: {features: tangent}
-model: {layers: 1, width: 128, heads: 2, diffuse_input: false, readout: regions}
-gmae: {diffuse_latents: false, structure_weight: 0}
-train: {epochs: 12, learning_rate: 0.003}
+# A diffusion kernel that is learned by guided masking. It measured best: see docs/methods.md.
+input: {features: tangent, shrinkage: 0.25, standardise: true}
+model: {encoder: kernel}
+objective: {guidance: 0.3}
+gmae: {rate: 0.25}
+train: {epochs: 12, learning_rate: 0.004}

@@ -1,4 +1,4 @@
-# For 60,000 scans on GPUs. UNTUNED: it is `default` made larger, and has never been trained to the end.
+# For 60,000 scans on GPUs. UNTUNED: it is `transformer` made larger, and has never been trained to the end.
 input: {features: tangent}
 model: {layers: 6, width: 256, heads: 4, diffuse_input: false, readout: regions}
 gmae: {diffuse_latents: false, structure_weight: 0}

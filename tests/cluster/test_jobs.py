@@ -14,7 +14,6 @@ from parcelle.errors import ParcelleError
 from parcelle.storage import Location
 from parcelle.workflows.pretrain import pretrain
 from parcelle.workflows.synth import synth
-from tests.graphs import SMALL
 from tests.servers import mlflow_server, s3_server
 
 pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's weed on the PATH")
@@ -60,7 +59,6 @@ def test_a_jobs_model_outlives_the_job(s3, ray_cluster, tmp_path, monkeypatch):
             "s3://scans/corpus",
             "--name",
             "job",
-            *SMALL,
         ]
         command += [
             "cluster.workers=2",

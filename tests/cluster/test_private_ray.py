@@ -29,7 +29,7 @@ def test_a_run_outlives_a_killed_driver_and_a_sigterm_and_stays_on_loopback(coho
         "-m",
         "parcelle",
         "pretrain",
-        "default",
+        "transformer",
         "--data",
         cohort,
         "--name",
@@ -69,7 +69,7 @@ def test_a_run_outlives_a_killed_driver_and_a_sigterm_and_stays_on_loopback(coho
     assert "Traceback" not in log.read_text()
 
     resumed, unbroken = (
-        parcelle.load(pretrain("default", cohort, name, [*SETTINGS, "cluster.engine=torch"]).uri)
+        parcelle.load(pretrain("transformer", cohort, name, [*SETTINGS, "cluster.engine=torch"]).uri)
         for name in ("hardy", "unbroken")
     )
     assert (resumed.facts["resumed_from_step"], unbroken.facts["resumed_from_step"]) == (stopped, 0)

@@ -14,7 +14,7 @@ from parcelle.workflows.sweep import sweep
 from tests.graphs import SMALL
 from tests.servers import running, wait_for
 
-QUICK = [*SMALL, "train.epochs=4", "folds.repeats=1"]
+QUICK = [*SMALL, "train.epochs=4", "folds.repeats=1", "recipe.train.epochs=1"]
 
 
 def write(folder, name, **content):
@@ -24,7 +24,11 @@ def write(folder, name, **content):
 
 def test_an_interrupted_grid_resumes_and_goes_on_past_a_failed_trial(cohort, home, ray_address, tmp_path):
     rows = {"paper": {"base": "gmae"}, "<b>ours": {}, "diverging": {"train.learning_rate": 1e30}}
-    file, out = write(tmp_path, "grid", seeds=[0, 1], grid={"Model": rows}), tmp_path / "out"
+    rows |= {"labels alone": {"base": "gdc", "method": "scratch"}, "ridge": {"method": "tangent"}}
+    file, out = (
+        write(tmp_path, "grid", base="transformer", seeds=[0, 1], grid={"Model": rows}),
+        tmp_path / "out",
+    )
 
     def models():
         return {
@@ -33,7 +37,7 @@ def test_an_interrupted_grid_resumes_and_goes_on_past_a_failed_trial(cohort, hom
 
     command = [sys.executable, "-m", "parcelle", "sweep", file, "--data", cohort, "--out", out, *QUICK]
     with running(command, tmp_path / "log") as driver:
-        wait_for(lambda: "1/6" in (tmp_path / "log").read_text() or driver.poll() is not None, "a trial")
+        wait_for(lambda: "1/9" in (tmp_path / "log").read_text() or driver.poll() is not None, "a trial")
         done = models()
         driver.send_signal(signal.SIGINT)
         assert driver.wait(120) == 130, (tmp_path / "log").read_text()
@@ -41,8 +45,10 @@ def test_an_interrupted_grid_resumes_and_goes_on_past_a_failed_trial(cohort, hom
     findings = sweep(file, cohort, out, QUICK)
     assert done.items() & models().items()
     trials = pd.read_parquet(out / "trials.parquet")
-    assert trials["status"].tolist() == ["finished"] * 4 + ["failed"] * 2
-    assert "not finite" in trials["error"].iloc[-1]
+    assert trials["status"].tolist() == ["finished"] * 4 + ["failed"] * 2 + ["finished"] * 3
+    assert "not finite" in trials["error"][5]
+    assert trials["epochs"][6:].tolist() == [0, 0, 0]
+    assert trials["score"][8] == pytest.approx(findings.summary["tangent"][0])
     assert findings.summary["mean"][:2].tolist() == pytest.approx(
         [trials["score"][:2].mean(), trials["score"][2:4].mean()]
     )
@@ -50,14 +56,14 @@ def test_an_interrupted_grid_resumes_and_goes_on_past_a_failed_trial(cohort, hom
     assert "<b>ours" not in (out / "report.html").read_text()
 
     winner = parcelle.load(findings.registered)
-    assert (winner.config.input.features == "tangent") == (findings.summary["mean"].idxmax() == 1)
+    assert (winner.config.input.features == "tangent") == (findings.summary["mean"][:2].idxmax() == 1)
     with connect() as client:
         runs = client.search_runs(
             [client.get_experiment_by_name("parcelle").experiment_id], "run_name LIKE 'sweep-grid%'"
         )
     (parent,) = (run.info.run_id for run in runs if "mlflow.parentRunId" not in run.data.tags)
     statuses = [run.info.status for run in runs if run.data.tags.get("mlflow.parentRunId") == parent]
-    assert sorted(statuses) == ["FAILED"] * 2 + ["FINISHED"] * 4
+    assert sorted(statuses) == ["FAILED"] * 2 + ["FINISHED"] * 7
     with pytest.raises(ParcelleError, match="chosen by"):
         finetune("synthetic", findings.registered, cohort, tmp_path / "leak")
     with pytest.raises(ParcelleError, match="another sweep"):
@@ -69,7 +75,7 @@ def test_a_search_stops_trials_early_and_keeps_its_test_people_apart(cohort, ray
         "train.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
         "model.readout": ["mean", "max", "regions"],
     }
-    file = write(tmp_path, "search", search={"trials": 8, "space": space})
+    file = write(tmp_path, "search", base="transformer", search={"trials": 8, "space": space})
     findings = sweep(file, cohort, tmp_path / "out", QUICK)
     trials = findings.trials.set_index("status")
     assert set(trials.index) == {"finished", "stopped early"}

@@ -19,7 +19,7 @@ from parcelle.workflows.doctor import doctor
 from parcelle.workflows.preparation import Pretraining
 from parcelle.workflows.pretrain import pretrain, runner
 from parcelle.workflows.synth import synth
-from tests.graphs import SMALL, assert_same_weights
+from tests.graphs import assert_same_weights, small
 
 TWO, HERE = "cluster.workers=2", "cluster.engine=torch"
 
@@ -35,7 +35,7 @@ def uneven(tmp_path_factory):
 def job(uneven, tmp_path):
     def build(folder, name, *overrides):
         config = load_config(
-            name, [*SMALL, "train.epochs=2", "train.batch_size=4", "train.clip=0.5", *overrides]
+            name, [*small(name), "train.epochs=2", "train.batch_size=4", "train.clip=0.5", *overrides]
         )
         return Pretraining(config, uneven).job(Location.of(tmp_path / folder))
 
@@ -46,6 +46,7 @@ def test_two_workers_give_the_weights_of_one_and_resume_exactly(job, ray_address
     jobs = {
         "gmae": job("a", "gmae", TWO, "cluster.restarts=0"),
         "gcl": job("b", "gcl", TWO),
+        "default": job("g", "default", TWO),
         "zero1": job("c", "hgcl", TWO, "train.zero_stage=1"),
         "zero2": job("d", "gmae", TWO, "train.zero_stage=2"),
         "paused": replace(job("e", "gmae", TWO, "train.zero_stage=2"), pause_after=1),
@@ -66,8 +67,14 @@ def test_two_workers_give_the_weights_of_one_and_resume_exactly(job, ray_address
     with runner(jobs["gmae"].config) as execute:
         results = execute(Several(**vars(jobs["gmae"])), Callbacks())
 
-    alone = {name: job(name, name, HERE).run_here(Callbacks()) for name in ("gmae", "gcl", "hgcl")}
-    for name, plain in (("gmae", "gmae"), ("gcl", "gcl"), ("zero1", "hgcl"), ("zero2", "gmae")):
+    alone = {name: job(name, name, HERE).run_here(Callbacks()) for name in ("gmae", "gcl", "hgcl", "default")}
+    for name, plain in (
+        ("default", "default"),
+        ("gmae", "gmae"),
+        ("gcl", "gcl"),
+        ("zero1", "hgcl"),
+        ("zero2", "gmae"),
+    ):
         assert_same_weights(results[name].weights, alone[plain].weights, atol=2e-5)
         assert results[name].outcome.scans_seen == alone[plain].outcome.scans_seen
         assert results[name].outcome.history[-1] == pytest.approx(alone[plain].outcome.history[-1], rel=1e-4)

@@ -22,6 +22,8 @@ def test_overrides_beat_the_file_which_beats_the_defaults(tmp_path):
         (["epochs"], "key=value"),
         (["data.atlases=[ho"], "data.atlases is not valid YAML"),
         (["model.heads=5"], "model.heads"),
+        (["model.layers=2"], "Start from the config `transformer`"),
+        (["objective.kind=gcl"], "model.encoder is kernel"),
         (["cluster.workers=8", "train.batch_size=4"], "train.batch_size"),
         (["cluster.engine=torch", "cluster.workers=2"], "cluster.engine"),
         (["cluster.storage=s3://key:secret@bucket"], "no credentials"),
@@ -35,7 +37,10 @@ def test_a_mistake_is_named(overrides, message):
 @pytest.mark.parametrize("name", shipped("sweeps"))
 def test_every_row_of_a_shipped_sweep_is_a_config_of_its_own(name):
     sweep, *_ = load_sweep(name, [])
-    configs = [sweep.config(changes, []).model_dump_json() for _, changes in sweep.rows(["a", "b"])]
+    configs = [
+        (sweep.config(changes, []).model_dump_json(), changes.get("method"))
+        for _, changes in sweep.rows(["a", "b"], {})
+    ]
     assert len(set(configs)) == len(configs) >= (1 if sweep.search else 2)
 
 

@@ -22,7 +22,7 @@ QUICK = ["folds.count=4", "folds.repeats=1"]
 
 def tiny_model(data, *overrides):
     """An untrained encoder with the preprocessing of `data`."""
-    config = load_config("default", ["model.width=12", "model.layers=1", "model.heads=3", *overrides])
+    config = load_config("transformer", ["model.width=12", "model.layers=1", "model.heads=3", *overrides])
     scans, kind = select(data), preprocessor_for(config)
     return Bundle.untrained(config, {atlas: kind.fit(config, scans.on(atlas)) for atlas in scans.atlases})
 

@@ -41,7 +41,7 @@ def test_with_shuffled_labels_every_method_is_at_chance(cohort, model):
             study_of(with_columns(cohort, diagnosis=random.permutation(labels)), *QUICK), model
         ).board
         scores.append([board.by_fold(method).mean() for method in board.predictions])
-    assert len(scores[0]) == 7
+    assert len(scores[0]) == 8
     np.testing.assert_allclose(np.mean(scores, axis=0), 0.5, atol=0.07)
 
 
@@ -103,7 +103,9 @@ def test_the_tangent_baseline_is_ridge_on_the_matrix_logarithm_at_the_training_m
 @pytest.mark.parametrize("mode", ["full", "scratch"])
 def test_training_the_encoder_learns_a_planted_effect_and_leaves_the_parent_alone(cohort, model, mode):
     before = {name: each.clone() for name, each in model.objective.state_dict().items()}
-    study = study_of(cohort, *QUICK, f"mode={mode}", "train.epochs=8", "train.learning_rate=0.002")
+    study = study_of(
+        cohort, *QUICK, f"mode={mode}", "linear_start=false", "train.epochs=8", "train.learning_rate=0.002"
+    )
     start = model if mode == "full" else blank(model.config)
     assert validated(study, start, baselines=False).board.estimate("model").low > 0.5
     torch.testing.assert_close(model.objective.state_dict(), before, rtol=0, atol=0)
@@ -122,7 +124,13 @@ def test_an_unseen_atlas_gets_trained_layers_and_the_shared_ones_stay(cohort, st
 @pytest.mark.parametrize("mode", ["probe", "full"])
 def test_age_is_predicted_better_than_by_its_mean(cohort, model, mode):
     study = study_of(
-        cohort, *QUICK, f"mode={mode}", "train.learning_rate=0.002", "train.epochs=8", recipe="age"
+        cohort,
+        *QUICK,
+        f"mode={mode}",
+        "linear_start=false",
+        "train.learning_rate=0.002",
+        "train.epochs=8",
+        recipe="age",
     )
     board = validated(study, model, baselines=False).board
     assert board.estimate("model", "r").value > 0.3

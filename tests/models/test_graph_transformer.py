@@ -40,7 +40,7 @@ def test_diffusion_readout_is_the_mean_of_diffused_nodes():
     torch.testing.assert_close(Readout("diffusion", 4)(NODES, kernel, PRESENT)[1], expected)
 
 
-@pytest.mark.parametrize("name", ["default", "gmae", "hgmae", "gdt-diff"])
+@pytest.mark.parametrize("name", ["transformer", "gmae", "hgmae", "gdt-diff"])
 def test_a_dead_region_has_no_say_in_the_embedding(name):
     encoder, scans = model(name).encoder, batch()
     before = encoder.embed(scans)

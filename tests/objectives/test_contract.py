@@ -61,7 +61,10 @@ def test_loss_is_finite_with_dead_regions_and_reaches_every_weight(overrides):
 
 def test_loss_falls_and_the_bundle_round_trips(overrides, tmp_path):
     config = load_config("gmae", [*SMALL, *overrides, "train.epochs=8", "train.learning_rate=0.002"])
-    scans, arrays = features(), {"mean": batch().matrix[2].numpy(), "scale": np.ones(1)}
+    scans, arrays = (
+        features(),
+        {"mean": batch().matrix[2].numpy(), "centre": np.zeros(1), "scale": np.ones(1)},
+    )
     bundle = Bundle.untrained(config, {"atlas": ConnectivityRows(config, Atlas("atlas", 20), arrays)})
     # Validation has fixed noise. Each half is checked alone, since a staged objective changes its loss midway.
     curve = fit_in_memory(
@@ -77,11 +80,15 @@ def test_loss_falls_and_the_bundle_round_trips(overrides, tmp_path):
     np.testing.assert_allclose(alone[0], together[1], atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [name for name in shipped("pretrain") if "autoencoder" not in name])
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name in shipped("pretrain")
+        if load_config(name).model.encoder in ("transformer", "gdt", "kernel")
+    ],
+)
 def test_shipped_configs_have_a_finite_loss_in_bf16_too(name):
-    config = load_config(name)
-    if config.model.encoder not in ("transformer", "gdt"):
-        pytest.skip("not one of the diffusion paper's encoders")
     objective = model(name)
     exact = objective(batch())["loss"]
     objective.encoder.bf16 = True
@@ -94,7 +101,9 @@ def test_atlases_of_any_size_train(regions):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", ["default", "braingfm-diff", "brain-hypergfm-diff", "gdt-diff"])
+@pytest.mark.parametrize(
+    "name", ["default", "transformer", "braingfm-diff", "brain-hypergfm-diff", "gdt-diff"]
+)
 def test_a_gpu_gives_the_loss_of_a_cpu(name):
     objective, scans = model(name), batch()
     expected = objective(scans)["loss"]

@@ -15,7 +15,7 @@ def encoded(encoder, scans):
     return torch.cat([nodes, view.kernel @ nodes])
 
 
-@pytest.mark.parametrize("name", ["default", "gmae", "hgmae", "gdt-diff"])
+@pytest.mark.parametrize("name", ["transformer", "gmae", "hgmae", "gdt-diff"])
 def test_nothing_hidden_leaks_through_the_mask(name):
     encoder, scans = model(name).encoder, batch()
     hidden = HIDDEN.unsqueeze(1) | HIDDEN.unsqueeze(2)

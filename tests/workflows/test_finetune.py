@@ -13,7 +13,6 @@ from parcelle.data.people import Seen
 from parcelle.data.selection import select
 from parcelle.errors import ParcelleError
 from parcelle.evaluation.contest import Contest
-from parcelle.evaluation.diagnostic import Diagnostic
 from parcelle.evaluation.overlap import check_overlap
 from parcelle.evaluation.target import Prediction
 from parcelle.tracking.runs import TrackedRun
@@ -142,6 +141,7 @@ def test_evaluate_scores_what_predict_says_at_the_stored_threshold(results, new_
     "overrides",
     [
         [],
+        ["linear_start=false"],
         ["confounds.regress=true"],
         ["mode=full", "train.epochs=2"],
         ["label.column=site", "label.classes=null"],
@@ -150,8 +150,8 @@ def test_evaluate_scores_what_predict_says_at_the_stored_threshold(results, new_
 def test_a_saved_model_predicts_exactly_what_was_fitted(cohort, model, tmp_path, overrides):
     study = study_of(cohort, *overrides)
     contest, everyone = Contest(study, [load(model)], baselines=False), np.arange(80)
-    fitted = contest.model("model", everyone)["model"].fit(everyone, study.labels).fitted
-    Diagnostic.refit(contest).stored().save(tmp_path)
+    fitted = contest.methods(everyone)["model"].fit(everyone, study.labels).fitted
+    contest.refit().stored().save(tmp_path)
     expected = Prediction(fitted, study.target.prior(study.labels)).probabilities
     said = predict(tmp_path, cohort).filter(like="probability").to_numpy()
     np.testing.assert_allclose(said, expected[:, -said.shape[1] :], atol=1e-3)
@@ -159,7 +159,7 @@ def test_a_saved_model_predicts_exactly_what_was_fitted(cohort, model, tmp_path,
 
 def test_a_model_without_its_regressed_confounds_refuses_but_takes_a_new_site(cohort, model, tmp_path):
     contest = Contest(study_of(cohort, "confounds.regress=true"), [load(model)], baselines=False)
-    Diagnostic.refit(contest).stored().save(tmp_path / "model")
+    contest.refit().stored().save(tmp_path / "model")
     assert (
         len(predict(tmp_path / "model", edited(cohort, tmp_path / "a", lambda i: i.assign(site="new")))) == 80
     )

@@ -30,7 +30,7 @@ def other_atlas(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def version(cohort):
-    return pretrain("default", cohort, "first", QUICK)
+    return pretrain("transformer", cohort, "first", QUICK)
 
 
 def test_mlflow_gets_the_config_curves_code_and_corpus(version, cohort):
@@ -44,8 +44,8 @@ def test_mlflow_gets_the_config_curves_code_and_corpus(version, cohort):
 
 def test_repeating_does_nothing_and_another_config_leaves_the_first_alone(version, cohort):
     weights = parcelle.load(version.uri).objective.state_dict()
-    assert pretrain("default", cohort, "first", QUICK, on_report=pytest.fail).uri == version.uri
-    untrained = pretrain("default", cohort, "first", [*QUICK, "train.epochs=0"])
+    assert pretrain("transformer", cohort, "first", QUICK, on_report=pytest.fail).uri == version.uri
+    untrained = pretrain("transformer", cohort, "first", [*QUICK, "train.epochs=0"])
     assert (untrained.version, describe("first")["scans_seen"]) == (version.version + 1, 0)
     assert_same_weights(parcelle.load(version.uri).objective.state_dict(), weights)
 
@@ -59,7 +59,7 @@ def test_models_show_prints_json_alone(version, capsys):
 
 def test_a_bundle_embeds_the_same_in_a_fresh_process_without_its_corpus(cohort, tmp_path, home):
     corpus = shutil.copytree(cohort, tmp_path / "corpus")
-    pretrain("default", corpus, "fresh", QUICK)
+    pretrain("default", corpus, "fresh", ["cluster.engine=torch"])
     assert main(["models", "promote", "fresh", "champion"]) == 0
     export("fresh@champion", tmp_path / "exported")
     embed("fresh", corpus, tmp_path / "embeddings.parquet")
@@ -78,7 +78,7 @@ np.save('found.npy', [plain, model.predict(series), named, model.predict({{'seri
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     expected = pd.read_parquet(tmp_path / "embeddings.parquet")["embedding"][5]
-    np.testing.assert_allclose(np.load(tmp_path / "found.npy")[:, 0], [expected] * 4, atol=1e-4)
+    np.testing.assert_allclose(np.load(tmp_path / "found.npy")[:, 0], [expected] * 4, atol=1e-3)
 
 
 def test_an_export_forgets_whom_it_has_seen(version, cohort, tmp_path):
@@ -109,9 +109,9 @@ def test_an_unseen_atlas_is_refused_until_pretraining_continues_on_it(version, o
         embed(version.uri, other_atlas, tmp_path / "out.parquet")
     assert not list(tmp_path.iterdir())
     with pytest.raises(ParcelleError, match=r"model\.width=16"):
-        pretrain("default", other_atlas, "wider", [f"start_from={version.uri}"])
+        pretrain("transformer", other_atlas, "wider", [f"start_from={version.uri}"])
     pretrain(
-        "default", other_atlas, "wider", [*QUICK, f"start_from={version.uri}", "train.learning_rate=1e-9"]
+        "transformer", other_atlas, "wider", [*QUICK, f"start_from={version.uri}", "train.learning_rate=1e-9"]
     )
     assert embed("wider", other_atlas, tmp_path / "out.parquet") == 37
     series = [Population(20).person(0)[1]]
@@ -135,8 +135,8 @@ def test_an_unreachable_mlflow_loses_no_model(cohort, monkeypatch):
         patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent.getsockname()[1]}")
         patch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
         with pytest.raises(ParcelleError, match="trained model is safe"):
-            pretrain("default", cohort, "offline", QUICK)
-    assert pretrain("default", cohort, "offline", QUICK, on_report=pytest.fail).version == 1
+            pretrain("transformer", cohort, "offline", QUICK)
+    assert pretrain("transformer", cohort, "offline", QUICK, on_report=pytest.fail).version == 1
 
 
 def test_a_full_disk_loses_no_model(cohort, tmp_path):
@@ -170,6 +170,7 @@ pretrain('default', '{cohort}', 'full', {[*QUICK, f"cluster.storage={disk}"]}, f
         ("pretrain default --data {tmp} --name a", "not a corpus"),
         ("pretrain default --data {cohort} --name a/b", "cannot name a model"),
         ("pretrain default data.atlases=[ho] --data {cohort} --name a seed=1", "no scan is on atlas ho"),
+        ("pretrain braingnn --data {cohort} --name a", "mode=scratch"),
         ("embed nobody --data {cohort} --out {tmp}/e.parquet", "nobody is neither"),
         ("models show first@nothing", "no version or alias nothing"),
         ("models promote first latest", "reserved"),

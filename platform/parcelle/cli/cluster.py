@@ -38,7 +38,9 @@ def _sweep(arguments: argparse.Namespace) -> None:
         print(summary_table(findings).to_string(index=False, float_format="{:.3f}".format))
     if failed := (findings.trials["status"] == "failed").sum():
         print(f"{failed} trial(s) failed; the report says why.")
-    print(f"Report: {arguments.out}/report.html. Winner: {findings.registered or 'not registered'}")
+    print(
+        f"Report: {arguments.out}/report.html. Best pretrained model: {findings.registered or 'not registered'}"
+    )
 
 
 def _doctor(arguments: argparse.Namespace) -> None:

@@ -69,13 +69,13 @@ def _evaluate(arguments: argparse.Namespace) -> None:
 def print_findings(findings: "Findings", out: str) -> None:
     """The verdict, a small table, and where the report is."""
     from parcelle.report.diagnosis import summary
-    from parcelle.report.diagnosis_text import verdict, warnings
+    from parcelle.report.diagnosis_text import contribution, verdict, warnings
     from parcelle.storage import Location
 
     table = summary(findings)
     rows = [list(table), *table.to_numpy().tolist()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print(f"{'Synthetic data. ' * findings.synthetic}{verdict(findings)}\n")
+    print(f"{'Synthetic data. ' * findings.synthetic}{verdict(findings)}\n\n{contribution(findings)}\n")
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
     for warning in warnings(findings):

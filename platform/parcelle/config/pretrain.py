@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -24,6 +24,7 @@ class DataConfig(SelectionConfig):
 class InputConfig(Section):
     features: Literal["pearson", "tangent"] = "pearson"
     shrinkage: OpenShare = 0.5
+    standardise: bool = False
 
 
 class GraphConfig(Section):
@@ -37,8 +38,12 @@ class GraphConfig(Section):
     time: Annotated[float, Field(gt=0, le=50)] = 2.0
 
 
+Supervised = Literal["braingnn", "brainnettf", "gdc", "adaptive_gdc"]
+GraphLevel = Literal["autoencoder", "gae", "graphite", "grale", "gate", "graphmae"]
+
+
 class ModelConfig(Section):
-    encoder: Literal["transformer", "gdt", "autoencoder"] = "transformer"
+    encoder: Literal["transformer", "gdt", "kernel", Supervised, GraphLevel] = "transformer"
     width: PositiveInt = 96
     layers: PositiveInt = 3
     heads: PositiveInt = 3
@@ -47,10 +52,22 @@ class ModelConfig(Section):
     readout: Literal["diffusion", "mean", "max", "attention", "regions"] = "diffusion"
 
     @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
+    def _possible(self) -> Self:
+        if self.encoder == "kernel" and (
+            unused := self.model_dump(exclude={"encoder"}, exclude_defaults=True)
+        ):
+            raise ValueError(
+                f"model.{min(unused)} shapes a network, and model.encoder=kernel is one matrix for each atlas. "
+                "Start from the config `transformer`."
+            )
         if self.width % self.heads:
             raise ValueError(f"model.heads ({self.heads}) must divide model.width ({self.width}).")
         return self
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether it has no pretraining objective."""
+        return self.encoder in get_args(Supervised)
 
 
 class MaskedConfig(Section):
@@ -128,6 +145,11 @@ class PretrainConfig(Section):
             raise ValueError(
                 f"train.batch_size ({train.batch_size}) is shared by all workers, so it must be at least "
                 f"cluster.workers ({workers})."
+            )
+        if self.objective.kind != "gmae" and self.model.encoder not in ("transformer", "gdt"):
+            raise ValueError(
+                f"objective.kind={self.objective.kind} is for the graph transformers, but model.encoder is "
+                f"{self.model.encoder}. Start from the config `transformer` or `gcl`."
             )
         if "gcl" in self.objective.kind and train.batch_size < 2:
             raise ValueError("GCL contrasts the scans of a batch, so train.batch_size must be 2 or more.")

@@ -84,7 +84,10 @@ class Recipe(Section):
     columns: ColumnsConfig = ColumnsConfig()
     unit: Literal["person", "visit", "scan"] = "person"
     mode: Literal["probe", "full", "scratch"] = "probe"
-    architecture: str = "default"
+    linear_start: bool = True
+    prior: bool = True
+    architecture: str = "transformer"
+    embeddings: dict[Text, str] = Field(default_factory=dict)
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     data: SelectionConfig = SelectionConfig()
     folds: FoldsConfig = FoldsConfig()
@@ -104,7 +107,7 @@ class Recipe(Section):
 
     def portable(self) -> dict[str, Any]:
         """How labels and phenotypes are read, without what belongs to one cohort. A model stores this."""
-        return self.model_dump(mode="json", exclude={"data", "folds", "report"})
+        return self.model_dump(mode="json", exclude={"data", "embeddings", "folds", "report"})
 
 
 def load_recipe(source: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Recipe:

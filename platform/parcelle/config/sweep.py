@@ -16,7 +16,12 @@ MAX_TRIALS = 2_000
 ATLAS_AXIS = "Atlas"
 
 Changes = dict[str, Any]
-"""Dotted pretraining keys and their values. The key `base` names another config to start from."""
+"""Dotted pretraining keys and their values. `base` names another config, and `method` how a row is scored."""
+
+PRETRAINED = (None, "probe", "full")
+"""The methods that score a pretrained model. None is the recipe's mode."""
+SEEDED = (*PRETRAINED, "scratch", "pca", "umap")
+METHODS = (*SEEDED, "tangent", "pearson")
 
 
 class Range(Section):
@@ -61,11 +66,19 @@ class Sweep(Section):
             raise ValueError("seeds must differ from each other.")
         if math.prod(map(len, self.grid.values())) * len(self.seeds) > MAX_TRIALS:
             raise ValueError(f"grid and seeds give more than {MAX_TRIALS:,} trials.")
+        for changes in (each for axis in self.grid.values() for each in axis.values()):
+            if changes.get("method") not in METHODS:
+                raise ValueError(f"In grid, method must be one of {', '.join(map(str, METHODS[1:]))}.")
         return self
 
-    def rows(self, atlases: Sequence[str]) -> list[tuple[dict[str, str], Changes]]:
-        """Each combination of the axes' choices: its label on each axis, and its changes."""
-        axes = dict(self.grid)
+    def rows(
+        self, atlases: Sequence[str], more: Mapping[str, Changes]
+    ) -> list[tuple[dict[str, str], Changes]]:
+        """Each combination of the axes' choices, with `more` on the first: its label on each, and its changes."""
+        axes = {
+            axis: choices | (dict(more) if at == 0 else {})
+            for at, (axis, choices) in enumerate(self.grid.items())
+        }
         if self.by_atlas:
             axes[ATLAS_AXIS] = {atlas: {"data.atlases": [atlas]} for atlas in atlases}
         rows = []
@@ -81,7 +94,10 @@ class Sweep(Section):
         values = read_settings("pretrain", changes.get("base", self.base))
         for key, value in self.settings.items():
             set_key(values, key, value)
-        return changed(overridden(values, overrides), {key: changes[key] for key in changes if key != "base"})
+        own = {key: changes[key] for key in changes if key not in ("base", "method")}
+        if changes.get("method") not in PRETRAINED:
+            own["train.epochs"] = 0
+        return changed(overridden(values, overrides), own)
 
 
 def changed(values: dict[str, Any], changes: Mapping[str, Any]) -> PretrainConfig:

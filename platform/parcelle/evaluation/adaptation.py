@@ -37,7 +37,7 @@ def adapted(bundle: Bundle, study: Study, train: np.ndarray) -> Bundle:
         return bundle
     kind = preprocessor_for(bundle.config)
     wider = bundle.extended({name: kind.fit(bundle.config, own) for name, own in unseen.items()})
-    if study.recipe.mode != "scratch":
+    if study.recipe.mode != "scratch" and not bundle.config.model.needs_labels:
         _fit_new_layers(wider, set(bundle.objective.state_dict()), unseen, study)
     return wider
 

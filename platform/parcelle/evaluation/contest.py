@@ -1,13 +1,16 @@
 """The models and their baselines, ready to be fitted on any training set."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from parcelle.bundle import Bundle
 from parcelle.evaluation.adaptation import adapted
-from parcelle.evaluation.method import Method
+from parcelle.evaluation.blend import Blend
+from parcelle.evaluation.diagnostic import Baseline, Diagnostic, prior_of
+from parcelle.evaluation.method import Method, Mix
 from parcelle.evaluation.probe import Probe, confounds_probe
 from parcelle.evaluation.spaces import Space, embedding_spaces, pearson_space, tangent_space
 from parcelle.evaluation.study import Study
@@ -15,6 +18,7 @@ from parcelle.evaluation.tuning import Tuning
 from parcelle.preprocessing.rows import mean_connectome
 
 BASELINES = {
+    "tangent_prior": "tangent ridge with the same prior",
     "tangent": "tangent ridge",
     "tangent_reference": "tangent ridge, model's reference",
     "pearson": "Pearson ridge",
@@ -31,16 +35,39 @@ def model_key(place: int) -> str:
     return f"model{place + 1}" if place else "model"
 
 
+def network_key(model: str) -> str:
+    """A model's network, without the linear model that it is added to."""
+    return f"{model}_network"
+
+
+def table_key(name: str) -> str:
+    """One of the recipe's tables of embeddings."""
+    return f"table:{name}"
+
+
 class Contest:
     """Features that depend on no training set are computed once, here. Baselines go with the first model."""
 
-    def __init__(self, study: Study, bundles: Sequence[Bundle], baselines: bool = True) -> None:
-        self.study, self.baselines = study, baselines
+    def __init__(
+        self,
+        study: Study,
+        bundles: Sequence[Bundle],
+        baselines: bool = True,
+        tables: Mapping[str, Space] | None = None,
+    ) -> None:
+        self.study, self.baselines, self._tables = study, baselines, tables or {}
         self.bundles = {model_key(place): bundle for place, bundle in enumerate(bundles)}
+        self._priors = {key: prior for key, each in self.bundles.items() if (prior := prior_of(each, study))}
         self._fixed: Spaces = {}
         for key, bundle in self.bundles.items():
             known = [atlas for atlas in study.scans.atlases if atlas in bundle.preprocessors]
             self._fixed |= self._embed(key, bundle, known)
+        for key, prior in self._priors.items():
+            self._fixed[f"{key}_linear"] = {
+                name: tangent_space(study.scans.on(name), each.atlas, each.mean).with_prior(each.rule.weights)
+                for name, each in prior.baselines.items()
+                if name in study.scans.atlases
+            }
         if baselines:
             self._fixed["pearson"] = {
                 atlas: pearson_space(study.scans.on(atlas)).slim() for atlas in study.scans.atlases
@@ -58,13 +85,19 @@ class Contest:
 
     def methods(self, train: np.ndarray) -> dict[str, Method]:
         """Every method, with all that it learns without labels fitted on `train`."""
-        methods: dict[str, Method] = {}
+        study, methods = self.study, dict[str, Method]()
+        needed = self.baselines or study.recipe.linear_start
+        tangent = {atlas: space.slim() for atlas, space in self.tangent(train)[0].items()} if needed else {}
+        plain = Probe(study, tangent)
+        linear = {key: Probe(study, tangent | self._fixed[f"{key}_linear"]) for key in self._priors}
         for key in self.bundles:
-            methods |= self.model(key, train)
+            methods |= self._model(key, train, linear.get(key, plain))
+        methods |= {table_key(name): Probe(study, {name: space}) for name, space in self._tables.items()}
         if not self.baselines:
             return methods
-        study, tangent = self.study, self.tangent(train)[0]
-        methods["tangent"] = Probe(study, tangent)
+        if "model" in linear:
+            methods["tangent_prior"] = linear["model"]
+        methods["tangent"] = plain
         if self._fixed["tangent_reference"]:
             methods["tangent_reference"] = Probe(study, tangent | self._fixed["tangent_reference"])
         methods["pearson"] = Probe(study, self._fixed["pearson"])
@@ -72,16 +105,28 @@ class Contest:
             methods["confounds"] = confounds_probe(study, train)
         return methods
 
-    def model(self, key: str, train: np.ndarray) -> dict[str, Method]:
-        """One model's method and, if it has one, that of its untrained twin."""
-        study, pretrained = self.study, self.bundles[key]
-        bundle = adapted(pretrained, study, train)
-        unseen = [atlas for atlas in study.scans.atlases if atlas not in pretrained.preprocessors]
-        methods: dict[str, Method] = {
-            name: Probe(study, self._fixed[name] | spaces, bundle if name == key else None)
-            for name, spaces in self._embed(key, bundle, unseen).items()
+    def refit(self) -> Diagnostic:
+        """The first model and tangent ridge, fitted on everyone."""
+        study, everyone = self.study, np.arange(len(self.study.units))
+        spaces, means = self.tangent(everyone)
+        linear = Probe(study, spaces | self._fixed.get("model_linear", {}))
+        rules = linear.fit(everyone, study.labels).rules
+        carried = self._priors["model"].baselines if "model" in self._priors else {}
+        baselines = {
+            name: replace(carried[name], rule=rules[name])
+            if name in carried
+            else Baseline(atlas, means[name], rules[name])
+            for name, atlas in study.scans.atlases.items()
         }
-        return methods if study.recipe.mode == "probe" else methods | {key: Tuning(study, bundle)}
+        fit = self._model("model", everyone, linear)["model"].fit(everyone, study.labels)
+        assert fit.bundle is not None
+        # Whatever else was fitted on the old encoder's embeddings does not fit a retrained one.
+        bundle = fit.bundle if study.recipe.mode == "probe" else replace(fit.bundle, parts={})
+        mix = fit.mix or Mix(0.0, 1.0, np.zeros(study.target.outputs), 1.0, 0)
+        shares = study.target.prior(study.labels)
+        return Diagnostic(
+            bundle, study.recipe.portable(), study.target, shares, fit.design, fit.rules, baselines, mix
+        )
 
     def tangent(self, train: np.ndarray) -> tuple[dict[str, Space], dict[str, np.ndarray]]:
         """For each atlas, tangent features at the mean of the training scans, and that mean."""
@@ -100,6 +145,21 @@ class Contest:
             for atlas in scans.atlases
         }
 
+    def _model(self, key: str, train: np.ndarray, linear: Method) -> dict[str, Method]:
+        """One model's method and, if it has one, that of its untrained twin."""
+        study, pretrained, prior = self.study, self.bundles[key], self._priors.get(key)
+        bundle = adapted(pretrained, study, train)
+        unseen = [atlas for atlas in study.scans.atlases if atlas not in pretrained.preprocessors]
+        methods: dict[str, Method] = {
+            name: Probe(study, self._fixed[name] | spaces, bundle if name == key else None)
+            for name, spaces in self._embed(key, bundle, unseen).items()
+        }
+        if study.recipe.mode != "probe":
+            methods[key] = Tuning(study, bundle, prior.heads if prior else {})
+        if study.recipe.linear_start:
+            methods[key] = Blend(study, linear, methods[key], prior.mix if prior else None)
+        return methods
+
     def _embed(self, key: str, bundle: Bundle, atlases: Sequence[str]) -> Spaces:
         twin = self.baselines and key == "model"
         spaces: Spaces = {
@@ -111,11 +171,13 @@ class Contest:
             bundle if name == key else Bundle.untrained(bundle.config, bundle.preprocessors)
             for name in spaces
         ]
+        heads = self._priors[key].heads if key in self._priors else {}
         for atlas in atlases:
             for name, space in zip(
                 spaces, embedding_spaces(self.study.scans.on(atlas), encoders), strict=True
             ):
-                spaces[name][atlas] = space if name == "model" else space.slim()
+                own = space.with_prior(heads[atlas].weights) if name == key and atlas in heads else space
+                spaces[name][atlas] = own if name == "model" else own.slim()
         return spaces
 
     def _at_reference(self, bundle: Bundle) -> dict[str, Space]:

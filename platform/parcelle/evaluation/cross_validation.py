@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from parcelle.errors import ParcelleError
-from parcelle.evaluation.contest import Contest
+from parcelle.evaluation.contest import Contest, network_key
 from parcelle.evaluation.folds import Fold, subsample
 from parcelle.evaluation.method import Fit, Method
 from parcelle.evaluation.metrics import main_metric, measure
@@ -19,6 +19,7 @@ from parcelle.evaluation.study import Study
 from parcelle.evaluation.target import Prediction
 
 WITH_CONFOUNDS = "model_and_confounds"
+_NOT_IN_CURVES = ("tangent_reference", "pearson", "confounds")
 
 MapTasks = Callable[[Callable[[Any, Any], Any], Any, Sequence[Any]], list[Any]]
 """Calls function(shared, item) for each item, here or on a cluster."""
@@ -35,6 +36,8 @@ class CrossValidation:
     """By the number of labelled people."""
     permuted: np.ndarray
     """The first model's score over the first repeat's folds, under each shuffle of the labels."""
+    shares: list[float]
+    """The network's share in the first model, in each fold. Empty if it does not start from the linear one."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class _FoldResult:
     fitted: Prediction
     curve: dict[int, dict[str, Prediction]]
     permuted: list[float]
+    share: float | None
 
 
 def _in_turn(function: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any]) -> list[Any]:
@@ -66,6 +70,7 @@ def cross_validate(
         [result.fitted for result in results],
         {count: board([result.curve[count] for result in results]) for count in results[0].curve},
         np.nanmean([result.permuted for result in results[: len(first)]], axis=0),
+        [result.share for result in results if result.share is not None],
     )
 
 
@@ -86,17 +91,23 @@ def _run_fold(shared: tuple[Contest, np.ndarray], fold: Fold) -> _FoldResult:
     study, labels = contest.study, contest.study.labels
     _log.info("Repeat %d, fold %s", fold.repeat, fold.name)
     methods = contest.methods(fold.train)
-    fits = {key: method.fit(fold.train, labels) for key, method in methods.items()}
+    fits = _fit_all(methods, fold.train, labels)
     if "confounds" in fits:
         fits[WITH_CONFOUNDS] = stacked(study, fold.train, fits["model"], fits["confounds"])
     predictions = {key: _predict(study, fit, labels[fold.train], fold) for key, fit in fits.items()}
     permuted = [_score(study, methods["model"], each, fold) for each in shuffles] if fold.repeat == 0 else []
-    curved = {key: each for key, each in methods.items() if key in (*contest.bundles, "tangent", "untrained")}
+    curved = {key: each for key, each in methods.items() if key not in _NOT_IN_CURVES}
     curve = {
         count: _with_fewer(study, curved, count, fold) for count in sorted(study.recipe.report.label_counts)
     }
     fitted = Prediction(fits["model"].fitted[fold.train], predictions["model"].prior)
-    return _FoldResult(predictions, fitted, curve, permuted)
+    mix = fits["model"].mix
+    return _FoldResult(predictions, fitted, curve, permuted, mix.share if mix else None)
+
+
+def _fit_all(methods: dict[str, Method], train: np.ndarray, labels: np.ndarray) -> dict[str, Fit]:
+    fits = {key: method.fit(train, labels) for key, method in methods.items()}
+    return fits | {network_key(key): fit.network for key, fit in fits.items() if fit.network}
 
 
 def _predict(study: Study, fit: Fit, trained_on: np.ndarray, fold: Fold) -> Prediction:
@@ -113,7 +124,5 @@ def _with_fewer(study: Study, methods: dict[str, Method], count: int, fold: Fold
     """Predictions from the labels of about `count` people. The whole training fold's scans stay in use."""
     random = np.random.default_rng([study.recipe.seed, fold.repeat, int(fold.test[0]), count])
     some = subsample(study, fold.train, study.labels, count / _people(study, fold.train), random, least=2)
-    return {
-        key: _predict(study, method.fit(some, study.labels), study.labels[some], fold)
-        for key, method in methods.items()
-    }
+    fits = _fit_all(methods, some, study.labels)
+    return {key: _predict(study, fit, study.labels[some], fold) for key, fit in fits.items()}

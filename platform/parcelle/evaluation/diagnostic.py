@@ -1,4 +1,4 @@
-"""A fine-tuned model: the head, the threshold and the baseline that a bundle stores beside its encoder."""
+"""A fine-tuned model: the heads, the linear model and the threshold that a bundle stores beside its encoder."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -13,11 +13,10 @@ from parcelle.data.atlas import Atlas
 from parcelle.data.selection import Selection
 from parcelle.errors import ParcelleError
 from parcelle.evaluation.confounds import Design, read_confounds
-from parcelle.evaluation.contest import Contest
-from parcelle.evaluation.method import Rule
-from parcelle.evaluation.phenotypes import Phenotypes
-from parcelle.evaluation.probe import Probe
+from parcelle.evaluation.method import Mix, Rule
+from parcelle.evaluation.phenotypes import Phenotypes, plain
 from parcelle.evaluation.spaces import by_block, on_device, tangent_of
+from parcelle.evaluation.study import Study
 from parcelle.evaluation.target import Target
 
 PART = "diagnosis"
@@ -42,22 +41,7 @@ class Diagnostic:
     design: Design
     heads: Mapping[str, Rule]
     baselines: Mapping[str, Baseline]
-
-    @classmethod
-    def refit(cls, contest: Contest) -> "Diagnostic":
-        """The first model and tangent ridge, fitted on everyone."""
-        study, everyone = contest.study, np.arange(len(contest.study.units))
-        fit = contest.model("model", everyone)["model"].fit(everyone, study.labels)
-        spaces, means = contest.tangent(everyone)
-        rules = Probe(study, spaces).fit(everyone, study.labels).rules
-        baselines = {
-            name: Baseline(atlas, means[name], rules[name]) for name, atlas in study.scans.atlases.items()
-        }
-        assert fit.bundle is not None
-        # Whatever else was fitted on the old encoder's embeddings does not fit a retrained one.
-        bundle = fit.bundle if study.recipe.mode == "probe" else replace(fit.bundle, parts={})
-        prior = study.target.prior(study.labels)
-        return cls(bundle, study.recipe.portable(), study.target, prior, fit.design, fit.rules, baselines)
+    mix: Mix
 
     @classmethod
     def of(cls, bundle: Bundle, name: str) -> "Diagnostic":
@@ -74,11 +58,13 @@ class Diagnostic:
             baselines[atlas.name] = Baseline(atlas, arrays[f"{at}/baseline_mean"], rule)
         target = Target(settings["label"], tuple(settings["classes"]))
         prior = np.array(settings["prior"]) if target.classes else None
-        return cls(bundle, settings["recipe"], target, prior, Design(**settings["design"]), heads, baselines)
+        design, mix = Design(**settings["design"]), Mix(**settings["mix"] | {"bias": arrays["bias"]})
+        return cls(bundle, settings["recipe"], target, prior, design, heads, baselines, mix)
 
     def stored(self) -> Bundle:
         """The bundle with all of this among its parts."""
-        arrays: dict[str, np.ndarray] = {}
+        mix = asdict(self.mix)
+        arrays = {"bias": mix.pop("bias")}
         for at, (name, baseline) in enumerate(self.baselines.items()):
             arrays |= {
                 f"{at}/weights": self.heads[name].weights,
@@ -92,6 +78,7 @@ class Diagnostic:
             "classes": self.target.classes,
             "prior": None if self.prior is None else self.prior.tolist(),
             "design": asdict(self.design),
+            "mix": mix,
             "atlases": [baseline.atlas.to_json() for baseline in self.baselines.values()],
             "recipe": self.recipe,
         }
@@ -126,15 +113,26 @@ class Diagnostic:
                 )
         return pd.DataFrame(self.design(confounds), scans.scans.index)
 
-    def score(
+    def score(self, scans: Selection, nuisance: pd.DataFrame) -> np.ndarray:
+        """The model's [scans, K] scores. A scan's depend on that scan alone."""
+        linear, network = np.zeros((2, len(scans), self.target.outputs))
+        place = scans.scans.index.get_indexer
+        for atlas in scans.atlases:
+            for block, scores in self.score_linear(scans.on(atlas), nuisance) if self.mix.linear else ():
+                linear[place(block.scans.index)] = scores
+        for block, _, scores in self.score_network(scans, nuisance) if self.mix.network else ():
+            network[place(block.scans.index)] = scores
+        return self.mix(linear, network)
+
+    def score_network(
         self, scans: Selection, nuisance: pd.DataFrame
     ) -> Iterator[tuple[Selection, np.ndarray, np.ndarray]]:
-        """Each one-atlas block, with its embeddings and scores. A scan's depend on that scan alone."""
+        """Each one-atlas block, with its embeddings and the network's scores."""
         for block, embeddings in on_device(self.bundle).embed_blocks(scans):
             (atlas,) = block.atlases
             yield block, embeddings, self.heads[atlas](embeddings, nuisance.loc[block.scans.index].to_numpy())
 
-    def score_baseline(
+    def score_linear(
         self, scans: Selection, nuisance: pd.DataFrame
     ) -> Iterator[tuple[Selection, np.ndarray]]:
         """Each block of scans on one atlas, with the stored baseline's scores."""
@@ -142,3 +140,25 @@ class Diagnostic:
         baseline = self.baselines[name]
         for block, features in by_block(scans, tangent_of(baseline.atlas, baseline.mean)):
             yield block, baseline.rule(features, nuisance.loc[block.scans.index].to_numpy())
+
+
+def prior_of(bundle: Bundle, study: Study) -> Diagnostic | None:
+    """The diagnosis that a fine-tuned `bundle` carries over, if it is the study's own, on one of its atlases."""
+    if PART not in bundle.parts or not study.recipe.prior:
+        return None
+    earlier, ours = Diagnostic.of(bundle, ""), study.target
+    theirs, wanted = (
+        [plain(name) for name in each.classes or [each.name]] for each in (earlier.target, ours)
+    )
+    if sorted(theirs) != sorted(wanted) or earlier.heads.keys().isdisjoint(study.scans.atlases):
+        return None
+    order = [theirs.index(name) for name in wanted]
+
+    def ordered(rule: Rule) -> Rule:
+        return Rule(rule.weights[:, order], rule.offsets[:, order])
+
+    return replace(
+        earlier,
+        heads={name: ordered(rule) for name, rule in earlier.heads.items()},
+        baselines={name: replace(each, rule=ordered(each.rule)) for name, each in earlier.baselines.items()},
+    )

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from parcelle.bundle import Bundle
-from parcelle.evaluation.contest import BASELINES
+from parcelle.evaluation.contest import BASELINES, network_key, table_key
 from parcelle.evaluation.cross_validation import WITH_CONFOUNDS
 from parcelle.evaluation.metrics import METRICS
 from parcelle.evaluation.overlap import Overlap
@@ -45,6 +45,10 @@ class Findings:
     site_accuracy: Mapping[str, float] = field(default_factory=dict)
     curve: Mapping[int, Scoreboard] = field(default_factory=dict)
     permuted: np.ndarray = field(default_factory=lambda: np.empty(0))
+    shares: Sequence[float] = ()
+    """The network's share in the first model's score, in each fold."""
+    saved_share: float = 1.0
+    """The same in the model that is stored."""
 
     def explained(
         self,
@@ -76,12 +80,26 @@ class Findings:
     def titles(self) -> dict[str, str]:
         """Each method on the board, in the order in which they are shown."""
         titles = {key: each.name for key, each in self.entrants.items()}
+        titles |= {
+            network_key(key): f"{each.name}, network alone" if len(self.entrants) > 1 else "network alone"
+            for key, each in self.entrants.items()
+        }
+        titles |= {table_key(name): f"{name} (embeddings)" for name in self.study.recipe.embeddings}
         titles |= BASELINES | {WITH_CONFOUNDS: "model and confounds"}
         return {key: title for key, title in titles.items() if key in self.board.predictions}
 
     @property
+    def rival(self) -> str:
+        """The linear model that has seen the same labels as the first model."""
+        return "tangent_prior" if "tangent_prior" in self.board.predictions else "tangent"
+
+    def network(self, key: str = "model") -> str:
+        """Where a model's network stands on the board by itself."""
+        return network_key(key) if network_key(key) in self.board.predictions else key
+
+    @property
     def verdict(self) -> Comparison:
-        return self.board.compare("model", "tangent")
+        return self.board.compare("model", self.rival)
 
     @property
     def added_to_confounds(self) -> Comparison | None:
@@ -114,13 +132,17 @@ class Findings:
         )
 
     def comparisons(self) -> pd.DataFrame:
-        """The first model against each baseline, and any others against tangent ridge."""
-        pairs = [("model", key) for key in BASELINES if key in self.titles]
-        return self._compared(pairs + [(key, "tangent") for key in list(self.entrants)[1:]])
+        """The first model against each baseline, its network against other networks, and these against ridge."""
+        own, tables = self.network(), [table_key(name) for name in self.study.recipe.embeddings]
+        pairs = [("model", key) for key in BASELINES if key != "untrained"] + [(own, self.rival)]
+        # The untrained encoder has no prior, whose gain must not pass for that of pretraining.
+        pairs += [(own, key) for key in ["untrained"] * (self.rival == "tangent") + tables]
+        pairs += [(key, "tangent") for key in [*list(self.entrants)[1:], *tables]]
+        return self._compared([pair for pair in dict.fromkeys(pairs) if set(pair) <= self.titles.keys()])
 
     def model_pairs(self) -> pd.DataFrame:
-        """Every pair of models. Outcomes go by Holm's adjustment, since some of many pairs differ by chance."""
-        pairs = self._compared(list(combinations(self.entrants, 2)))
+        """Every pair of networks. Outcomes go by Holm's adjustment, since some of many pairs differ by chance."""
+        pairs = self._compared(list(combinations(map(self.network, self.entrants), 2)))
         if len(pairs):
             ordered = pairs["p"].sort_values()
             pairs["p_holm"] = (ordered * np.arange(len(pairs), 0, -1)).cummax().clip(upper=1)
@@ -175,7 +197,10 @@ class Findings:
             {
                 "model": self._scored("model"),
                 "baselines": {key: self._scored(key) for key in BASELINES if key in titles},
-                "verdict": asdict(self.verdict),
+                "verdict": asdict(self.verdict) | {"against": self.rival},
+                "network": self._scored(self.network())
+                | {"share": self.saved_share, "share_by_fold": list(self.shares)},
+                "embeddings": {name: self._scored(table_key(name)) for name in study.recipe.embeddings},
                 "models": {each.name: self._scored(key) for key, each in self.entrants.items()},
                 "comparisons": self.comparisons().to_dict("records"),
                 "model_pairs": self.model_pairs().to_dict("records"),

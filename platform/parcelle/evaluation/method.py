@@ -22,6 +22,32 @@ class Rule:
 
 
 @dataclass(frozen=True)
+class Mix:
+    """How a model's score comes from the calibrated scores of tangent ridge and of its network."""
+
+    linear: float
+    network: float
+    bias: np.ndarray
+    share: float
+    """The network's part in the spread of the score, from 0 to 1."""
+    people: int
+    """How many people's held-out scores chose it."""
+
+    def __call__(self, linear: np.ndarray, network: np.ndarray) -> np.ndarray:
+        return self.linear * linear + self.network * network + self.bias
+
+    def pooled(self, other: "Mix") -> "Mix":
+        """The mean of both, by their people. The bias is scaled but not shared: it belongs to one cohort."""
+        people = self.people + other.people
+        own = self.people / people
+        linear, network, share = (
+            own * getattr(self, name) + (1 - own) * getattr(other, name)
+            for name in ("linear", "network", "share")
+        )
+        return Mix(linear, network, own * self.bias, share, people)
+
+
+@dataclass(frozen=True)
 class Fit:
     scores: np.ndarray
     """[units, K] calibrated. A training unit's is from a fit without it, or NaN if there is none."""
@@ -31,6 +57,9 @@ class Fit:
     design: Design = field(default_factory=lambda: Design({}, {}))
     bundle: Bundle | None = None
     """The encoder whose embeddings the rules take, if they take any."""
+    mix: Mix | None = None
+    network: "Fit | None" = None
+    """With a `mix`, the network alone. The rules are then the network's."""
 
 
 class Method(Protocol):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from parcelle.evaluation.contest import network_key
 from parcelle.evaluation.diagnostic import Diagnostic
 from parcelle.evaluation.folds import Fold
 from parcelle.evaluation.method import mean_over_atlases
@@ -14,17 +15,18 @@ from parcelle.evaluation.target import Prediction
 def score_outside(diagnostic: Diagnostic, study: Study) -> tuple[Scoreboard, dict[str, Space]]:
     """The cohort as one test fold, and its embeddings. Nothing is fitted."""
     nuisance = diagnostic.nuisance(study.scans, study.recipe)
-    model, baseline, spaces = [], [], {}
+    networks, linears, spaces = [], [], {}
     for atlas in study.scans.atlases:
         scans = study.scans.on(atlas)
-        scored = list(diagnostic.score(scans, nuisance))
+        scored = list(diagnostic.score_network(scans, nuisance))
         spaces[atlas] = Space.of(*unit_means(scans, (each[:2] for each in scored))).slim()
-        model.append(unit_means(scans, (each[::2] for each in scored)))
-        baseline.append(unit_means(scans, diagnostic.score_baseline(scans, nuisance)))
+        networks.append(unit_means(scans, (each[::2] for each in scored)))
+        linears.append(unit_means(scans, diagnostic.score_linear(scans, nuisance)))
     everyone, shape = np.arange(len(study.units)), (len(study.units), study.target.outputs)
-    predictions = {
-        key: [Prediction(mean_over_atlases(shape, parts), diagnostic.prior)]
-        for key, parts in (("model", model), ("tangent", baseline))
-    }
+    linear, network = mean_over_atlases(shape, linears), mean_over_atlases(shape, networks)
+    scores = {"model": diagnostic.mix(linear, network), "tangent": linear}
+    if diagnostic.mix.linear:
+        scores[network_key("model")] = network
+    predictions = {key: [Prediction(each, diagnostic.prior)] for key, each in scores.items()}
     fold = Fold(0, 0, everyone[:0], everyone)
     return Scoreboard(study.target, study.labels, study.groups, [fold], predictions), spaces

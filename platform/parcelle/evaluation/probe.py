@@ -11,10 +11,14 @@ from parcelle.evaluation.method import Fit, Rule, mean_over_atlases
 from parcelle.evaluation.ridge import Ridge
 from parcelle.evaluation.spaces import Space
 from parcelle.evaluation.study import Study
+from parcelle.evaluation.target import Prediction, Target
 
 
 class Probe:
-    """A ridge for each atlas, so that a scan on any one of them can be scored alone."""
+    """A ridge for each atlas, so that a scan on any one of them can be scored alone.
+
+    Where a space has a prior, the ridge fits what that leaves: its weights shrink to the prior's, and not to 0.
+    """
 
     def __init__(
         self, study: Study, spaces: Mapping[str, Space], bundle: Bundle | None = None, regress: bool = True
@@ -33,17 +37,31 @@ class Probe:
         for atlas, (rows, ridge) in self._ridges.items():
             space = self._spaces[atlas]
             own = labels[space.units[rows]]
-            solution = ridge.fit(target.indicators(own))
-            calibration = calibrate(target, own, solution.held_out)
-            raw = space.gram[:, rows] @ solution.dual - self._nuisance[space.units] @ solution.offset
+            nuisance, start, scale = (
+                self._nuisance[space.units],
+                np.zeros((len(space.units), target.outputs)),
+                0.0,
+            )
+            if space.prior_scores is not None:
+                scale = _scale_of_prior(target, own, space.prior_scores[rows])
+                start = scale * space.prior_scores
+            start_offset = ridge.explained(start[rows])
+            start -= nuisance @ start_offset
+            # The choice of a penalty ignores the scale of the scores, which matters once they are added to a prior.
+            solution = ridge.fit(target.indicators(own) - start[rows], choose=space.prior_scores is None)
+            calibration = calibrate(target, own, start[rows] + solution.held_out)
+            raw = start + space.gram[:, rows] @ solution.dual - nuisance @ solution.offset
             fitted.append((space.units, calibration(raw)))
-            raw[rows] = solution.held_out
+            raw[rows] = start[rows] + solution.held_out
             held_out.append((space.units, calibration(raw)))
             if space.vectors is not None:
                 dual = np.zeros(raw.shape, dtype=space.vectors.dtype)
                 dual[rows] = solution.dual
-                weights = (space.vectors.T @ dual).astype(float) * calibration.slopes
-                offsets = -solution.offset * calibration.slopes
+                weights = (space.vectors.T @ dual).astype(float)
+                if space.prior_weights is not None:
+                    weights += scale * space.prior_weights
+                weights *= calibration.slopes
+                offsets = -(solution.offset + start_offset) * calibration.slopes
                 offsets[0] += calibration.bias - space.centre @ weights
                 rules[atlas] = Rule(weights, offsets)
         shape = (len(labels), target.outputs)
@@ -61,6 +79,17 @@ class Probe:
             if len(rows) > 1:  # A few labels of a learning curve may all lack this atlas.
                 gram = space.gram[np.ix_(rows, rows)]
                 self._ridges[atlas] = rows, Ridge(gram, self._nuisance[units], self._study.groups[units])
+
+
+def _scale_of_prior(target: Target, labels: np.ndarray, scores: np.ndarray) -> float:
+    """What takes calibrated scores to the scale of `Target.indicators`. It reads only the classes' shares."""
+    if (shares := target.prior(labels)) is None:
+        return 1.0
+    centred = scores - scores.mean(axis=0)
+    centred -= centred.mean(axis=1, keepdims=True)
+    shares = np.maximum(shares, 1 / len(labels))
+    expected = Prediction(centred, shares).probabilities / shares
+    return float(np.vdot(expected, centred) / max(np.vdot(centred, centred), 1e-300))
 
 
 def confounds_probe(study: Study, train: np.ndarray) -> Probe:

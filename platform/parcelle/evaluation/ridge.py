@@ -38,18 +38,23 @@ class Ridge:
         self._blocks = [order[sizes[self._groups[order]] == size].reshape(-1, size) for size in set(sizes)]
         self._inverses = {penalty: self._invert(penalty) for penalty in (*PENALTIES, np.inf)}
 
-    def fit(self, targets: np.ndarray) -> Solution:
-        """Fit [n, K] targets, at the default penalty unless another is better by a standard error."""
+    def fit(self, targets: np.ndarray, choose: bool = True) -> Solution:
+        """Fit [n, K] targets at the default penalty or, with `choose`, at one that is better by a standard error."""
         projected = self._vectors.T @ self._clean(targets)
         unexplained = self._held_out_residuals(projected, np.inf)
-        scores = [unexplained - self._held_out_residuals(projected, penalty) for penalty in PENALTIES]
+        penalties = PENALTIES if choose else PENALTIES[:1]
+        scores = [unexplained - self._held_out_residuals(projected, penalty) for penalty in penalties]
         errors = np.array([self._errors(each, unexplained) for each in scores])
         best = int(errors.sum(axis=1).argmin())
         gain = errors[0] - errors[best]
         chosen = best if gain.mean() > gain.std() / np.sqrt(len(gain)) else 0
         spectrum = self._values + PENALTIES[chosen] * self._scale
         dual = self._clean(self._vectors @ (projected / spectrum[:, None]))
-        return Solution(dual, self._unmix @ (self._gram @ dual), scores[chosen], PENALTIES[chosen])
+        return Solution(dual, self.explained(self._gram @ dual), scores[chosen], PENALTIES[chosen])
+
+    def explained(self, columns: np.ndarray) -> np.ndarray:
+        """The coefficients [C, K] of the nuisance in [n, K] `columns`."""
+        return self._unmix @ columns
 
     def _clean(self, columns: np.ndarray) -> np.ndarray:
         return columns - self._basis @ (self._basis.T @ columns)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from parcelle.bundle import Bundle
 from parcelle.connectome.tangent import TangentSpace
 from parcelle.data.atlas import Atlas
 from parcelle.data.selection import Selection
+from parcelle.data.wording import examples
+from parcelle.errors import ParcelleError
+from parcelle.evaluation.study import Study
 from parcelle.parallel import threaded_map
 from parcelle.training.engines import local_device
 
@@ -23,6 +27,9 @@ class Space:
     centre: np.ndarray
     """Taken off every vector to keep float32 accurate. Each fit's intercept cancels it, so nothing leaks."""
     vectors: np.ndarray | None
+    prior_weights: np.ndarray | None = None
+    """[E, K] an earlier diagnosis on the same features, from which a fit starts."""
+    prior_scores: np.ndarray | None = None
 
     @classmethod
     def of(cls, units: np.ndarray, vectors: np.ndarray) -> "Space":
@@ -32,7 +39,12 @@ class Space:
 
     def slim(self) -> "Space":
         """Without the vectors, which only a model that will be saved needs."""
-        return replace(self, vectors=None)
+        return replace(self, vectors=None, prior_weights=None)
+
+    def with_prior(self, weights: np.ndarray) -> "Space":
+        assert self.vectors is not None
+        scores = (self.vectors @ weights.astype(self.vectors.dtype)).astype(float)
+        return replace(self, prior_weights=weights, prior_scores=scores)
 
 
 def unit_means(
@@ -72,6 +84,20 @@ def pearson_space(scans: Selection) -> Space:
 
 def tangent_space(scans: Selection, atlas: Atlas, mean: np.ndarray) -> Space:
     return Space.of(*unit_means(scans, by_block(scans, tangent_of(atlas, mean))))
+
+
+def table_space(study: Study, file: str) -> Space:
+    """Another model's embeddings. Every unit needs one, or it would not be tested on the same people."""
+    from parcelle.data.readers.embeddings import read_embeddings
+
+    vectors, rows = read_embeddings(Path(file).expanduser(), study.scans.scans)
+    found = study.scans[rows >= 0]
+    if len(lacking := study.units["subject"].drop(found.scans["_unit"].unique())):
+        raise ParcelleError(
+            f"{file} has no embedding for {len(lacking)} of those who are scored ({examples(lacking.unique())}). "
+            "Add them, or leave them out of every method with data.where."
+        )
+    return Space.of(*unit_means(found, [(found, vectors[rows[rows >= 0]])])).slim()
 
 
 def embedding_spaces(scans: Selection, bundles: Sequence[Bundle]) -> list[Space]:

@@ -63,6 +63,8 @@ def summarise(
             "sd": np.std(scores, ddof=1) if len(scores) > 1 else np.nan,
             "tangent": examiner.score(linear),
         }
+        for metric in examiner.other_metrics:
+            entry[metric] = np.mean([examiner.score(said, metric) for said in row.by_seed.values()] or np.nan)
         reference = next(
             each for each in rows if list(each.labels.values())[1:] == list(row.labels.values())[1:]
         )

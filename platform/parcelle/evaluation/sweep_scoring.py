@@ -1,18 +1,24 @@
 """How a sweep scores its trials: one recipe, and the same folds for all."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from parcelle.bundle import Bundle
+from parcelle.config.loading import validate
+from parcelle.config.recipe import Recipe
+from parcelle.data.selection import Selection
 from parcelle.errors import ParcelleError
+from parcelle.evaluation.adaptation import blank
 from parcelle.evaluation.contest import Contest
 from parcelle.evaluation.cross_validation import cross_validate
 from parcelle.evaluation.folds import Fold, make_folds, subsample
+from parcelle.evaluation.geometry.references import reduced_space
 from parcelle.evaluation.metrics import METRICS, main_metric
 from parcelle.evaluation.probe import Probe
 from parcelle.evaluation.scoreboard import Scoreboard
+from parcelle.evaluation.spaces import Space, pearson_space
 from parcelle.evaluation.study import Study
 from parcelle.evaluation.target import Prediction
 
@@ -24,10 +30,18 @@ Predictions = Sequence[Prediction]
 class Examiner:
     study: Study
     folds: list[Fold]
+    tables: Mapping[str, Space] = field(default_factory=dict)
+    """The recipe's tables of embeddings, by the `method` that scores each."""
 
     @property
     def metric(self) -> str:
         return main_metric(self.study.target)
+
+    @property
+    def other_metrics(self) -> list[str]:
+        """Those that the papers' tables have beside the main one."""
+        usual = ("auc", "accuracy", "f1") if self.study.target.classes else ("r",)
+        return [each for each in usual if each != self.metric]
 
     @property
     def sign(self) -> int:
@@ -63,20 +77,34 @@ class Examiner:
             )
         return chosen
 
-    def predict(self, bundle: Bundle) -> Predictions:
-        contest = Contest(self._on(self.atlases_for(bundle.atlases)), [bundle], baselines=False)
-        return cross_validate(contest, self.folds).board.predictions["model"]
+    def predict(
+        self, bundle: Bundle, method: str | None = None, training: Selection | None = None
+    ) -> Predictions:
+        """By a grid's `method`, or else in the recipe's mode. UMAP is fitted on pretraining's `training` scans."""
+        atlases, method = self.atlases_for(bundle.atlases), method or self.study.recipe.mode
+        scans = {atlas: self.study.scans.on(atlas) for atlas in atlases}
+        match method:
+            case "probe" | "full" | "scratch":
+                start = blank(bundle.config) if method == "scratch" else bundle
+                contest = Contest(self._on(atlases, mode=method), [start], baselines=False)
+                return cross_validate(contest, self.folds).board.predictions["model"]
+            case "tangent":
+                return self.predict_by_tangent(atlases)
+            case "pearson":
+                spaces = {atlas: pearson_space(own).slim() for atlas, own in scans.items()}
+            case "pca" | "umap":
+                assert training is not None
+                spaces = {atlas: reduced_space(method, bundle, training, own) for atlas, own in scans.items()}
+            case _:
+                spaces = {method: self.tables[method]}
+        return [self._by_ridge(spaces, fold) for fold in self.folds]
 
     def predict_by_tangent(self, atlases: Sequence[str]) -> Predictions:
-        study = self._on(atlases)
-        contest, said = Contest(study, [], baselines=False), []
-        for fold in self.folds:
-            fit = Probe(study, contest.tangent(fold.train)[0]).fit(fold.train, study.labels)
-            said.append(Prediction(fit.scores[fold.test], study.target.prior(study.labels[fold.train])))
-        return said
+        contest = Contest(self._on(atlases), [], baselines=False)
+        return [self._by_ridge(contest.tangent(fold.train)[0], fold) for fold in self.folds]
 
-    def score(self, predictions: Predictions) -> float:
-        return float(np.nanmean(self.board({"model": [predictions]}).by_fold("model")))
+    def score(self, predictions: Predictions, metric: str | None = None) -> float:
+        return float(np.nanmean(self.board({"model": [predictions]}).by_fold("model", metric)))
 
     def board(self, methods: Mapping[str, Sequence[Predictions]]) -> Scoreboard:
         """Each method's predictions under each seed. Seeds count as repeats, so intervals include their spread."""
@@ -87,8 +115,13 @@ class Examiner:
         said = {name: [each for by_fold in by_seed for each in by_fold] for name, by_seed in methods.items()}
         return Scoreboard(self.study.target, self.study.labels, self.study.groups, folds, said)
 
-    def _on(self, atlases: Sequence[str]) -> Study:
-        scans = self.study.scans
-        recipe = self.study.recipe
-        plain = recipe.model_copy(update={"report": type(recipe.report)()})  # No permutations or curves.
+    def _by_ridge(self, spaces: Mapping[str, Space], fold: Fold) -> Prediction:
+        study = self.study
+        fit = Probe(study, spaces).fit(fold.train, study.labels)
+        return Prediction(fit.scores[fold.test], study.target.prior(study.labels[fold.train]))
+
+    def _on(self, atlases: Sequence[str], **changes: str) -> Study:
+        """Networks stand alone here: added to tangent ridge, weak ones would all score alike."""
+        scans, recipe = self.study.scans, self.study.recipe
+        plain = validate(Recipe, recipe.model_dump(exclude={"report"}) | {"linear_start": False} | changes)
         return replace(self.study, recipe=plain, scans=scans[scans.scans["atlas"].isin(atlases)])

@@ -1,5 +1,7 @@
 """Train the whole encoder on labels: full fine-tuning, or training from scratch."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from parcelle.batch import Features
@@ -20,8 +22,9 @@ from parcelle.training.in_memory import fit_in_memory
 class Tuning:
     """Some training people are set aside, to choose the epoch and then to calibrate."""
 
-    def __init__(self, study: Study, bundle: Bundle) -> None:
-        self._study, self._bundle = study, bundle
+    def __init__(self, study: Study, bundle: Bundle, priors: Mapping[str, Rule]) -> None:
+        """An atlas's head starts from its rule in `priors`, or else at zero."""
+        self._study, self._bundle, self._priors = study, bundle, priors
         self._scans = {atlas: study.scans.on(atlas) for atlas in study.scans.atlases}
         self._features = {
             atlas: read_features(bundle.preprocessor(atlas), scans) for atlas, scans in self._scans.items()
@@ -32,7 +35,8 @@ class Tuning:
         random = np.random.default_rng(recipe.seed)
         validation = subsample(study, train, labels, recipe.train.validation, random, least=1)
         learning = np.setdiff1d(train, validation)
-        taught = labels if target.classes else (labels - labels[train].mean()) / (labels[train].std() or 1)
+        spread = 1 if target.classes else labels[train].std() or 1
+        taught = labels if target.classes else (labels - labels[train].mean()) / spread
         examples = self._examples(learning, taught)
         if missing := self._scans.keys() - examples.keys():
             raise ParcelleError(
@@ -44,6 +48,8 @@ class Tuning:
             atlas: LinearHead(bundle.embed_features(atlas, each), target.outputs)
             for atlas, each in examples.items()
         }
+        for atlas in heads.keys() & self._priors.keys():
+            heads[atlas].start_from(self._priors[atlas].weights / spread)
         objective = Supervised(bundle.objective.encoder, heads)
         held_out = self._examples(validation, taught)
         fit_in_memory(objective, recipe.train.loop, recipe.seed, examples, held_out, local_device())

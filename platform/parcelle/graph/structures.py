@@ -30,7 +30,7 @@ def symmetric_transition(weights: Tensor) -> Tensor:
 
 
 def restrict(matrix: Tensor, regions: Tensor) -> Tensor:
-    """Zero the rows and columns of [B, N, N] that are outside [B, N] `regions`."""
+    """Zero the rows and columns of [B, N, N] that are outside [B, N] `regions`, or scale them by its numbers."""
     inside = regions.to(matrix.dtype)
     return (matrix * inside.unsqueeze(2)).mul_(inside.unsqueeze(1))
 

@@ -23,6 +23,10 @@ class LinearHead(nn.Module):
         self.weights = nn.Parameter(torch.zeros(len(centre), outputs))
         self.bias = nn.Parameter(torch.zeros(outputs))
 
+    def start_from(self, weights: np.ndarray) -> None:
+        """Take [E, K] weights on raw embeddings."""
+        self.weights.data.copy_(torch.tensor(weights / self.scale))
+
     def forward(self, embeddings: Tensor) -> Tensor:
         return (embeddings - self.centre) @ self.weights * self.scale + self.bias
 

@@ -6,16 +6,36 @@ from functools import partial
 import torch
 
 from parcelle.config.pretrain import PretrainConfig
+from parcelle.models.comparators.braingnn import BrainGNN
+from parcelle.models.comparators.brainnettf import BrainNetTF
+from parcelle.models.comparators.convolutional import ConvolutionalEncoder, GraphiteDecoder, PerceptronDecoder
+from parcelle.models.comparators.gate import GateDecoder, GateEncoder
+from parcelle.models.comparators.gdc import GDC, AdaptiveGDC
+from parcelle.models.comparators.grale import GraleDecoder, GraleEncoder
 from parcelle.models.encoder import Fitted
 from parcelle.models.graph_transformer import GraphDiffusionTransformer, GraphTransformer
+from parcelle.objectives.comparators import GraphLevelAutoencoder, GraphMAE, Unpretrained
 from parcelle.objectives.diffusion import DiffusionPretraining
+from parcelle.objectives.kernel_masking import KernelMasking
 from parcelle.objectives.objective import Objective
 from parcelle.objectives.reconstruction import Reconstruction
 
 OBJECTIVES: dict[str, Callable[[PretrainConfig, Fitted], Objective]] = {
     "transformer": partial(DiffusionPretraining, GraphTransformer),
     "gdt": partial(DiffusionPretraining, GraphDiffusionTransformer),
+    "kernel": KernelMasking,
     "autoencoder": Reconstruction,
+    "braingnn": partial(Unpretrained, BrainGNN),
+    "brainnettf": partial(Unpretrained, BrainNetTF),
+    "gdc": partial(Unpretrained, GDC),
+    "adaptive_gdc": partial(Unpretrained, AdaptiveGDC),
+    "gae": partial(GraphLevelAutoencoder, partial(ConvolutionalEncoder, readout="mean"), PerceptronDecoder),
+    "graphite": partial(
+        GraphLevelAutoencoder, partial(ConvolutionalEncoder, readout="attention"), GraphiteDecoder
+    ),
+    "grale": partial(GraphLevelAutoencoder, GraleEncoder, GraleDecoder),
+    "gate": partial(GraphLevelAutoencoder, GateEncoder, GateDecoder),
+    "graphmae": GraphMAE,
 }
 """By `model.encoder`."""
 

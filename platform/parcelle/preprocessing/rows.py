@@ -11,9 +11,13 @@ from parcelle.connectome.correlation import MeanConnectome, present_pairs
 from parcelle.connectome.tangent import TangentSpace
 from parcelle.data.connectomes import Connectomes
 from parcelle.data.selection import Selection
+from parcelle.parallel import threaded_map
 from parcelle.preprocessing.preprocessor import Preprocessor
 
 _SCANS_FOR_SCALE = 64
+_SCANS_TO_STANDARDISE = 1024
+_POOLED_SCANS = 10
+"""A connection's variance is drawn towards that of all connections, as if by this many more scans."""
 
 
 def mean_connectome(scans: Selection) -> np.ndarray:
@@ -27,20 +31,30 @@ def mean_connectome(scans: Selection) -> np.ndarray:
 
 
 class ConnectivityRows(Preprocessor):
-    """Holds the `mean` Pearson matrix, and the `scale` that gives features a mean square of 1."""
+    """Holds the `mean` Pearson matrix, and a `centre` and `scale` that give features a mean square of 1.
+
+    With `input.standardise` each connection has its own. Otherwise all share a scale, and the centre is 0.
+    """
 
     @classmethod
     def fit(cls, config: PretrainConfig, scans: Selection) -> Self:
         (atlas,) = scans.atlases.values()
-        unscaled = cls(config, atlas, {"mean": mean_connectome(scans), "scale": np.ones(1)})
-        sample = unscaled.read(scans[np.arange(len(scans)) % max(len(scans) // _SCANS_FOR_SCALE, 1) == 0])
-        spread = np.sqrt(
-            np.mean(np.square(sample["triangle"][present_pairs(sample["present"])], dtype=float))
-        )
-        # One scan is its own tangent reference, and has no spread.
-        return cls(
-            config, atlas, unscaled.arrays | {"scale": np.array([1 / spread if spread > 1e-4 else 1.0])}
-        )
+        raw = cls(config, atlas, {"mean": mean_connectome(scans), "centre": np.zeros(1), "scale": np.ones(1)})
+        most = _SCANS_TO_STANDARDISE if config.input.standardise else _SCANS_FOR_SCALE
+        sample = scans[np.arange(len(scans)) % max(len(scans) // most, 1) == 0]
+        moments = np.zeros((3, atlas.regions * (atlas.regions - 1) // 2))
+        for block in threaded_map(raw.read, sample.blocks()):
+            values = block["triangle"].astype(float)
+            moments += [each.sum(axis=0) for each in (present_pairs(block["present"]), values, values**2)]
+        count, total, squares = moments
+        centre, variance = np.zeros(1), np.array([squares.sum() / count.sum()])
+        if config.input.standardise:
+            centre = total / np.maximum(count, 1)
+            scatter = squares - centre * total
+            variance = (scatter + _POOLED_SCANS * scatter.sum() / count.sum()) / (count + _POOLED_SCANS)
+        # One scan is its own reference, and has no spread.
+        scale = np.where(variance > 1e-8, variance, 1.0) ** -0.5
+        return cls(config, atlas, raw.arrays | {"centre": centre.astype("f4"), "scale": scale.astype("f4")})
 
     @property
     def settings(self) -> InputConfig:
@@ -54,4 +68,7 @@ class ConnectivityRows(Preprocessor):
         triangles = scans.triangles
         if self.settings.features == "tangent":
             triangles = self._tangent(triangles, scans.present)
-        return {"triangle": triangles * np.float32(self.arrays["scale"][0]), "present": scans.present}
+        scaled = np.subtract(triangles, self.arrays["centre"], dtype=np.float32)
+        scaled *= self.arrays["scale"]
+        scaled *= present_pairs(scans.present)
+        return {"triangle": scaled, "present": scans.present}

@@ -22,6 +22,7 @@ def diagnosis_page(findings: Findings) -> Page:
     page.lead(
         text.verdict(findings), "good" if outcome == "better" else "bad" if outcome == "worse" else "neutral"
     )
+    page.text(text.contribution(findings))
     for warning in text.warnings(findings):
         page.warning(warning)
     for section in (_curves, _scores, _confounds, _subgroups, _patterns, _optional, _people):
@@ -80,7 +81,8 @@ def _scores(page: Page, findings: Findings) -> None:
     if len(pairs := findings.model_pairs()):
         page.heading("Models in pairs")
         caption = (
-            f"Paired differences in {title}. Outcomes allow for the number of pairs (Holm); intervals do not."
+            f"Paired differences in {title} between the networks. "
+            "Outcomes allow for the number of pairs (Holm); intervals do not."
         )
         _comparisons(page, "model_pairs", pairs, caption)
 

@@ -34,12 +34,51 @@ def stacked(value: float, low: float, high: float) -> str:
 
 def verdict(findings: Findings) -> str:
     board, result = findings.board, findings.verdict
-    model, tangent = (number(board.estimate(key).value) for key in ("model", "tangent"))
+    model, tangent = (number(board.estimate(key).value) for key in ("model", findings.rival))
     return (
-        f"The model ({findings.titles['model']}) is {_RELATION[result.outcome]} tangent ridge: "
+        f"The model ({findings.titles['model']}) is {_RELATION[result.outcome]} {findings.titles[findings.rival]}: "
         f"{METRICS[board.metric].title} {model} against {tangent}, a difference of {_difference(result)}, where "
         f"the smallest gain that this cohort could have shown is {number(result.smallest_detectable_gain)}."
     )
+
+
+def contribution(findings: Findings) -> str:
+    """What the network adds to the linear model, what pretraining adds to the network, and what a prior adds."""
+    board, shares, saved = findings.board, findings.shares, findings.saved_share
+    title, network = METRICS[board.metric].title, findings.network()
+
+    def score(key: str) -> str:
+        return number(board.estimate(key).value)
+
+    if network == "model":
+        sentences = ["The model is its network alone."]
+    elif not saved and not any(shares):
+        sentences = [
+            "The network contributes nothing: held-out training people never supported adding it, "
+            "so the model is tangent ridge."
+        ]
+    else:
+        stored = (
+            f"{saved:.0%} of the saved model's score"
+            if saved
+            else "nothing to the saved model, which is tangent ridge"
+        )
+        sentences = [f"The network contributes {stored}."]
+        if shares:
+            unused = f"{list(shares).count(0)} of {len(shares)}"
+            sentences.append(
+                f"In the folds its share averaged {np.mean(shares):.0%}, and was zero in {unused}."
+            )
+    if network != "model":
+        sentences.append(f"Alone, the network has {title} {score(network)}.")
+    if findings.rival != "tangent":
+        sentences.append(
+            f"The model starts from an earlier diagnosis. Without it, tangent ridge has {score('tangent')} on these "
+            f"labels, and with it {score(findings.rival)}: more labels make that difference, not the network."
+        )
+    elif "untrained" in findings.titles and findings.study.recipe.mode == "probe":
+        sentences.append(f"Pretraining changes that by {_difference(board.compare(network, 'untrained'))}.")
+    return " ".join(sentences)
 
 
 def subtitle(findings: Findings) -> str:
@@ -186,6 +225,11 @@ def _trained(findings: Findings) -> list[str]:
         f"Layers for {', '.join(unseen)}, which the model had not seen, were fitted in each fold on the training "
         "scans, without labels." * bool(unseen),
         mode[recipe.mode],
+        "The model's score started at that of tangent ridge, and moved towards the best combination of both by "
+        "1 − 1/t², where t tested the network's added value among held-out training people (not at all for "
+        "t ≤ 1)." * recipe.linear_start,
+        "The network's head and tangent ridge each started from the weights of the model's earlier fine-tuning, "
+        "on other people." * (findings.rival != "tangent"),
         f"Each ridge penalty was the mean squared norm of the centred features, unless a multiple from "
         f"{min(PENALTIES):g} to {max(PENALTIES):g} was better by a standard error when training people were left "
         "out in turn. Scores were calibrated on held-out training people.",

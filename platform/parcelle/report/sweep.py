@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from parcelle.evaluation.metrics import METRICS
 from parcelle.evaluation.sweep_findings import SweepFindings
 from parcelle.report.page import COLOURS, Page
 
@@ -41,9 +42,11 @@ def summary_table(findings: SweepFindings) -> pd.DataFrame:
         "failed" if np.isnan(mean) else f"{mean:.3f}" + ("" if np.isnan(sd) else f" ± {sd:.3f}")
         for mean, sd in zip(summary["mean"], summary["sd"], strict=True)
     ]
-    shown["validation loss"] = (
-        findings.trials.groupby(list(findings.varied), sort=False)["validation_loss"].mean().values
-    )
+    for name in summary.columns.intersection(list(METRICS)).difference(findings.varied):
+        shown[METRICS[name].title] = summary[name]
+    errors = findings.trials.groupby(list(findings.varied), sort=False)["reconstruction"].mean()
+    if errors.notna().any():
+        shown["MSE, unseen people"] = ["–" if np.isnan(error) else f"{error:.4f}" for error in errors]
     shown["tangent ridge"] = summary["tangent"]
     for rival, name in (("reference", summary[findings.varied[0]].iloc[0]), ("tangent", "tangent ridge")):
         parts = summary[[f"{rival}_{part}" for part in ("difference", "low", "high")]].itertuples(index=False)
@@ -63,7 +66,7 @@ def sweep_page(findings: SweepFindings, lines: bool) -> Page:
     page.heading("Trials")
     page.table("trials", trials, "Validation losses can be compared only within one objective.")
     page.heading("Method")
-    page.facts({**findings.facts, "Winner registered as": findings.registered})
+    page.facts({**findings.facts, "Best pretrained model": findings.registered})
     return page
 
 
@@ -106,6 +109,8 @@ def _grid(page: Page, findings: SweepFindings, lines: bool) -> None:
                 rows["tangent"], np.round(at) - 0.45, np.round(at) + 0.45, "#6b7280", "dashed", linewidth=1
             )
         axes.set_xticks(range(len(places)), ["\n".join(labels) for labels in places])
+        if len(places) > 6:
+            figure.autofmt_xdate(rotation=35)
         axes.set(xlabel=", ".join(across), ylabel=findings.metric.upper())
         if others:
             figure.legend(title=first, loc="outside right upper")

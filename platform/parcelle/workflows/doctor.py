@@ -69,7 +69,7 @@ def _train(config: PretrainConfig, scratch: Location) -> CheckupResult:
     batch = 4 * allocation.workers
     synth(scratch / "corpus", 2 * batch, regions=32)
     small = load_config(
-        "default",
+        "transformer",
         [
             "objective.kind=gcl+gmae",  # GCL gathers across workers, so it tries more collectives.
             "data.validation=0",

@@ -33,6 +33,8 @@ def evaluate(
     names = region_names(study, diagnostic.bundle.atlases)
     claim(location)
     board, embeddings = score_outside(diagnostic, study)
-    findings = Findings(study, {"model": entrant}, board, diagnostic.threshold).explained(embeddings, names)
+    findings = Findings(
+        study, {"model": entrant}, board, diagnostic.threshold, saved_share=diagnostic.mix.share
+    ).explained(embeddings, names)
     write_results(findings, location)
     return findings

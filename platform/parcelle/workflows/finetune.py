@@ -21,11 +21,12 @@ from parcelle.errors import ParcelleError
 from parcelle.evaluation.adaptation import blank
 from parcelle.evaluation.contest import Contest, model_key
 from parcelle.evaluation.cross_validation import check_label_counts, cross_validate
-from parcelle.evaluation.diagnostic import Diagnostic
+from parcelle.evaluation.diagnostic import PART, prior_of
 from parcelle.evaluation.findings import Entrant, Findings
 from parcelle.evaluation.folds import make_folds, moved
 from parcelle.evaluation.overlap import check_overlap, remembering
 from parcelle.evaluation.patterns import region_names
+from parcelle.evaluation.spaces import table_space
 from parcelle.evaluation.study import Study
 from parcelle.tracking.client import TrackingError
 from parcelle.tracking.registry import require_valid_name
@@ -60,16 +61,24 @@ def finetune(
     check_label_counts(study, folds)
     entrants = {model_key(at): _enter(*each, study) for at, each in enumerate(bundles.items())}
     names = region_names(study, parent.atlases)
+    tables = {name: table_space(study, file) for name, file in settings.embeddings.items()}
     claim(location)
 
     _log.info("Preparing %s scans of %s people.", f"{len(study.scans):,}", f"{study.people:,}")
-    contest = Contest(study, list(bundles.values()))
+    contest = Contest(study, list(bundles.values()), tables=tables)
     uses_networks = settings.mode != "probe" or not study.scans.atlases.keys() <= parent.atlases.keys()
     tested = cross_validate(contest, folds, partial(map_tasks, gpu=uses_networks))
     _log.info("Refitting on everyone.")
-    diagnostic = Diagnostic.refit(contest)
+    diagnostic = contest.refit()
     findings = Findings(
-        study, entrants, tested.board, diagnostic.threshold, curve=tested.curve, permuted=tested.permuted
+        study,
+        entrants,
+        tested.board,
+        diagnostic.threshold,
+        curve=tested.curve,
+        permuted=tested.permuted,
+        shares=tested.shares,
+        saved_share=diagnostic.mix.share,
     ).explained(contest.embeddings(diagnostic.bundle), names, tested.fitted)
 
     tuned = _with_history(diagnostic.stored(), parent, findings)
@@ -115,6 +124,12 @@ def _enter(name: str, bundle: Bundle, study: Study) -> Entrant:
         _log.info(
             "%s has never seen %s: each fold fits layers for it, without labels.", name, ", ".join(unseen)
         )
+    if prior_of(bundle, study):
+        _log.info("%s is already fine-tuned for this, and its diagnosis is the prior.", name)
+    elif PART in bundle.parts and study.recipe.prior:
+        _log.warning(
+            "%s was fine-tuned for other classes or atlases, so its diagnosis is not carried over.", name
+        )
     return Entrant(name, bundle, check_overlap(bundle, name, study.scans))
 
 
@@ -132,6 +147,7 @@ def _with_history(tuned: Bundle, parent: Bundle, findings: Findings) -> Bundle:
         "label": study.target.name,
         "labelled_people": study.people,
         "threshold": findings.threshold,
+        "network_share": findings.saved_share,
         "cross_validation": {
             f"{key}_{board.metric}": float(np.nanmean(board.by_fold(key))) for key in ("model", "tangent")
         },

@@ -37,13 +37,9 @@ def predict(
         _log.warning(
             "Left out %d scans: the model has no head for %s.", len(chosen) - len(scans), ", ".join(others)
         )
-    blocks = [
-        block.scans[["scan", "subject", "atlas", "cohort"]].assign(
-            **Prediction(scores, diagnostic.prior).columns(diagnostic.target)
-        )
-        for block, _, scores in diagnostic.score(scans, diagnostic.nuisance(scans, recipe))
-    ]
-    table = pd.concat(blocks).sort_index().reset_index(drop=True)
+    said = Prediction(diagnostic.score(scans, diagnostic.nuisance(scans, recipe)), diagnostic.prior)
+    ids = scans.scans[["scan", "subject", "atlas", "cohort"]].reset_index(drop=True)
+    table = ids.assign(**said.columns(diagnostic.target))
     if scans.synthetic or diagnostic.bundle.synthetic:
         table["synthetic"] = True
     if out is not None:

@@ -19,6 +19,7 @@ from parcelle.training.checkpoints import Checkpoints
 from parcelle.training.feed import Feed
 from parcelle.training.job import Job, Result
 from parcelle.training.plan import Plan, Pool
+from parcelle.training.state import Outcome
 from parcelle.workflows.models import load
 
 # What may change between an interrupted run and its continuation.
@@ -39,6 +40,11 @@ class Pretraining:
     """One config on one set of scans. Building it checks them, and the work waits until it is asked for."""
 
     def __init__(self, config: PretrainConfig, scans: Selection) -> None:
+        if config.model.needs_labels and config.train.epochs:
+            raise ParcelleError(
+                f"model.encoder={config.model.encoder} learns from labels alone, so it cannot be pretrained. "
+                "Use `parcelle finetune RECIPE --data CORPUS --out DIR mode=scratch architecture=CONFIG`."
+            )
         self.config = config
         self.scans, self.held_out = partition(scans, config.data, config.seed)
         self.plan = self._plan()
@@ -70,6 +76,11 @@ class Pretraining:
         if self.parent:
             return replace(self.parent.extended(fitted, self.config), parts={})
         return Bundle.untrained(self.config, fitted)
+
+    @property
+    def untrained(self) -> Result:
+        """What a run of no epochs ends with."""
+        return Result(Outcome(), self.initial.objective.state_dict(), True)
 
     def job(self, checkpoints: Location) -> Job:
         root, preprocessors = run_storage(self.config.cluster.storage), self.initial.preprocessors

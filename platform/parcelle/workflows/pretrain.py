@@ -24,7 +24,6 @@ from parcelle.tracking.client import TrackingError
 from parcelle.tracking.journal import Journal
 from parcelle.training.job import Job, Result
 from parcelle.training.loop import Callbacks, Report
-from parcelle.training.state import Outcome
 from parcelle.workflows.preparation import Pretraining
 from parcelle.workflows.stopping import graceful_stop
 
@@ -124,7 +123,7 @@ def _train(
     )
     if not run.config.train.epochs:
         record(run, folder)
-        return complete(run, run.bundle(Result(Outcome(), run.initial.objective.state_dict(), True)), folder)
+        return complete(run, run.bundle(run.untrained), folder)
 
     def report(progress: Report) -> None:
         on_report(progress)

@@ -29,7 +29,7 @@ class Encoded:
 def require_autoencoder(bundle: Bundle) -> None:
     if not isinstance(bundle.objective, Reconstruction):
         raise ParcelleError(
-            f"This needs a model that decodes its latents, but model.encoder is {bundle.config.model.encoder}. "
+            f"This needs the geometry paper's autoencoder, but model.encoder is {bundle.config.model.encoder}. "
             "Train one with `parcelle pretrain autoencoder --data CORPUS --name NAME`."
         )
 

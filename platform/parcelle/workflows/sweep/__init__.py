@@ -15,7 +15,9 @@ from parcelle.config.sweep import load_sweep
 from parcelle.data.corpus import Place
 from parcelle.data.selection import select
 from parcelle.errors import ParcelleError
+from parcelle.evaluation.contest import table_key
 from parcelle.evaluation.folds import make_folds
+from parcelle.evaluation.spaces import table_space
 from parcelle.evaluation.sweep_findings import SweepFindings
 from parcelle.evaluation.sweep_scoring import Examiner
 from parcelle.report.sweep import sweep_page
@@ -48,10 +50,12 @@ def sweep(
     scans = select(data, base.data.where, base.data.atlases)
     recipe = plan.recipe or ("synthetic" if select(eval_data or data).synthetic else "abide")
     study = open_study(eval_data or data, load_recipe(recipe, scoring), scans.atlases)
-    examiner = Examiner(study, make_folds(study))
+    tables = {table_key(each): table_space(study, file) for each, file in study.recipe.embeddings.items()}
+    examiner = Examiner(study, make_folds(study), tables)
 
     identity = [each.model_dump_json(exclude={"cluster"}) for each in (base, plan, study.recipe)]
     identity += [scans.fingerprint, study.scans.fingerprint, study.units.to_csv()]
+    identity += [hashlib.sha256(space.gram.tobytes()).hexdigest() for space in tables.values()]
     key = f"{name}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
     root = run_storage(base.cluster.storage) / "sweeps" / key
     setting = Setting(plan, pretraining, [each.location for each in scans.sources], examiner, root)
@@ -90,8 +94,8 @@ def _publish(setting: Setting, swept: Swept, name: str, key: str) -> str | None:
     """Write the trials to MLflow, and return the winner's place in the registry."""
     try:
         parent = track(name, key, swept.findings, swept.folders)
-        if swept.findings.winner is not None:
-            chosen = swept.folders[swept.findings.winner]
+        if swept.best_model is not None:
+            chosen = swept.folders[swept.best_model]
             run = setting.checked(Bundle.load(chosen.location / "model").config)
             return crown(run, chosen, swept.judged_by, name, key, parent)
     except TrackingError as error:

@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from parcelle.cluster.session import ray_session
 from parcelle.config.pretrain import PretrainConfig
+from parcelle.config.sweep import PRETRAINED, SEEDED
+from parcelle.evaluation.contest import table_key
 from parcelle.evaluation.sweep_findings import Row, SweepFindings, summarise
 from parcelle.evaluation.sweep_scoring import Predictions
 from parcelle.workflows.sweep.records import trial_table
@@ -15,59 +17,77 @@ from parcelle.workflows.sweep.trials import TrialFolder, recorded, remembered, r
 
 logger = logging.getLogger(__name__)
 
-Trial = tuple[TrialFolder, dict[str, Any], PretrainConfig]
+
+class Trial(NamedTuple):
+    row: int
+    offset: int
+    """Its entry in `seeds`."""
+    folder: TrialFolder
+    point: dict[str, Any]
+    config: PretrainConfig
+    method: str | None
 
 
 def sweep_grid(setting: Setting, blank: SweepFindings) -> Swept:
-    examiner, seeds = setting.examiner, len(setting.plan.seeds)
-    trials: list[Trial] = []
-    rows = []
-    for labels, changes in setting.plan.rows(list(setting.scans(setting.config({})).atlases)):
-        config = setting.config(changes)
-        rows.append(Row(labels, examiner.atlases_for(setting.checked(config).scans.atlases), {}))
-        for offset in setting.plan.seeds:
-            seeded = config.model_copy(update={"seed": config.seed + offset})
-            folder = TrialFolder.of(setting.root, (labels, seeded.model_dump(exclude={"cluster"})))
-            trials.append((folder, {**labels, "seed": seeded.seed}, seeded))
-
-    due = [trial for trial in trials if not trial[0].state["finished"]]
+    examiner = setting.examiner
+    rows, trials = _lay_out(setting)
+    due = [trial for trial in trials if not trial.folder.state["finished"]]
     logger.info("%d trials, of which %d are done.", len(trials), len(trials) - len(due))
     if due:
         _run(setting, due)
 
-    folders = [folder for folder, _, _ in trials]
-    for at, row in enumerate(rows):
-        own = enumerate(folders[at * seeds : (at + 1) * seeds])
-        rows[at] = replace(
-            row, by_seed={seed: each.predictions for seed, each in own if each.state["finished"]}
+    done = {at: trial for at, trial in enumerate(trials) if trial.folder.state["finished"]}
+    rows = [
+        replace(
+            row, by_seed={each.offset: each.folder.predictions for each in done.values() if each.row == at}
         )
+        for at, row in enumerate(rows)
+    ]
     logger.info("Scoring tangent ridge on the same folds.")
     summary = summarise(examiner, rows, {on: _tangent(setting, on) for on in {row.atlases for row in rows}})
-    winner = None
-    if summary["seeds"].any():
-        # The best row's first seed: its best seed would be chosen by luck.
-        best = int((examiner.sign * summary["mean"]).idxmax())
-        winner = best * seeds + min(rows[best].by_seed)
+    # Among a row's seeds the first stays first: its best seed would be chosen by luck.
+    ranked = sorted(done, key=lambda at: -examiner.sign * summary["mean"][done[at].row])
+    folders = [trial.folder for trial in trials]
     findings = replace(
         blank,
         facts={**blank.facts, "Folds": len(examiner.folds)},
-        trials=trial_table(folders, [point for _, point, _ in trials]),
+        trials=trial_table(folders, [trial.point for trial in trials]),
         varied=list(rows[0].labels),
-        winner=winner,
+        winner=next(iter(ranked), None),
         summary=summary,
     )
-    return Swept(findings, folders, examiner.study.scans)
+    best_model = next((at for at in ranked if done[at].method in PRETRAINED), None)
+    return Swept(findings, folders, examiner.study.scans, best_model)
+
+
+def _lay_out(setting: Setting) -> tuple[list[Row], list[Trial]]:
+    plan, examiner = setting.plan, setting.examiner
+    tables = {
+        f"{name} (embeddings)": {"method": table_key(name)} for name in examiner.study.recipe.embeddings
+    }
+    rows, trials = list[Row](), list[Trial]()
+    for labels, changes in plan.rows(list(setting.scans(setting.config({})).atlases), tables):
+        config, method = setting.config(changes), changes.get("method")
+        for offset in plan.seeds if method in SEEDED else plan.seeds[:1]:
+            seeded = config.model_copy(update={"seed": config.seed + offset})
+            folder = TrialFolder.of(setting.root, (labels, seeded.model_dump(exclude={"cluster"})))
+            trials.append(Trial(len(rows), offset, folder, {**labels, "seed": seeded.seed}, seeded, method))
+        rows.append(Row(labels, examiner.atlases_for(setting.checked(config).scans.atlases), {}))
+    return rows, trials
 
 
 def _run(setting: Setting, trials: list[Trial]) -> None:
     def run(point: dict[str, Any]) -> Iterator[tuple[int, float]]:
-        folder, labels, config = trials[point["number"]]
-        return recorded(folder, labels, run_trial(folder, config, setting.scans(config), setting.examiner))
+        trial = trials[point["number"]]
+        scores = run_trial(
+            trial.folder, trial.config, setting.scans(trial.config), setting.examiner, method=trial.method
+        )
+        return recorded(trial.folder, trial.point, scores)
 
     with ray_session():
         from parcelle.cluster.tuning import run_grid
 
-        announce = setting.announcer(lambda point: trials[point["number"]][0], len(trials))
+        announce = setting.announcer(lambda point: trials[point["number"]].folder, len(trials))
         run_grid(run, len(trials), setting.pool(), announce)
 
 

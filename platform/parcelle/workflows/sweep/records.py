@@ -34,11 +34,11 @@ def trial_table(folders: Sequence[TrialFolder], points: Sequence[Mapping[str, An
                 **point,
                 "status": "failed" if error else "finished" if state["finished"] else "stopped early",
                 "score": None if error else state["scores"][-1],
-                **{key: state.get(key) for key in ("validation_loss", "epochs", "seconds")},
+                **{key: state.get(key) for key in ("validation_loss", "reconstruction", "epochs", "seconds")},
                 "error": error,
             }
         )
-    table = pd.DataFrame(rows).astype({"score": float, "validation_loss": float})
+    table = pd.DataFrame(rows).astype({"score": float, "validation_loss": float, "reconstruction": float})
     # A key's choices can mix types, which one Parquet column cannot.
     return table.astype({key: str for key in points[0] if table[key].dtype == object})
 

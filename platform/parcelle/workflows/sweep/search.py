@@ -64,7 +64,7 @@ def sweep_search(setting: Setting, search: SearchConfig, blank: SweepFindings) -
             search, [(each["point"], each["scores"][0]) for each in states if each["scores"]]
         ),
     )
-    return Swept(findings, folders, validation.study.scans)
+    return Swept(findings, folders, validation.study.scans, winner)
 
 
 def _started(setting: Setting) -> list[TrialFolder]:

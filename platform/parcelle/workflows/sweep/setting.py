@@ -28,6 +28,8 @@ class Swept:
     folders: list[TrialFolder]
     judged_by: Selection
     """The scans whose labels chose the winner."""
+    best_model: int | None = None
+    """The trial to register. A grid's winner may be a row that pretrains nothing, such as tangent ridge."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ import safetensors.numpy
 from parcelle.config.pretrain import PretrainConfig
 from parcelle.data.selection import Selection
 from parcelle.errors import ParcelleError
+from parcelle.evaluation.geometry.references import reconstruction_error
 from parcelle.evaluation.sweep_scoring import Examiner, Predictions
 from parcelle.evaluation.target import Prediction
 from parcelle.storage import Location
@@ -65,25 +66,43 @@ class TrialFolder:
 
 
 def run_trial(
-    folder: TrialFolder, config: PretrainConfig, scans: Selection, examiner: Examiner, rungs: int = 1
+    folder: TrialFolder,
+    config: PretrainConfig,
+    scans: Selection,
+    examiner: Examiner,
+    rungs: int = 1,
+    method: str | None = None,
 ) -> Iterator[tuple[int, float]]:
     """Score the run after 1, 2, 4… of its 2^(rungs − 1) shares of epochs. Pausing changes no weight."""
     run = Pretraining(config, scans)
     for rung in range(rungs):
         if rung >= len(folder.state["scores"]):
-            _advance(folder, run, examiner, math.ceil(config.train.epochs / 2 ** (rungs - 1 - rung)))
+            epochs = math.ceil(config.train.epochs / 2 ** (rungs - 1 - rung))
+            _advance(folder, run, scans, examiner, epochs, method)
         yield 2**rung, examiner.sign * folder.state["scores"][rung]
 
 
-def _advance(folder: TrialFolder, run: Pretraining, examiner: Examiner, epochs: int) -> None:
+def _advance(
+    folder: TrialFolder,
+    run: Pretraining,
+    scans: Selection,
+    examiner: Examiner,
+    epochs: int,
+    method: str | None,
+) -> None:
     started, state = time.monotonic(), folder.state
     if state["finished"]:
         folder.update(scores=[*state["scores"], state["scores"][-1]])
         return
-    with runner(run.config) as execute:
-        result = execute(replace(run.job(folder.location / "checkpoints"), pause_after=epochs), Callbacks())
-    bundle = run.bundle(result)
-    predictions = examiner.predict(bundle.to(local_device(run.config.cluster.device)))
+    result = run.untrained
+    if epochs:
+        with runner(run.config) as execute:
+            result = execute(
+                replace(run.job(folder.location / "checkpoints"), pause_after=epochs), Callbacks()
+            )
+    bundle = run.bundle(result).to(local_device(run.config.cluster.device))
+    predictions = examiner.predict(bundle, method, run.scans[~run.held_out])
+    unseen = scans[~scans.scans["person"].isin(run.scans.scans["person"])]
     save_predictions(folder.location / "predictions.safetensors", predictions)
     if result.finished:
         bundle.save(folder.location / "model")
@@ -93,6 +112,7 @@ def _advance(folder: TrialFolder, run: Pretraining, examiner: Examiner, epochs: 
         history=result.outcome.history,
         epochs=bundle.facts["epochs"],
         validation_loss=bundle.facts["validation_loss"],
+        reconstruction=reconstruction_error(method, bundle, unseen),
         seconds=state["seconds"] + time.monotonic() - started,
     )
     if result.finished:

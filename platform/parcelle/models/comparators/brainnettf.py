@@ -1,0 +1,39 @@
+"""Brain Network Transformer (Kan et al., 2022): attention on connection profiles, and a clustering readout."""
+
+import torch
+from torch import Tensor, nn
+
+from parcelle.batch import GraphBatch
+from parcelle.config.pretrain import PretrainConfig
+from parcelle.models.encoder import Encoder, Fitted
+from parcelle.models.per_atlas import PerAtlas
+
+_CLUSTERS = 10
+_NUMBERS_PER_CLUSTER = 8
+
+
+class BrainNetTF(Encoder):
+    def __init__(self, config: PretrainConfig, fitted: Fitted) -> None:
+        super().__init__()
+        model = config.model
+        self.inputs = PerAtlas(
+            {atlas: nn.Linear(len(each["mean"]), model.width) for atlas, each in fitted.items()}
+        )
+        self.layers = nn.ModuleList(
+            nn.TransformerEncoderLayer(model.width, model.heads, 2 * model.width, 0.0, batch_first=True)
+            for _ in range(model.layers)
+        )
+        self.centres = nn.Parameter(nn.init.orthogonal_(torch.empty(_CLUSTERS, model.width)))
+        self.out = nn.Sequential(
+            nn.Linear(model.width, _NUMBERS_PER_CLUSTER),
+            nn.LeakyReLU(),
+            nn.Flatten(),
+            nn.Dropout(model.dropout),
+        )
+
+    def embed(self, batch: GraphBatch) -> Tensor:
+        nodes = self.inputs[batch.atlas](batch.matrix)
+        for layer in self.layers:
+            nodes = layer(nodes, src_key_padding_mask=~batch.present)
+        members = (nodes @ self.centres.T).softmax(dim=2) * batch.present.unsqueeze(2)
+        return self.out(members.mT @ nodes * (_CLUSTERS / nodes.shape[1]))

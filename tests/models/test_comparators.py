@@ -1,0 +1,114 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.linalg
+import torch
+from sklearn.decomposition import PCA
+from torch_geometric.nn import DenseGCNConv
+
+from parcelle.batch import GraphBatch
+from parcelle.bundle import Bundle
+from parcelle.config.pretrain import load_config
+from parcelle.data.selection import select
+from parcelle.evaluation.folds import make_folds
+from parcelle.evaluation.geometry.references import reconstruction_error
+from parcelle.evaluation.sweep_scoring import Examiner
+from parcelle.graph.structures import Graph
+from parcelle.models.comparators.convolutional import propagation
+from parcelle.models.heads import LinearHead
+from parcelle.objectives.supervised import Supervised
+from parcelle.preprocessing import preprocessor_for
+from parcelle.training.in_memory import fit_in_memory
+from parcelle.workflows.synth import synth
+from tests.evaluation.cohorts import QUICK, study_of
+from tests.graphs import batch, model
+
+SUPERVISED = ["braingnn", "brainnettf", "gdc", "adaptive-gdc"]
+GRAPH_LEVEL = ["gae", "graphite", "grale", "gate", "graphmae"]
+ATLAS = "synthetic20"
+
+
+def untrained(name, scans):
+    config = load_config(
+        name, ["autoencoder.regions=null", "autoencoder.latents=6", "autoencoder.gradients=4"]
+    )
+    return Bundle.untrained(config, {ATLAS: preprocessor_for(config).fit(config, scans)})
+
+
+@pytest.mark.parametrize("name", SUPERVISED + GRAPH_LEVEL)
+def test_every_weight_learns_the_loss_falls_and_the_bundle_round_trips(name, cohort, tmp_path):
+    scans = select(cohort)
+    bundle = untrained(name, scans)
+    read, objective = bundle.preprocessor(ATLAS).read(scans), bundle.objective
+    assert not read["present"].all()
+    examples = read
+    if name in SUPERVISED:
+        objective = Supervised(objective.encoder, {ATLAS: LinearHead(bundle.embed_features(ATLAS, read), 2)})
+        ill = (scans.scans["diagnosis"] == "patient").to_numpy(int)
+        examples = read | {"label": ill, "importance": np.ones(80)}
+    before = {key: each.clone() for key, each in objective.named_parameters()}
+    train = load_config(name, ["train={epochs: 6, batch_size: 16, weight_decay: 0}"]).train
+    curve = fit_in_memory(objective, train, 0, {ATLAS: examples}, {ATLAS: examples}).validation_losses
+    assert curve[-1] < 0.97 * curve[0]
+    assert not [key for key, each in objective.named_parameters() if torch.equal(each, before[key])]
+
+    bundle.save(tmp_path)
+    together = bundle.embed_features(ATLAS, read)
+    assert name in SUPERVISED or together.shape == (80, 6)
+    np.testing.assert_array_equal(Bundle.load(tmp_path).embed_features(ATLAS, read), together)
+    alone = bundle.embed_features(ATLAS, {key: array[5:6] for key, array in read.items()})
+    np.testing.assert_allclose(alone[0], together[5], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", SUPERVISED + GRAPH_LEVEL)
+def test_a_dead_region_tells_nothing(name, cohort):
+    scans = select(cohort, where="dead_regions > 0")
+    bundle = untrained(name, select(cohort))
+    clean = GraphBatch.unpack(ATLAS, bundle.preprocessor(ATLAS).read(scans))
+    dead, encoder = ~clean.present.unsqueeze(2), bundle.objective.encoder
+    if name in SUPERVISED:
+        dirty = replace(clean, matrix=clean.matrix + 3 * dead)
+    else:
+        dirty = replace(clean, extras={"nodes": clean.extras["nodes"] + 3 * dead})
+    torch.testing.assert_close(encoder.embed(dirty), encoder.embed(clean), atol=1e-4, rtol=0)
+
+
+def test_the_convolution_is_that_of_pyg():
+    matrix, layer = batch().matrix, DenseGCNConv(20, 5, bias=False)
+    torch.testing.assert_close(propagation(matrix) @ layer.lin(matrix), layer(matrix, matrix.relu()))
+
+
+def test_adaptive_diffusion_is_the_heat_kernel_at_each_channels_time():
+    encoder, scans = model("adaptive-gdc", "graph.hops=25").encoder, batch(dead=False)
+    times = encoder.log_times[0].data.uniform_(-1, 1).exp()
+    operator, nodes = (
+        Graph.build(scans.matrix, scans.present, encoder.graph).propagation,
+        scans.matrix[..., :16],
+    )
+    found = encoder.spread(operator, nodes, 0)[0].detach()
+    for channel, time in enumerate(times.tolist()):
+        heat = scipy.linalg.expm(time * (operator[0].numpy() - np.eye(20)))
+        np.testing.assert_allclose(found[:, channel], heat @ nodes[0, :, channel].numpy(), atol=1e-5)
+
+
+def test_the_reconstruction_error_of_pca_is_that_of_scikit_learn(cohort):
+    scans = select(cohort, where="dead_regions == 0")
+    first = np.arange(len(scans)) < 50
+    bundle, triangles = untrained("gae", scans[first]), scans.read().triangles
+    pca = PCA(6, svd_solver="full").fit(triangles[first])
+    errors = pca.inverse_transform(pca.transform(triangles[~first])) - triangles[~first]
+    assert reconstruction_error("pca", bundle, scans[~first]) == pytest.approx(
+        np.square(errors).mean() * 19 / 20, rel=1e-3
+    )
+    assert reconstruction_error("umap", bundle, scans[~first]) is None
+
+
+@pytest.mark.parametrize("method", ["pearson", "pca", "umap"])
+def test_rows_without_a_network_find_a_planted_effect(method, tmp_path):
+    if method == "umap":
+        pytest.importorskip("umap")
+    scans = select(synth(tmp_path / "corpus", 80, regions=20, effect=8.0).location)
+    study = study_of(scans, *QUICK)
+    examiner = Examiner(study, make_folds(study))
+    assert examiner.score(examiner.predict(untrained("gae", scans), method, scans), "auc") > 0.8
