@@ -4,14 +4,11 @@ Run from the repository's root: python -m benchmarks.model_costs
 FLOPs count matrix products, kernels included, as two for each multiplication.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.timing import ATLAS, median_seconds, model_for, synthetic_features
+from benchmarks.timing import ATLAS, flops, median_ms, model_for, synthetic_features
 from parcelle.batch import GraphBatch
 from parcelle.config.pretrain import load_config
 
@@ -24,22 +21,16 @@ MODELS = (
     "brain-hypergfm-diff",
     "gdt-diff",
     "default",
+    "transformer",
     "large",
 )
-
-
-def flops(work: Callable[[], object]) -> int:
-    # The counter does not know the CPU's fused attention.
-    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        work()
-    return counter.get_total_flops()
 
 
 def main() -> None:
     batch = GraphBatch.unpack(ATLAS, synthetic_features(REGIONS, 1))
     models = {name: model_for(load_config(name), REGIONS) for name in MODELS}
     with torch.no_grad():
-        took = median_seconds(
+        took = median_ms(
             {name: partial(model.encoder.embed, batch) for name, model in models.items()}, 100
         )
     print(
@@ -50,7 +41,7 @@ def main() -> None:
         training = flops(lambda model=model: model(batch)["loss"].sum().backward())
         size = sum(each.numel() for each in model.parameters())
         print(
-            f"| `{name}` | {size:,} | {inference / 1e6:.0f} | {took[name] * 1e3:.2f} | {training / 1e6:.0f} |"
+            f"| `{name}` | {size:,} | {inference / 1e6:.0f} | {took[name]:.2f} | {training / 1e6:.0f} |"
         )
 
 

@@ -1,31 +1,31 @@
-"""A training step beside the same-sized model in sparse PyG, and the hypergraph's beside the graph's.
+"""A training step beside the same-sized model in sparse PyG, a large matrix product, and the hypergraph's step.
 
-Run from the repository's root: python -m benchmarks.step
 Our step starts from packed matrices, so it includes graphs, kernels and augmentation.
 """
 
-import argparse
-from collections.abc import Callable
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 
 import torch
 
-from benchmarks.sparse_baseline import SparseModel, precompute
-from benchmarks.timing import ATLAS, median_seconds, model_for, synthetic_features
+from benchmarks.timing import ATLAS, Row, flops, median_ms, model_for, synthetic_features
 from parcelle.batch import Features, GraphBatch
 from parcelle.config.pretrain import load_config
 from parcelle.training.engines import TorchEngine, local_device
 
-BATCH = 32
+
+def dense_step(name: str, features: Features, compiled: bool = False) -> Callable[[], object]:
+    config, device = load_config(name, [f"train.compile={compiled}"]), local_device()
+    scans, regions = features["present"].shape
+    engine = TorchEngine(model_for(config, regions), config.train, device)
+    engine.objective.encoder.bf16 = engine.bf16
+    return lambda: engine.step(GraphBatch.unpack(ATLAS, features, device), scans, 1e-3)
 
 
-def dense_step(name: str, features: Features) -> tuple[Callable[[], object], torch.nn.Module]:
-    config, device = load_config(name), local_device()
-    model = model_for(config, features["present"].shape[1])
-    engine = TorchEngine(model, config.train, device)
-    return lambda: engine.step(GraphBatch.unpack(ATLAS, features, device), BATCH, 1e-3), model
+def sparse_step(name: str, features: Features) -> Callable[[], object]:
+    from benchmarks.sparse_baseline import SparseModel, precompute
 
-
-def sparse_step(name: str, features: Features) -> tuple[Callable[[], object], torch.nn.Module]:
     config, device = load_config(name), local_device()
     model = SparseModel(config, features["present"].shape[1]).to(device)
     batch = precompute(GraphBatch.unpack(ATLAS, features, device), config)
@@ -33,37 +33,27 @@ def sparse_step(name: str, features: Features) -> tuple[Callable[[], object], to
 
     def step() -> None:
         optimizer.zero_grad()
-        model(batch).backward()
+        with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
+            loss = model(batch)
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
 
-    return step, model
+    return step
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
-    rounds = parser.parse_args().rounds
-    print(f"{local_device()}, {torch.get_num_threads()} threads, fp32, batch {BATCH}, median of {rounds}\n")
-    print(
-        "| Objective | Regions | Parameters, ours / PyG | Ours, ms | PyG, ms | Speed-up | Hypergraph / graph |"
-    )
-    print("|---|---|---|---|---|---|---|")
+def rows(regions: int, options: Namespace) -> Iterator[Row]:
+    features, device = synthetic_features(regions, options.batch), local_device()
+    size, dtype = (8192, torch.bfloat16) if device.type == "cuda" else (2048, torch.float32)
+    large = torch.randn(size, size, dtype=dtype, device=device)
     for name in ("gmae", "gcl"):
-        for regions in (110, 200):
-            features = synthetic_features(regions, BATCH)
-            (ours, dense), (theirs, sparse) = dense_step(name, features), sparse_step(name, features)
-            work = {"ours": ours, "hypergraph": dense_step(f"h{name}", features)[0], "pyg": theirs}
-            took = median_seconds(work, rounds)
-            sizes = " / ".join(
-                f"{sum(each.numel() for each in model.parameters()):,}" for model in (dense, sparse)
-            )
-            print(
-                f"| {name.upper()} | {regions} | {sizes} | {took['ours'] * 1e3:.0f} | {took['pyg'] * 1e3:.0f} | "
-                f"{took['pyg'] / took['ours']:.2f}× | {took['hypergraph'] / took['ours']:.2f}× |",
-                flush=True,
-            )
-
-
-if __name__ == "__main__":
-    main()
+        work = {each: dense_step(each, features, options.compile) for each in (name, f"h{name}")}
+        work["matmul"] = lambda: large @ large
+        if find_spec("torch_geometric"):
+            work["pyg"] = sparse_step(name, features)
+        took, title = median_ms(work, 11), f"{name.upper()} step"
+        if "pyg" in took:
+            yield Row(title, "sparse PyG", regions, took[name], took["pyg"])
+        rates = flops(dense_step(name, features)) / took[name] / 1e6, 2 * size**3 / took["matmul"] / 1e6
+        yield Row(title, "a large `matmul`", regions, *rates, "GFLOP/s")
+        yield Row(f"H{title}", title, regions, took[f"h{name}"], took[name])

@@ -3,9 +3,12 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from parcelle.batch import Features
 from parcelle.config.pretrain import PretrainConfig
@@ -15,6 +18,24 @@ from parcelle.objectives import build_objective
 from parcelle.objectives.objective import Objective
 
 ATLAS = "synthetic"
+
+
+@dataclass(frozen=True)
+class Row:
+    """A line of the table. Its ratio is above 1 where parcelle is the faster."""
+
+    work: str
+    beside: str
+    regions: int
+    ours: float
+    theirs: float
+    unit: str = "ms"
+    """A time, or a rate that ends in `/s`."""
+
+    def __str__(self) -> str:
+        ratio = self.ours / self.theirs if self.unit.endswith("/s") else self.theirs / self.ours
+        ours, theirs = (f"{float(f'{value:.3g}'):,g} {self.unit}" for value in (self.ours, self.theirs))
+        return f"| {self.work} | {self.beside} | {self.regions} | {ours} | {theirs} | {ratio:.2f}× |"
 
 
 def synthetic_features(regions: int, scans: int) -> Features:
@@ -28,7 +49,14 @@ def model_for(config: PretrainConfig, regions: int) -> Objective:
     return build_objective(config, {ATLAS: {"mean": pearson(Population(regions).person(0)[1])[0]}})
 
 
-def median_seconds(work: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def flops(work: Callable[[], object]) -> int:
+    """Two for each multiplication in a matrix product. What fused attention computes twice counts once."""
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        work()
+    return counter.get_total_flops()
+
+
+def median_ms(work: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
     """Each function's median time. They take turns, so that a slow spell hits them all alike."""
     times: dict[str, list[float]] = {name: [] for name in work}
     for _ in range(rounds + 2):
@@ -38,4 +66,4 @@ def median_seconds(work: Mapping[str, Callable[[], object]], rounds: int) -> dic
             if torch.cuda.is_available():
                 torch.cuda.synchronize()
             times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(seconds[2:]) for name, seconds in times.items()}
+    return {name: 1e3 * statistics.median(seconds[2:]) for name, seconds in times.items()}

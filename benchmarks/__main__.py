@@ -1,0 +1,38 @@
+"""Every speed ratio in one run, as one table.
+
+Run from the repository's root, on an idle machine: python -m benchmarks [PART ...] [--regions N ...]
+`step` and `autoencoder` use a GPU if there is one, and need neither Ray, DeepSpeed nor MLflow.
+"""
+
+import argparse
+from importlib import import_module
+
+import torch
+
+from parcelle.training.engines import local_device
+
+PARTS = ("step", "autoencoder", "features", "startup", "pipeline")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("--regions", type=int, nargs="+", default=[110, 200])
+    parser.add_argument("--batch", type=int, default=32, help="scans in a step of `step` and `pipeline`")
+    parser.add_argument("--scans", type=int, nargs="+", default=[830, 60_000], help="corpora of `pipeline`")
+    parser.add_argument("--compile", action="store_true", help="time our steps with train.compile=true")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"there is no part {min(unknown)}")
+    device = local_device()
+    name = torch.cuda.get_device_name() if device.type == "cuda" else "CPU"
+    print(f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
+    print("| Work | Beside | Regions | parcelle | The other | Ratio |\n|---|---|---|---|---|---|")
+    for part in options.parts or PARTS:
+        for regions in options.regions:
+            for row in import_module(f"benchmarks.{part}").rows(regions, options):
+                print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()
