@@ -30,9 +30,7 @@ def main() -> None:
     batch = GraphBatch.unpack(ATLAS, synthetic_features(REGIONS, 1))
     models = {name: model_for(load_config(name), REGIONS) for name in MODELS}
     with torch.no_grad():
-        took = median_ms(
-            {name: partial(model.encoder.embed, batch) for name, model in models.items()}, 100
-        )
+        took = median_ms({name: partial(model.encoder.embed, batch) for name, model in models.items()}, 100)
     print(
         "| Config | Parameters | Inference MFLOPs | Inference ms | Training MFLOPs |\n|---|---|---|---|---|"
     )
@@ -40,9 +38,7 @@ def main() -> None:
         inference = flops(partial(model.encoder.embed, batch))
         training = flops(lambda model=model: model(batch)["loss"].sum().backward())
         size = sum(each.numel() for each in model.parameters())
-        print(
-            f"| `{name}` | {size:,} | {inference / 1e6:.0f} | {took[name]:.2f} | {training / 1e6:.0f} |"
-        )
+        print(f"| `{name}` | {size:,} | {inference / 1e6:.0f} | {took[name]:.2f} | {training / 1e6:.0f} |")
 
 
 if __name__ == "__main__":

@@ -32,9 +32,13 @@ def batch(scans=6, regions=20, dead=True, **extras):
     return GraphBatch.unpack("atlas", features(scans, regions, dead) | plan | extras)
 
 
+def mean_of(regions):
+    return pearson(Population(regions).person(99)[1])[0]
+
+
 def model(name, *overrides, regions=20):
     config = load_config(name, [*small(name), *overrides])
-    return build_objective(config, {"atlas": {"mean": pearson(Population(regions).person(99)[1])[0]}})
+    return build_objective(config, {"atlas": {"mean": mean_of(regions)}})
 
 
 def assert_same_weights(first, second, atol=0.0):

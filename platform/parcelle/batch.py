@@ -35,15 +35,15 @@ class GraphBatch:
     """[B, N] bool: the regions that have signal."""
     extras: Mapping[str, Tensor] = field(default_factory=dict)
     """More [B, ...] tensors. In training, the plan adds `key`, `person`, `group` and `weight`."""
-    progress: float = 0.0
-    """The share of the run that was done before this step."""
+    second_half: bool = False
+    """Whether half of the run was done before this step."""
 
     def __len__(self) -> int:
         return len(self.matrix)
 
     @classmethod
     def unpack(
-        cls, atlas: str, features: Features, device: torch.device | str = "cpu", progress: float = 0.0
+        cls, atlas: str, features: Features, device: torch.device | str = "cpu", second_half: bool = False
     ) -> "GraphBatch":
         """Move packed features to `device`, and only there make them square and float32."""
         tensors = {name: _move(array, torch.device(device)) for name, array in features.items()}
@@ -51,7 +51,7 @@ class GraphBatch:
         scans, regions = present.shape
         matrix = triangle.gather(1, _square_index(regions, triangle.device).expand(scans, -1))
         matrix[:, :: regions + 1] = 0
-        return cls(atlas, matrix.view(scans, regions, regions), present, tensors, progress)
+        return cls(atlas, matrix.view(scans, regions, regions), present, tensors, second_half)
 
     def to_data(self, adjacency: Tensor) -> list["Data"]:
         """A PyTorch Geometric graph for each scan, with the edges of a [B, N, N] adjacency."""

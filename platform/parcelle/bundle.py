@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from parcelle.batch import Features, GraphBatch
 from parcelle.config.loading import validate
 from parcelle.config.pretrain import PretrainConfig
+from parcelle.cpu import fast_products
 from parcelle.data.atlas import Atlas
 from parcelle.data.connectomes import Connectomes
 from parcelle.data.corpus import Place
@@ -136,7 +137,8 @@ class Bundle:
         size = 256 if device.type == "cuda" else 32  # On a CPU, small batches stay in cache.
         for start in range(0, len(features["present"]), size):
             some = {name: array[start : start + size] for name, array in features.items()}
-            embedded.append(encoder.embed(GraphBatch.unpack(atlas, some, device)).cpu().numpy())
+            with fast_products(device):
+                embedded.append(encoder.embed(GraphBatch.unpack(atlas, some, device)).cpu().numpy())
         return np.concatenate(embedded)
 
     def transformer(self, atlas: str | None = None, tr: float | None = None) -> "Embedder":

@@ -34,9 +34,8 @@ def uneven(tmp_path_factory):
 @pytest.fixture
 def job(uneven, tmp_path):
     def build(folder, name, *overrides):
-        config = load_config(
-            name, [*small(name), "train.epochs=2", "train.batch_size=4", "train.clip=0.5", *overrides]
-        )
+        shared = ["input.features=pearson", "input.standardise=false", "train.epochs=2", "train.batch_size=4"]
+        config = load_config(name, [*small(name), *shared, "train.clip=0.5", *overrides])
         return Pretraining(config, uneven).job(Location.of(tmp_path / folder))
 
     return build
@@ -55,7 +54,7 @@ def test_two_workers_give_the_weights_of_one_and_resume_exactly(job, ray_address
     }
 
     class Several(Job):
-        """Starting workers takes far longer than these runs, so they share one start."""
+        """Starting workers takes far longer than these runs, so they share one start, and one stream."""
 
         def run(self, device, stream, callbacks):
             results = {}

@@ -43,7 +43,7 @@ def overrides(request):
 
 def losses(objective, scans):
     """The loss of the first stage and of the last."""
-    return torch.stack([objective(replace(scans, progress=done))["loss"] for done in (0.0, 0.99)])
+    return torch.stack([objective(replace(scans, second_half=late))["loss"] for late in (False, True)])
 
 
 def test_loss_is_finite_with_dead_regions_and_reaches_every_weight(overrides):

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.graphs import batch, model
+from tests.graphs import batch, mean_of, model
 
 HIDDEN = (torch.arange(20) % 4 == 0).expand(6, 20)
 
@@ -32,7 +32,7 @@ def test_nothing_hidden_leaks_through_the_mask(name):
 @pytest.mark.parametrize("name", ["gmae", "hgmae"])
 def test_a_masked_region_takes_its_links_from_the_mean_graph(name):
     encoder, scans = model(name).encoder, batch(dead=False)
-    mean = replace(scans, matrix=encoder.inputs["atlas"].mean, present=scans.present[:1])
+    mean = replace(scans, matrix=torch.tensor(mean_of(20))[None].float(), present=scans.present[:1])
     links = encoder.masked_view(scans, HIDDEN).structure.links
     assert torch.equal(links[2][HIDDEN[2]], encoder.view(mean).structure.links[0][HIDDEN[2]])
 
@@ -68,5 +68,5 @@ def test_objectives_run_summed_or_one_after_the_other():
     both = model("gmae", "objective.kind=gcl+gmae")(scans)
     torch.testing.assert_close(both["loss"], both["contrast"] + both["node"] + 0.5 * both["structure"])
     staged = model("gmae", "objective.kind=gcl-then-gmae")
-    assert set(staged(replace(scans, progress=0.49))) == {"loss", "contrast"}
-    assert set(staged(replace(scans, progress=0.5))) == {"loss", "node", "structure"}
+    assert set(staged(scans)) == {"loss", "contrast"}
+    assert set(staged(replace(scans, second_half=True))) == {"loss", "node", "structure"}

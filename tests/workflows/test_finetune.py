@@ -223,7 +223,8 @@ def test_training_from_scratch_needs_no_model_and_replaces_results_only_when_ask
     finetune("age", None, cohort, out, overrides, overwrite=True, register=False)
     assert set(json.loads((out / "metrics.json").read_text())["model"]) == {"mae", "r", "intervals"}
     assert (out / "notes.txt").read_text() == "earlier"
-    assert predict(out / "model", new_site)["prediction"].between(8, 70).all()
+    ages = Corpus(new_site).scans["age"]
+    assert predict(out / "model", new_site)["prediction"].corr(ages) > 0.5
 
 
 def test_bad_input_stops_the_command_before_anything_is_written(cohort, model, results, tmp_path):

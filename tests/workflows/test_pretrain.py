@@ -152,7 +152,7 @@ tempfile.tempdir = '{tmp_path}'
 def fill(report):
     with contextlib.suppress(OSError):
         pathlib.Path('{disk}/filler').write_bytes(bytes(5_000_000))
-pretrain('default', '{cohort}', 'full', {[*QUICK, f"cluster.storage={disk}"]}, fill)
+pretrain('transformer', '{cohort}', 'full', {[*QUICK, f"cluster.storage={disk}"]}, fill)
 """
     said = subprocess.run(
         [*on_small_disk, sys.executable, "-c", script], capture_output=True, text=True

@@ -102,6 +102,7 @@ class TrainConfig(Section):
     clip: PositiveFloat = 1.0
     checkpoint_seconds: NonNegativeFloat = 120
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    compile: bool = False
     zero_stage: Literal[0, 1, 2] = 0
 
 

@@ -18,10 +18,15 @@ def standardise(series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (values - values.mean(axis=0)) / np.where(present, spread, np.inf), present
 
 
+def correlate(scores: np.ndarray) -> np.ndarray:
+    """The Pearson matrix of a standardised [T, N] series."""
+    return np.clip(scores.T @ scores / len(scores), -1.0, 1.0)
+
+
 def pearson(series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Correlation of a [T, N] series, zero for dead regions, and the regions with signal: [N, N], [N]."""
     scores, present = standardise(series)
-    return np.clip(scores.T @ scores / len(scores), -1.0, 1.0), present
+    return correlate(scores), present
 
 
 @cache

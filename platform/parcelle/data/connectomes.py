@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from parcelle.connectome.correlation import pack, pearson, present_pairs, standardise, unpack
+from parcelle.connectome.correlation import correlate, pack, present_pairs, standardise, unpack
 from parcelle.data.atlas import Atlas
 from parcelle.errors import ParcelleError
 
@@ -40,14 +40,14 @@ class Connectomes:
         scores = []
         for index, scan in enumerate(series):
             _check_shape(np.shape(scan), atlas)
-            matrix, present[index] = pearson(scan)
+            standard, present[index] = standardise(scan)
             if present[index].sum() < MIN_REGIONS:
                 raise ParcelleError(
                     f"A series has signal in {present[index].sum()} regions, and {MIN_REGIONS} is the least. "
                     "A region that is constant or has a missing value has none."
                 )
-            triangles[index] = pack(matrix)
-            scores.append(standardise(scan)[0].astype(np.float16))
+            triangles[index] = pack(correlate(standard))
+            scores.append(standard.astype(np.float16))
         return cls(atlas, triangles, present, scores, np.full(len(series), tr or np.nan))
 
     @classmethod

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+_INVERSE = pow(_GOLDEN, -1, 2**64) - 2**64
 _MULTIPLIERS = (0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64)
 
 
@@ -17,13 +18,17 @@ def _mix(values: Tensor) -> Tensor:
     return values ^ ((values >> 31) & (2**33 - 1))
 
 
+def stream_number(name: str) -> int:
+    return zlib.crc32(name.encode())
+
+
 @dataclass(frozen=True)
 class Noise:
     keys: Tensor
     """[B] int64. The same keys give the same numbers, so each use takes its own `stream`."""
 
     def stream(self, name: str) -> "Noise":
-        return Noise(_mix(self.keys ^ zlib.crc32(name.encode())))
+        return Noise(_mix(self.keys ^ stream_number(name)))
 
     def uniform(self, count: int) -> Tensor:
         """[B, count] in (0, 1)."""
@@ -39,4 +44,6 @@ class Noise:
         return (words.unsqueeze(2) * words.unsqueeze(1)).float().mul_(2**-32).add_(0.5)
 
     def _bits(self, count: int) -> Tensor:
-        return _mix(self.keys.unsqueeze(1) + _GOLDEN * torch.arange(1, count + 1, device=self.keys.device))
+        # key + i × golden, in a form that torch.compile does not turn into a loop counter that overflows.
+        steps = torch.arange(1, count + 1, device=self.keys.device)
+        return _mix((self.keys.unsqueeze(1) * _INVERSE + steps) * _GOLDEN)

@@ -5,7 +5,6 @@ Masks are applied by multiplying floats: on a CPU that is several times faster t
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from torch import Tensor
 
 from parcelle.config.pretrain import GraphConfig
 from parcelle.graph.noise import Noise
+from parcelle.graph.once import once
 
 _FAR = 1e9
 
@@ -44,7 +44,8 @@ def strongest(matrix: Tensor, regions: Tensor, count: Tensor) -> Tensor:
     scores = matrix - _FAR * (~regions).unsqueeze(1)
     scores.diagonal(dim1=1, dim2=2).fill_(-_FAR)
     # NumPy's vectorised sort is many times faster than torch's sort or topk on a CPU.
-    ordered = torch.from_numpy(np.sort(scores.numpy())) if scores.is_cpu else scores.sort().values
+    by_numpy = scores.is_cpu and not torch.compiler.is_compiling()
+    ordered = torch.from_numpy(np.sort(scores.numpy())) if by_numpy else scores.sort().values
     place = (size - count.clamp(1, size - 1)).view(scans, 1, 1).expand(scans, size, 1)
     threshold = ordered.gather(2, place).clamp_min(-_FAR / 2).masked_fill(~regions.unsqueeze(2), _FAR)
     return scores.ge_(threshold)
@@ -98,12 +99,12 @@ class Graph(Structure):
         borrowed = (template.links * hidden.unsqueeze(2).float()).mul_(present.unsqueeze(1).float())
         return type(self)(borrowed.add(borrowed.mT).add_(self.links).clamp_max_(1))
 
-    @cached_property
+    @once
     def walk_weights(self) -> Tensor:
         """A + I (Eq. 12)."""
         return self.links + torch.eye(self.links.shape[1], device=self.links.device)
 
-    @cached_property
+    @once
     def propagation(self) -> Tensor:
         return symmetric_transition(self.walk_weights)
 
@@ -134,11 +135,11 @@ class Hypergraph(Structure):
         borrowed = (template.links * hidden.unsqueeze(2).float()).mul_(present.unsqueeze(1).float())
         return type(self)(borrowed.add_(self.links))
 
-    @cached_property
+    @once
     def sizes(self) -> Tensor:
         return self.links.sum(dim=2)
 
-    @cached_property
+    @once
     def walk_weights(self) -> Tensor:
         """I Dₑ⁻¹ Iᵀ (Eq. 13), whose row sums are the degrees Dᵥ."""
         weights = self.links.mT @ (self.links / self.sizes.clamp_min(1).unsqueeze(2))
@@ -146,11 +147,11 @@ class Hypergraph(Structure):
         own.add_(own == 0)
         return weights
 
-    @cached_property
+    @once
     def propagation(self) -> Tensor:
         return transition(self.walk_weights)
 
-    @cached_property
+    @once
     def adjacency(self) -> Tensor:
         """The clique expansion."""
         linked = self.walk_weights.sign()

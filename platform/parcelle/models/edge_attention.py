@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from parcelle.config.autoencoder import EncoderConfig
+from parcelle.models.attention import SelfAttention
 from parcelle.models.keyed_dropout import KeyedDropout
-from parcelle.models.layers import SelfAttention
 
 EPSILON = 1e-6
-_CACHED_VALUES = 2**18
+_CACHED_VALUES = 2**21
 
 
 def _times(weight: Tensor, values: Tensor) -> Tensor:
@@ -40,8 +40,8 @@ def _before_gelu(
 
 
 class PairAttention(torch.autograd.Function):
-    """All the work that is done on [D, N, N] values. Its gradient is written out, and computes them again:
-    that is faster than keeping them, which takes them out of the cache.
+    """All the work that is done on [D, N, N] values. Its gradient is written out, and works in the
+    memory of the values that were kept for it.
 
     Takes queries and keys [B, D, N], edge tokens [B, d_e, N²], E_w and E_b [D, d_e], the scaled w_A
     [H, d_k], the edges' output map [d_e, D], and a `bias` [B, 1, 1, N] on the logits.
@@ -52,20 +52,19 @@ class PairAttention(torch.autograd.Function):
     def forward(context: Any, *inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         query, key, edges, gain, shift, score, out, bias = inputs
         (scans, width, regions), heads = query.shape, len(score)
-        pairs = F.gelu(_before_gelu(query, key, edges, gain, shift)[0])  # Eq. 10
+        steps = _before_gelu(query, key, edges, gain, shift)
+        pairs = F.gelu(steps[0])  # Eq. 10
         read = _times(torch.cat([torch.block_diag(*score), out]), pairs)
         weights = (read[:, :heads].unflatten(2, (regions, regions)) + bias).softmax(dim=3)  # Eq. 11
-        pooled = pairs.view(scans, heads, -1, regions, regions).mul_(weights.unsqueeze(2)).sum(dim=4)
-        context.save_for_backward(*inputs[:-1], weights)
+        pooled = (pairs.view(scans, heads, -1, regions, regions) * weights.unsqueeze(2)).sum(dim=4)
+        context.save_for_backward(edges, gain, shift, score, out, weights, pairs, *steps)
         return weights, pooled.view(scans, width, regions), read[:, heads:]
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, d_weights: Tensor, d_pooled: Tensor, d_update: Tensor) -> Any:
-        query, key, edges, gain, shift, score, out, weights = context.saved_tensors
+        edges, gain, shift, score, out, weights, pairs, inner, slope, both, gate = context.saved_tensors
         scans, heads, regions, _ = weights.shape
-        inner, slope, both, gate = _before_gelu(query, key, edges, gain, shift)
-        pairs = F.gelu(inner)
         by_head = pairs.view(scans, heads, -1, regions, regions)
         d_pooled, d_update = d_pooled.reshape(scans, heads, -1, regions, 1), d_update.contiguous()
 

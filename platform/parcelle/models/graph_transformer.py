@@ -1,7 +1,6 @@
 """The diffusion paper's encoders, on graphs and on hypergraphs."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +8,10 @@ from torch import Tensor, nn
 from parcelle.batch import GraphBatch
 from parcelle.config.pretrain import GraphConfig, PretrainConfig
 from parcelle.graph.kernels import diffusion_kernel
+from parcelle.graph.once import once
 from parcelle.graph.structures import STRUCTURES, Structure, restrict
 from parcelle.models.encoder import Encoder, Fitted
-from parcelle.models.layers import GraphTransformerLayer, NodeLinear
+from parcelle.models.layers import GraphTransformerLayer
 from parcelle.models.per_atlas import PerAtlas
 from parcelle.models.readouts import Readout
 
@@ -26,7 +26,7 @@ class View:
     structure: Structure
     config: GraphConfig
 
-    @cached_property
+    @once
     def kernel(self) -> Tensor:
         return diffusion_kernel(self.structure, self.config)
 
@@ -34,12 +34,16 @@ class View:
 class AtlasInput(nn.Module):
     """An atlas's way into the shared layers: a projection of each row, and each region's identity."""
 
-    mean: Tensor
+    links: Tensor
+    """[1, N, N] those of the mean training scan."""
 
-    def __init__(self, mean: Tensor, width: int) -> None:
+    def __init__(self, mean: Tensor, width: int, graph: GraphConfig) -> None:
         super().__init__()
-        self.register_buffer("mean", mean.unsqueeze(0), persistent=False)
-        self.project = NodeLinear(len(mean), width, bias=False)
+        template = STRUCTURES[graph.structure].build(
+            mean[None], torch.ones(1, len(mean), dtype=torch.bool), graph
+        )
+        self.register_buffer("links", template.links, persistent=False)
+        self.project = nn.Linear(len(mean), width, bias=False)
         # Orthogonal, so that no direction of the input is favoured before training.
         nn.init.orthogonal_(self.project.weight)
         self.identity = nn.Parameter(0.02 * torch.randn(len(mean), width))
@@ -57,7 +61,9 @@ class GraphTransformer(Encoder):
         self.readout = Readout(model.readout, model.width)
         self.inputs = PerAtlas(
             {
-                atlas: AtlasInput(torch.tensor(arrays["mean"], dtype=torch.float32), model.width)
+                atlas: AtlasInput(
+                    torch.tensor(arrays["mean"], dtype=torch.float32), model.width, config.graph
+                )
                 for atlas, arrays in fitted.items()
             }
         )
@@ -75,9 +81,8 @@ class GraphTransformer(Encoder):
         from the mean training scan.
         """
         graph, visible = self.config.graph, batch.present & ~hidden
-        kind, mean = STRUCTURES[graph.structure], self._input(batch.atlas).mean
-        features = restrict(batch.matrix, visible)
-        template = kind.build(mean, torch.ones_like(visible[:1]), graph)
+        kind, features = STRUCTURES[graph.structure], restrict(batch.matrix, visible)
+        template = kind(self._input(batch.atlas).links)
         structure = kind.build(features, visible, graph).completed(template, hidden, batch.present)
         return View(batch.atlas, features, batch.present, structure, graph)
 

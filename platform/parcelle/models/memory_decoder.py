@@ -11,7 +11,7 @@ from parcelle.models.geometry_encoder import regions_of, start_at_zero
 from parcelle.models.keyed_dropout import KeyedDropout
 from parcelle.models.per_atlas import PerAtlas
 
-_CACHED_VALUES = 2**18
+_CACHED_VALUES = 2**20
 
 
 class CrossAttentionLayer(nn.Module):

@@ -11,11 +11,12 @@ class PerAtlas(nn.Module):
 
     def __init__(self, modules: Mapping[str, nn.Module]) -> None:
         super().__init__()
+        self._keys = {atlas: _key(atlas) for atlas in modules}
         for atlas, module in modules.items():
-            self.add_module(_key(atlas), module)
+            self.add_module(self._keys[atlas], module)
 
     def __getitem__(self, atlas: str) -> nn.Module:
-        return self.get_submodule(_key(atlas))
+        return getattr(self, self._keys[atlas])
 
 
 def _key(atlas: str) -> str:

@@ -1,5 +1,6 @@
 """GCL and HGCL: two views of a scan should agree (diffusion paper, section 4.1 and Algorithm 1)."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -66,13 +67,15 @@ class Contrast(nn.Module):
         node_drop = drop_probability(energy, batch.present, settings.node_drop, guidance)
         link_drop = drop_probability(*whole.structure.scores(connectivity), settings.edge_drop, guidance)
 
-        projected, embeddings = encoder.project(whole), []
+        kept, links = [], []
         for name in ("first", "second"):
             noise = Noise(batch.extras["key"]).stream(name)
-            kept = drop_regions(node_drop, batch.present, noise.stream("regions"))
-            structure = whole.structure.thinned(kept, link_drop, noise.stream("links"))
-            view = View(batch.atlas, batch.matrix, kept, structure, whole.config)  # Eq. 19
-            embeddings.append(encoder.pool(encoder.encode(view, projected), whole, kept))
+            kept.append(drop_regions(node_drop, batch.present, noise.stream("regions")))
+            links.append(whole.structure.thinned(kept[-1], link_drop, noise.stream("links")).links)
+        # Both views (Eq. 19) are encoded as one batch, from the same projected rows.
+        both = replace(whole, present=torch.cat(kept), structure=type(whole.structure)(torch.cat(links)))
+        nodes = encoder.encode(both, encoder.project(whole).repeat(2, 1, 1))
+        embeddings = [encoder.pool(some, whole, own) for some, own in zip(nodes.chunk(2), kept, strict=True)]
 
         person, group, weight = (batch.extras[name] for name in ("person", "group", "weight"))
         loss = nt_xent(torch.stack(embeddings, dim=1), person, group, weight > 0, settings.temperature)

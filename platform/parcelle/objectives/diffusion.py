@@ -29,7 +29,7 @@ class DiffusionPretraining(Objective):
 
     def forward(self, batch: GraphBatch) -> Losses:
         whole = self.encoder.view(batch)
-        stage = self.stages[min(int(batch.progress * len(self.stages)), len(self.stages) - 1)]
+        stage = self.stages[len(self.stages) > 1 and batch.second_half]
         parts = [self.tasks[name](self.encoder, batch, whole) for name in stage]
         total = torch.stack([part["loss"] for part in parts]).sum(dim=0)
         return {name: loss for part in parts for name, loss in part.items()} | {"loss": total}

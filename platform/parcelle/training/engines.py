@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -9,7 +10,9 @@ from torch import Tensor, nn
 
 from parcelle.batch import GraphBatch
 from parcelle.config.pretrain import TrainConfig
+from parcelle.cpu import fast_products, keep_freed_memory
 from parcelle.errors import ParcelleError
+from parcelle.graph.noise import stream_number
 from parcelle.models.per_atlas import PerAtlas
 from parcelle.objectives.objective import Losses, Objective
 
@@ -20,6 +23,13 @@ def local_device(choice: str = "auto") -> torch.device:
     if choice == "gpu" and not torch.cuda.is_available():
         raise ParcelleError("cluster.device=gpu, but torch finds no CUDA device. Use cluster.device=cpu.")
     return torch.device("cuda" if choice != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def compiled(objective: Objective, device: torch.device, **options: Any) -> Any:
+    """On a GPU it runs as CUDA graphs, since these models' kernels take less time than their launches."""
+    torch.compiler.assume_constant_result(stream_number)
+    mode = "reduce-overhead" if device.type == "cuda" else None
+    return torch.compile(objective, dynamic=False, mode=mode, **options)
 
 
 class Engine(ABC):
@@ -34,12 +44,15 @@ class Engine(ABC):
         self.bf16 = config.precision == "bf16" or (config.precision == "auto" and native)
         self.parameters = {name: each for name, each in objective.named_parameters() if each.requires_grad}
         self.optimizer = torch.optim.AdamW(self._groups(), betas=config.betas, fused=True)
+        self._model = compiled(self.objective, device) if config.compile else self.objective
+        keep_freed_memory()
 
     def step(self, batch: GraphBatch, scans: int, learning_rate: float) -> Losses:
         """One update, from this worker's share of a global batch of `scans`."""
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
-        return self._step(batch, batch.extras["weight"] / scans)
+        with fast_products(self.device):
+            return self._step(batch, batch.extras["weight"] / scans)
 
     @abstractmethod
     def _step(self, batch: GraphBatch, weights: Tensor) -> Losses: ...
@@ -102,7 +115,7 @@ class TorchEngine(Engine):
             parameter.grad = torch.zeros_like(parameter)
 
     def _step(self, batch: GraphBatch, weights: Tensor) -> Losses:
-        losses = self.objective(batch)
+        losses = self._model(batch)
         self._update((losses["loss"] * weights).sum())
         return losses
 
@@ -127,11 +140,12 @@ class DeepSpeedEngine(Engine):
         # The default buckets hold 500 million values, and are allocated whatever the model's size.
         bucket = 2 * sum(parameter.numel() for parameter in self.parameters.values())
         self._engine, *_ = deepspeed.initialize(
-            model=self.objective,
+            model=self._model,
             optimizer=self.optimizer,
             config={
-                "train_micro_batch_size_per_gpu": 1,  # Only its throughput log uses this.
+                "train_micro_batch_size_per_gpu": 1,  # Required, and not used.
                 "gradient_clipping": config.clip,
+                "timers": {"throughput": {"enabled": False}},  # It would wait for the GPU in every step.
                 "zero_optimization": {
                     "stage": config.zero_stage,
                     "reduce_bucket_size": bucket,

@@ -1,9 +1,10 @@
 """One worker's share of the plan, read from the feature caches. Nothing here imports torch."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice, pairwise
 
 import numpy as np
 
@@ -35,9 +36,12 @@ class Feed:
             yield group
 
     def stream(self, start: int) -> Iterator[dict[str, np.ndarray]]:
-        """Every step's features, for a lone worker that reads for itself."""
-        for group in self.reads(start):
-            yield from read_requests(self.caches, group)
+        """Every step's features, for a lone worker that reads for itself, a group ahead."""
+        with ThreadPoolExecutor(1) as reader:
+            reads = (reader.submit(read_requests, self.caches, group) for group in self.reads(start))
+            for read, _ in pairwise(chain(reads, [None])):
+                assert read is not None
+                yield from read.result()
 
 
 def read_requests(

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from parcelle.batch import Features, GraphBatch
+from parcelle.cpu import fast_products
 from parcelle.errors import ParcelleError
 from parcelle.objectives.objective import Losses
 from parcelle.training.checkpoints import Checkpoint, Checkpoints
@@ -18,7 +19,7 @@ from parcelle.training.plan import Plan, Step
 from parcelle.training.state import Outcome
 
 # Losses stay on the device in between, so that a step never waits for the host.
-STEPS_PER_REPORT = 5
+STEPS_PER_REPORT = {"cpu": 5, "cuda": 50}
 
 Stream = Callable[[int], Iterator[Features]]
 """From a step's number to this worker's share of each of `Plan.steps` from there on."""
@@ -89,7 +90,7 @@ class Loop:
                 self._record(step, batch, self.engine.step(batch, len(step.rows), rate))
                 outcome.step += 1
                 outcome.scans_seen += len(step.rows)
-                if step is steps[-1] or outcome.step % STEPS_PER_REPORT == 0:
+                if step is steps[-1] or outcome.step % STEPS_PER_REPORT[self.engine.device.type] == 0:
                     metrics = {"loss": self._settle(outcome.running), "learning_rate": rate}
                     if step is steps[-1]:
                         metrics |= self._end_epoch(features)
@@ -104,7 +105,7 @@ class Loop:
         if self.engine.device.type == "cuda":
             torch.cuda.manual_seed(seed)
         return GraphBatch.unpack(
-            step.atlas, extras | features, self.engine.device, number / self.plan.total_steps
+            step.atlas, extras | features, self.engine.device, 2 * number >= self.plan.total_steps
         )
 
     def _record(self, step: Step, batch: GraphBatch, losses: Losses) -> None:
@@ -133,7 +134,8 @@ class Loop:
         self.objective.eval()
         for step in self.plan.validation():
             batch = self._load(step, next(features), outcome.step - 1)
-            self._record(step, batch, self.objective(batch))
+            with fast_products(self.engine.device):
+                self._record(step, batch, self.objective(batch))
         if self._pending:
             self._settle(sums["validation"])
         self._require_finite_weights()

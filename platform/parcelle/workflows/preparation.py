@@ -23,7 +23,7 @@ from parcelle.training.state import Outcome
 from parcelle.workflows.models import load
 
 # What may change between an interrupted run and its continuation.
-_INCIDENTAL = ("cluster", "start_from", "train.checkpoint_seconds", "train.zero_stage")
+_INCIDENTAL = ("cluster", "start_from", "train.checkpoint_seconds", "train.compile", "train.zero_stage")
 # What a continued model's weights are tied to.
 _ARCHITECTURE = (
     "input.",

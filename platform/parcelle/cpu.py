@@ -1,0 +1,54 @@
+"""Settings under which torch runs these small models faster on a CPU, with the same results."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc returns a step's tensors to the kernel, and the next step pays a page fault for each 4 kB."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**29)
+
+
+@contextmanager
+def fast_products(device: torch.device) -> Iterator[None]:
+    """Give fp32 matrix products to oneDNN where that is faster and as exact: MKL uses no AVX-512 on AMD."""
+    if device.type != "cpu" or not onednn_is_better():
+        yield
+        return
+    # Fused attention makes a call for every small block, which costs too much in oneDNN.
+    with _onednn(), sdpa_kernel(SDPBackend.MATH):
+        yield
+
+
+@contextmanager
+def _onednn() -> Iterator[None]:
+    """torch's only way there is to allow rounding to bf16, which oneDNN makes use of only with AMX."""
+    settings = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, settings.fp32_precision = settings.fp32_precision, "bf16"
+    try:
+        yield
+    finally:
+        settings.fp32_precision = before
+
+
+@cache
+def onednn_is_better() -> bool:
+    abilities = torch.cpu.get_capabilities()
+    if not abilities.get("avx512_bf16") or abilities.get("amx_tile"):
+        return False
+    # Checked, and not taken on trust: a product with the identity is exact unless its input is rounded.
+    values = torch.linspace(1, 2, 256**2).view(256, 256)
+    with _onednn():
+        return torch.equal(values @ torch.eye(256), values)
