@@ -1,6 +1,7 @@
-"""Ray Data streams each worker's share of the plan from Parquet, in one pass for the whole run."""
+"""Ray Data streams each worker's share of the plan from Parquet, in passes that ignore epochs."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 
@@ -14,9 +15,10 @@ from parcelle.data.features import FeatureCache
 from parcelle.errors import ParcelleError
 from parcelle.training.feed import Feed, Request, read_requests
 
-# A pass costs a moment to start, and its requests are held in memory: this bounds both.
-_READS_PER_PASS = 512
-_BYTES_AHEAD = 128_000_000
+# A pass costs a moment to start, and two passes are held in Ray's object store.
+_FEWEST_READS, _MOST_READS = 2, 8
+
+Step = dict[str, np.ndarray]
 
 
 def _read_block(caches: dict[str, FeatureCache], requests: list[Request]) -> list[pa.Table]:
@@ -46,34 +48,46 @@ class _PlanSource(ray.data.Datasource):
         ]
 
 
-def stream(feed: Feed, rank: int, workers: int, start: int) -> Iterator[dict[str, np.ndarray]]:
+def _fetch(feed: Feed, reads: list[list[Request]]) -> list[ray.ObjectRef]:
+    """One pass, run to its end: a pass that has to wait for its consumer spins, and takes a core from it."""
     context = ray.data.DataContext.get_current()
     context.execution_options.preserve_order = True
-    context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
-        object_store_memory=_BYTES_AHEAD
-    )
     context.enable_progress_bars = context.print_on_execution_start = False
-    remaining = feed.reads(start, rank, workers)
-    while reads := list(islice(remaining, _READS_PER_PASS)):
-        # Reads reserve no CPU, since the workers may hold them all.
-        dataset = ray.data.read_datasource(
-            _PlanSource(feed, reads),
-            num_cpus=0,
-            compute=ray.data.TaskPoolStrategy(size=1),
-            override_num_blocks=len(reads),
-        )
-        atlases = (atlas for requests in reads for atlas, _ in requests)
-        try:
-            for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=1):
-                for row in range(len(block)):
-                    yield {
-                        name: np.frombuffer(block[name][row].as_buffer(), like.dtype).reshape(
-                            -1, *like.shape[1:]
-                        )
-                        for name, like in feed.examples[next(atlases)].items()
-                    }
-        except RayTaskError as error:
-            cause: BaseException | None = error.cause
-            while cause and not isinstance(cause, ParcelleError):
-                cause = cause.__cause__
-            raise (ParcelleError(*cause.args) if cause else error) from None
+    dataset = ray.data.read_datasource(
+        _PlanSource(feed, reads),
+        num_cpus=0,  # The workers may hold them all.
+        compute=ray.data.TaskPoolStrategy(size=max(len(reads) // _FEWEST_READS, 1)),
+        override_num_blocks=len(reads),
+    )
+    try:
+        return [block for bundle in dataset.iter_internal_ref_bundles() for block in bundle.block_refs]
+    except RayTaskError as error:
+        cause: BaseException | None = error.cause
+        while cause and not isinstance(cause, ParcelleError):
+            cause = cause.__cause__
+        raise (ParcelleError(*cause.args) if cause else error) from None
+
+
+def _steps(feed: Feed, reads: list[list[Request]], blocks: list[ray.ObjectRef]) -> Iterator[Step]:
+    atlases = (atlas for requests in reads for atlas, _ in requests)
+    while blocks:
+        block = ray.get(blocks.pop(0))
+        for row in range(len(block)):
+            yield {
+                name: np.frombuffer(block[name][row].as_buffer(), like.dtype).reshape(-1, *like.shape[1:])
+                for name, like in feed.examples[next(atlases)].items()
+            }
+
+
+def stream(feed: Feed, rank: int, workers: int, start: int) -> Iterator[Step]:
+    """Each pass is fetched while the one before is trained on. Passes grow while training has to wait for them."""
+    remaining, count = feed.reads(start, rank, workers), _FEWEST_READS
+    ready: Iterator[Step] | None = None
+    with ThreadPoolExecutor(1) as fetcher:
+        while reads := list(islice(remaining, count)):
+            coming = fetcher.submit(_fetch, feed, reads)
+            if ready:
+                yield from ready
+                count = count if coming.done() else min(2 * count, _MOST_READS)
+            ready = _steps(feed, reads, coming.result())
+    yield from ready or ()

@@ -98,6 +98,7 @@ def train(allocation: Allocation, job: Job, callbacks: Callbacks) -> Result:
     # In a thread, so that signals reach our handlers and not Ray Train's, which abort without saving.
     thread = threading.Thread(target=fit, daemon=True)
     thread.start()
+    callbacks.meanwhile()
     running = True
     while running:
         thread.join(0.2)

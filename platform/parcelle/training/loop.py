@@ -46,6 +46,8 @@ class Callbacks:
 
     report: Callable[[Report], None] = lambda report: None
     should_stop: Callable[[], bool] = lambda: False
+    meanwhile: Callable[[], None] = lambda: None
+    """Work for the driver while its workers start, which later would take a core from them."""
 
 
 class Loop:

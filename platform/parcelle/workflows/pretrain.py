@@ -133,7 +133,7 @@ def _train(
         record(run, folder)
         job = run.job(folder / "checkpoints")
         with graceful_stop() as should_stop:
-            result = execute(job, Callbacks(report, should_stop))
+            result = execute(job, Callbacks(report, should_stop, partial(journal.note, {}, 0)))
     if not result.finished:
         raise KeyboardInterrupt(
             f"Stopped after step {result.outcome.step}. The same command resumes from there."
