@@ -1,4 +1,4 @@
-from parcelle.cli.main import main
+from parcelle.cli.main import command
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(command())

@@ -1,6 +1,7 @@
 """The `parcelle` command."""
 
 import argparse
+import gc
 import logging
 import signal
 import sys
@@ -22,6 +23,15 @@ def build_parser() -> argparse.ArgumentParser:
     for group in (demo, corpora, pretraining, diagnosis, geometry, cluster, models):
         group.register(commands)
     return parser
+
+
+def command() -> int:
+    """`main` as a whole process. Collecting garbage during imports and at exit would take a third of a quick one."""
+    gc.set_threshold(100_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -30,6 +30,8 @@ PRIVATE_SETTINGS = {
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
     "RAY_worker_niceness": "0",
+    # A process that reads for training is idle between passes, and a new one takes seconds to start.
+    "RAY_idle_worker_killing_time_threshold_ms": "300000",
     # Less to start: no machine is preempted here, and nothing collects metrics.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import ray
+import torch
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
@@ -44,11 +45,12 @@ class _Relay(logging.Handler):
         return self._stop
 
 
-def _work(job: Job, mailbox: Any) -> None:
+def _work(job: Job, mailbox: Any, threads: int) -> None:
     """Each worker runs this, and again after any of them dies. It then resumes from the last checkpoint."""
     if ray.get(mailbox.failed.remote()):
         return  # Trying again cannot cure a damaged file.
     rank, workers = ray.train.get_context().get_world_rank(), ray.train.get_context().get_world_size()
+    torch.set_num_threads(threads)
     relay = _Relay(mailbox)
     if rank == 0:
         logging.getLogger("parcelle").addHandler(relay)
@@ -71,7 +73,7 @@ def train(allocation: Allocation, job: Job, callbacks: Callbacks) -> Result:
     records = job.checkpoints.folder / f"ray-{uuid.uuid4().hex[:8]}"
     system, path = records.resolve()
     trainer = DataParallelTrainer(
-        lambda: _work(job, mailbox),
+        lambda: _work(job, mailbox, allocation.threads),
         backend_config=DevicesOnly(),
         scaling_config=ScalingConfig(
             num_workers=allocation.workers,
@@ -84,7 +86,8 @@ def train(allocation: Allocation, job: Job, callbacks: Callbacks) -> Result:
             storage_path=path,
             storage_filesystem=system,
             failure_config=FailureConfig(max_failures=job.config.cluster.restarts),
-            worker_runtime_env={"env_vars": {"OMP_NUM_THREADS": str(allocation.threads)}},
+            # Only the training thread gets more: with two teams of threads, OpenMP sleeps after every operation.
+            worker_runtime_env={"env_vars": {"OMP_NUM_THREADS": "1"}},
         ),
     )
     last: dict[str, Any] = {}
@@ -101,7 +104,7 @@ def train(allocation: Allocation, job: Job, callbacks: Callbacks) -> Result:
     callbacks.meanwhile()
     running = True
     while running:
-        thread.join(0.2)
+        thread.join(0.5)
         running = thread.is_alive()
         try:
             messages = ray.get(mailbox.collect.remote(callbacks.should_stop()))

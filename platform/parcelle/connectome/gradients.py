@@ -5,17 +5,17 @@ import numpy as np
 from parcelle.connectome.eigenvectors import after_first
 
 SPARSITY = 0.8
-_CACHED_VALUES = 2**18
+_CACHED_VALUES = 2**19
 
 
-def affinity(matrix: np.ndarray) -> np.ndarray:
+def affinity(matrix: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """The normalised angle between the strongest fifth of each pair of rows (Eq. 3): [N, N] -> [N, N]."""
     regions = len(matrix)
     # Rounded as BrainSpace does, which keeps 19 of 100. With the diagonal alone, all angles would be equal.
     kept = max(int(regions * (1 - SPARSITY)), 2)
     profiles = matrix * (matrix >= np.sort(matrix, axis=1)[:, -kept, None])
     profiles /= np.sqrt(np.einsum("ij,ij->i", profiles, profiles))[:, None]
-    cosine = profiles @ profiles.T
+    cosine = np.matmul(profiles, profiles.T, out=out)
     np.fill_diagonal(cosine, 1)
     angle = np.arccos(np.clip(cosine, -1, 1, out=cosine), out=cosine)
     angle *= -1 / np.pi
@@ -64,7 +64,10 @@ def gradients(
     for rows in groups:
         alive = np.flatnonzero(present[rows[0]])
         living = ... if len(alive) == present.shape[1] else np.ix_(alive, alive)
-        own = diffusion_map(np.stack([affinity(matrices[row][living]) for row in rows]), count)
+        weights = np.empty((len(rows), len(alive), len(alive)), matrices.dtype)
+        for row, out in zip(rows, weights, strict=True):
+            affinity(matrices[row][living], out)
+        own = diffusion_map(weights, count)
         result[np.ix_(rows, alive)] = own if template is None else align(own, template[alive])
     return result
 

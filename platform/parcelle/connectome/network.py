@@ -1,7 +1,7 @@
 """Weighted network measures, as Rubinov and Sporns (2010) define them. Lengths are inverse weights."""
 
 import numpy as np
-from scipy.sparse.csgraph import floyd_warshall
+import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 from parcelle.connectome.correlation import pack, unpack
 
@@ -38,7 +38,7 @@ def _ratio(above: np.ndarray | float, below: np.ndarray) -> np.ndarray:
 
 
 def distances(weights: np.ndarray) -> np.ndarray:
-    return floyd_warshall(_ratio(1, weights))
+    return scipy.sparse.csgraph.floyd_warshall(_ratio(1, weights))
 
 
 def path_length(distance: np.ndarray) -> float:

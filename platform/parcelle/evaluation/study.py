@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 from parcelle.config.recipe import Recipe
 from parcelle.data.selection import Selection
@@ -143,8 +142,8 @@ def _groups(rows: pd.DataFrame, duplicates: list[tuple[str, str]]) -> np.ndarray
     ]
     ends = people.get_indexer([person for link in links for person in link]).reshape(-1, 2)
     ends = ends[(ends >= 0).all(axis=1)]
-    graph = coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(people), len(people)))
-    return connected_components(graph, directed=False)[1][place]
+    graph = scipy.sparse.coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(people), len(people)))
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1][place]
 
 
 def _check(rows: pd.DataFrame, unit: pd.Series, recipe: Recipe, target: Target) -> None:

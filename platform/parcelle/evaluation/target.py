@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Prediction:
     @property
     def probabilities(self) -> np.ndarray:
         assert self.prior is not None
-        return softmax(self.scores + np.log(self.prior), axis=1)
+        return scipy.special.softmax(self.scores + np.log(self.prior), axis=1)
 
     @property
     def decisions(self) -> np.ndarray:

@@ -88,6 +88,13 @@ class Engine(ABC):
     @abstractmethod
     def _update(self, loss: Tensor) -> None: ...
 
+    def _clip(self) -> None:
+        # As under ZeRO, a layer that a step does not use gets a zero gradient, not None.
+        for parameter in self.parameters.values():
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+        nn.utils.clip_grad_norm_(self.parameters.values(), self.config.clip, foreach=True)
+
     def _set_weights(self, weights: Mapping[str, Tensor]) -> None:
         self.objective.load_state_dict(weights)
 
@@ -108,12 +115,6 @@ class Engine(ABC):
 
 
 class TorchEngine(Engine):
-    def __init__(self, objective: Objective, config: TrainConfig, device: torch.device) -> None:
-        super().__init__(objective, config, device)
-        # As in DeepSpeed, a layer that a step does not use gets a zero gradient, not None.
-        for parameter in self.parameters.values():
-            parameter.grad = torch.zeros_like(parameter)
-
     def _step(self, batch: GraphBatch, weights: Tensor) -> Losses:
         losses = self._model(batch)
         self._update((losses["loss"] * weights).sum())
@@ -121,9 +122,9 @@ class TorchEngine(Engine):
 
     def _update(self, loss: Tensor) -> None:
         loss.backward()
-        nn.utils.clip_grad_norm_(self.parameters.values(), self.config.clip, foreach=True)
+        self._clip()
         self.optimizer.step()
-        self.optimizer.zero_grad(set_to_none=False)
+        self.optimizer.zero_grad()
 
 
 class DeepSpeedEngine(Engine):
@@ -144,7 +145,7 @@ class DeepSpeedEngine(Engine):
             optimizer=self.optimizer,
             config={
                 "train_micro_batch_size_per_gpu": 1,  # Required, and not used.
-                "gradient_clipping": config.clip,
+                "gradient_clipping": config.clip if config.zero_stage else 0,
                 "timers": {"throughput": {"enabled": False}},  # It would wait for the GPU in every step.
                 "zero_optimization": {
                     "stage": config.zero_stage,
@@ -153,6 +154,7 @@ class DeepSpeedEngine(Engine):
                 },
             },
         )
+        self._engine.enable_backward_allreduce = self.workers > 1 or config.zero_stage > 0
 
     def _step(self, batch: GraphBatch, weights: Tensor) -> Losses:
         losses = self._engine(batch)
@@ -161,6 +163,8 @@ class DeepSpeedEngine(Engine):
 
     def _update(self, loss: Tensor) -> None:
         self._engine.backward(loss)
+        if not self.config.zero_stage:  # Every worker has the whole gradient, so this needs no collective.
+            self._clip()
         self._engine.step()
         if self.config.zero_stage and not self._linked:
             # DeepSpeed links parameters to their shards of Adam's state when only the first group has any.
@@ -168,7 +172,8 @@ class DeepSpeedEngine(Engine):
             self._linked = True
 
     def total(self, values: Tensor) -> Tensor:
-        dist.all_reduce(values)
+        if self.workers > 1:
+            dist.all_reduce(values)
         return values
 
     def _set_weights(self, weights: Mapping[str, Tensor]) -> None:
