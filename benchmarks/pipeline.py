@@ -78,5 +78,6 @@ def rows(regions: int, options: Namespace) -> Iterator[Row]:
             bare = (before + on_cores(2, bare_rate, regions, options.batch)) / 2
             yield Row(f"`pretrain`, {scans:,} scans", "the bare loop", regions, whole, bare, "scans/s")
             if scans == options.scans[0]:
-                rates = (on_cores(count, pretrain_rate, corpus, options.batch, count) for count in (2, 1))
-                yield Row("Two workers, a core each", "one on one core", regions, *rates, "scans/s")
+                two, one = (on_cores(count, pretrain_rate, corpus, options.batch, count) for count in (2, 1))
+                yield Row("Two workers, a core each", "the bare loop", regions, two, bare, "scans/s")
+                yield Row("Two workers, a core each", "one on one core", regions, two, one, "scans/s")

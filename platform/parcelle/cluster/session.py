@@ -35,6 +35,9 @@ PRIVATE_SETTINGS = {
     # Less to start: no machine is preempted here, and nothing collects metrics.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
+    "RAY_prestart_worker_first_driver": "0",
 }
 """With `private_home`, these keep a Ray from listening beyond this machine or calling out."""
 
