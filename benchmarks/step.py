@@ -12,7 +12,10 @@ import torch
 from benchmarks.timing import ATLAS, Row, flops, median_ms, model_for, synthetic_features
 from parcelle.batch import Features, GraphBatch
 from parcelle.config.pretrain import load_config
+from parcelle.cpu import fast_products, onednn_is_better
 from parcelle.training.engines import TorchEngine, local_device
+
+LARGE = {"cpu": 2048, "cuda": 8192}
 
 
 def dense_step(name: str, features: Features, compiled: bool = False) -> Callable[[], object]:
@@ -44,16 +47,20 @@ def sparse_step(name: str, features: Features) -> Callable[[], object]:
 
 def rows(regions: int, options: Namespace) -> Iterator[Row]:
     features, device = synthetic_features(regions, options.batch), local_device()
-    size, dtype = (8192, torch.bfloat16) if device.type == "cuda" else (2048, torch.float32)
+    size, dtype = LARGE[device.type], torch.bfloat16 if device.type == "cuda" else torch.float32
     large = torch.randn(size, size, dtype=dtype, device=device)
     for name in ("gmae", "gcl"):
         work = {each: dense_step(each, features, options.compile) for each in (name, f"h{name}")}
         work["matmul"] = lambda: large @ large
+        if device.type == "cpu" and onednn_is_better():
+            work["onednn"] = fast_products(device)(work["matmul"])
         if find_spec("torch_geometric"):
             work["pyg"] = sparse_step(name, features)
         took, title = median_ms(work, 11), f"{name.upper()} step"
         if "pyg" in took:
             yield Row(title, "sparse PyG", regions, took[name], took["pyg"])
-        rates = flops(dense_step(name, features)) / took[name] / 1e6, 2 * size**3 / took["matmul"] / 1e6
-        yield Row(title, "a large `matmul`", regions, *rates, "GFLOP/s")
+        rate = flops(dense_step(name, features)) / took[name] / 1e6
+        for key, beside in (("matmul", "a large `matmul`"), ("onednn", "the same through oneDNN")):
+            if key in took:
+                yield Row(title, beside, regions, rate, 2 * size**3 / took[key] / 1e6, "GFLOP/s")
         yield Row(f"H{title}", title, regions, took[f"h{name}"], took[name])

@@ -69,7 +69,10 @@ def test_a_bundle_embeds_the_same_in_a_fresh_process_without_its_corpus(cohort, 
 import sys, numpy as np, parcelle
 series = [np.load('series.npy')]
 plain = parcelle.load('exported').embed(series, atlas='synthetic20')
-assert not {{'ray', 'deepspeed', 'mlflow'}} & set(sys.modules)
+from parcelle.cli.main import main
+import parcelle.workflows.predict
+assert main(['embed', 'exported', '--data', '{cohort}', '--out', 'quick.parquet']) == 0
+assert not {{'ray', 'deepspeed', 'mlflow', 'sklearn', 'scipy.sparse', 'torch._dynamo'}} & set(sys.modules)
 import mlflow
 mlflow.set_tracking_uri('sqlite:///{home}/mlflow.db')
 model = mlflow.pyfunc.load_model('models:/fresh@champion')
