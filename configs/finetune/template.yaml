@@ -47,7 +47,7 @@ train:                           # Modes full and scratch.
   batch_size: 16
   learning_rate: 0.001
   weight_decay: 0.01
-  patience: 4
+  patience: 10
   validation: 0.2                # The share of training people who choose the epoch.
 
 adaptation:                      # Fitting layers for an atlas that the model has never seen.

@@ -56,7 +56,7 @@ class TuningConfig(Section):
     batch_size: PositiveInt = 16
     learning_rate: PositiveFloat = 1e-3
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
-    patience: PositiveInt | None = 4
+    patience: PositiveInt | None = 10  # From random weights, the loss can stand still for five epochs.
     validation: OpenShare = 0.2
 
     @property
