@@ -8,7 +8,6 @@ from parcelle.config.pretrain import PretrainConfig
 from parcelle.models.encoder import Encoder, Fitted
 from parcelle.models.per_atlas import PerAtlas
 
-_CLUSTERS = 10
 _NUMBERS_PER_CLUSTER = 8
 
 
@@ -20,10 +19,13 @@ class BrainNetTF(Encoder):
             {atlas: nn.Linear(len(each["mean"]), model.width) for atlas, each in fitted.items()}
         )
         self.layers = nn.ModuleList(
-            nn.TransformerEncoderLayer(model.width, model.heads, 2 * model.width, 0.0, batch_first=True)
+            nn.TransformerEncoderLayer(
+                model.width, model.heads, 2 * model.width, 0.0, batch_first=True, norm_first=True
+            )
             for _ in range(model.layers)
         )
-        self.centres = nn.Parameter(nn.init.orthogonal_(torch.empty(_CLUSTERS, model.width)))
+        # As many clusters as can be orthonormal. With ten, or with post-norm layers, it hardly learns.
+        self.centres = nn.Parameter(nn.init.orthogonal_(torch.empty(model.width, model.width)))
         self.out = nn.Sequential(
             nn.Linear(model.width, _NUMBERS_PER_CLUSTER),
             nn.LeakyReLU(),
@@ -36,4 +38,4 @@ class BrainNetTF(Encoder):
         for layer in self.layers:
             nodes = layer(nodes, src_key_padding_mask=~batch.present)
         members = (nodes @ self.centres.T).softmax(dim=2) * batch.present.unsqueeze(2)
-        return self.out(members.mT @ nodes * (_CLUSTERS / nodes.shape[1]))
+        return self.out(members.mT @ nodes * (len(self.centres) / nodes.shape[1]))
