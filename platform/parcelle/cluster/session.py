@@ -95,10 +95,24 @@ def _join(address: str) -> Iterator[None]:
             f"No Ray answers at RAY_ADDRESS={address}. Unset it to use this machine."
         ) from error
     try:
+        if "working_dir_files" in directory.parts:
+            _wait_for_unpacking()
+            os.chdir(directory)
         yield
     finally:
         ray.shutdown()
-        os.chdir(directory)  # A node that shares our disk unpacks a job's directory anew, in place of ours.
+
+
+def _wait_for_unpacking() -> None:
+    """A node that shares our disk unpacks a job's directory anew, in place of ours. Imports would fail meanwhile."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    task = ray.remote(num_cpus=0)(lambda: None)
+    nodes = (
+        NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in ray.nodes() if node["Alive"]
+    )
+    ray.get([task.options(scheduling_strategy=node).remote() for node in nodes])
 
 
 def _our_code() -> dict[str, list[str]]:
