@@ -23,7 +23,7 @@ from parcelle.training.loop import Report
 from parcelle.workflows.pretrain import pretrain
 from parcelle.workflows.synth import synth
 
-WARM_UP, SECONDS = 5, 20
+WARM_UP, SECONDS = 3, 20
 
 
 def bare_rate(regions: int, batch_size: int) -> float:
