@@ -1,6 +1,6 @@
 """`parcelle pretrain gmae` in steady state beside the bare loop, and two workers beside one.
 
-Nothing is held out, so that all time goes to training steps. 60,000 scans of 200 regions need 11 GB of disk.
+Nothing is held out, so that all time goes to training steps. 60,000 scans of 200 regions need about 8 GB of disk.
 """
 
 import multiprocessing
@@ -57,7 +57,7 @@ def pretrain_rate(corpus: Path, batch_size: int, workers: int) -> float:
     return (steady[-1].scans_seen - steady[0].scans_seen) / (steady[-1].time - steady[0].time)
 
 
-def on_cores(cores: int | None, measure: Callable[..., float], *arguments: object) -> float:
+def on_cores(cores: int, measure: Callable[..., float], *arguments: object) -> float:
     """In a new process, which with all that it starts gets that many cores."""
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(allowed)[:cores])

@@ -44,7 +44,7 @@ def supported_mix(
         errors = members - softmax(linear, axis=1) * members.sum(axis=1, keepdims=True)
     else:
         errors = labels[:, None] - linear
-    old, new = (_centred(target, each) for each in (linear, network))
+    old, new = target.centred(linear), target.centred(network)
     beyond = new - old * np.vdot(old, new) / max(np.vdot(old, old), 1e-300)
     pulls = np.bincount(groups, (errors * beyond).sum(axis=1))
     t, people = pulls.sum() / max(np.linalg.norm(pulls), 1e-300), len(np.unique(groups))
@@ -56,9 +56,3 @@ def supported_mix(
     return Mix(
         float(weights[0]), float(weights[1]), step * best.bias, float(spreads[1] / spreads.sum()), people
     )
-
-
-def _centred(target: Target, scores: np.ndarray) -> np.ndarray:
-    """Without what all units share, nor what all classes do, since neither changes a ranking."""
-    centred = scores - scores.mean(axis=0)
-    return centred - centred.mean(axis=1, keepdims=True) if target.classes else centred

@@ -85,8 +85,7 @@ def _scale_of_prior(target: Target, labels: np.ndarray, scores: np.ndarray) -> f
     """What takes calibrated scores to the scale of `Target.indicators`. It reads only the classes' shares."""
     if (shares := target.prior(labels)) is None:
         return 1.0
-    centred = scores - scores.mean(axis=0)
-    centred -= centred.mean(axis=1, keepdims=True)
+    centred = target.centred(scores)
     shares = np.maximum(shares, 1 / len(labels))
     expected = Prediction(centred, shares).probabilities / shares
     return float(np.vdot(expected, centred) / max(np.vdot(centred, centred), 1e-300))

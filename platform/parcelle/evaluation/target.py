@@ -21,6 +21,11 @@ class Target:
     def outputs(self) -> int:
         return len(self.classes) or 1
 
+    def centred(self, scores: np.ndarray) -> np.ndarray:
+        """[n, K] without what all units share, nor what all classes do, since neither changes a ranking."""
+        centred = scores - scores.mean(axis=0)
+        return centred - centred.mean(axis=1, keepdims=True) if self.classes else centred
+
     def prior(self, labels: np.ndarray) -> np.ndarray | None:
         """Each class's share of the labels."""
         return np.bincount(labels, minlength=self.outputs) / len(labels) if self.classes else None

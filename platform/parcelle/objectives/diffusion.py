@@ -29,6 +29,7 @@ class DiffusionPretraining(Objective):
 
     def forward(self, batch: GraphBatch) -> Losses:
         whole = self.encoder.view(batch)
+        # A lone stage never reads `second_half`, or a compiled model would be compiled again midway.
         stage = self.stages[len(self.stages) > 1 and batch.second_half]
         parts = [self.tasks[name](self.encoder, batch, whole) for name in stage]
         total = torch.stack([part["loss"] for part in parts]).sum(dim=0)

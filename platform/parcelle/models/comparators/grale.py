@@ -1,11 +1,11 @@
 """GRALE (Krzakala et al., 2025), without its node matching: Evoformer blocks on regions and on their pairs."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from parcelle.batch import GraphBatch
 from parcelle.config.autoencoder import AutoencoderConfig
+from parcelle.models.attention import fused_attention
 from parcelle.models.encoder import Encoder, Fitted
 from parcelle.models.geometry_encoder import correlations, regions_of
 from parcelle.models.per_atlas import PerAtlas
@@ -35,13 +35,9 @@ class Evoformer(nn.Module):
 
     def forward(self, nodes: Tensor, pairs: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """[B, N, D] and [B, N, N, P]. Regions that are not `present` send nothing."""
-        query, key, value = (
-            self.project(self.norm(nodes)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        )
+        projected = self.project(self.norm(nodes)).unflatten(2, (3, self.heads, -1))
         bias = self.bias(pairs).permute(0, 3, 1, 2) + present.float().log()[:, None, None]
-        nodes = nodes + self.out(
-            F.scaled_dot_product_attention(query, key, value, bias).transpose(1, 2).flatten(2)
-        )
+        nodes = nodes + self.out(fused_attention(projected, bias).flatten(2))
         nodes = nodes + self.nodes_ahead(nodes)
         left, right = self.outer(nodes).chunk(2, dim=2)
         pairs = pairs + left.unsqueeze(2) * right.unsqueeze(1)
