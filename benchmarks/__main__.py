@@ -9,7 +9,7 @@ from importlib import import_module
 
 import torch
 
-from parcelle.process import keep_freed_memory
+from parcelle.core.process import keep_freed_memory
 from parcelle.training.engines import local_device
 
 PARTS = ("step", "autoencoder", "features", "startup", "pipeline", "commands")

@@ -6,13 +6,13 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import parcelle
-from parcelle.config.recipe import load_recipe
 from parcelle.corpus.selection import select
-from parcelle.downstream.feature_sets import embedding_features
-from parcelle.downstream.probe import Probe
-from parcelle.downstream.study import build_study
-from parcelle.evaluation.folds import make_folds
-from parcelle.quality.duplicates import find_duplicates
+from parcelle.heads.feature_sets import embedding_features
+from parcelle.heads.probe import Probe
+from parcelle.people.duplicates import find_duplicates
+from parcelle.study.folds import make_folds
+from parcelle.study.recipe import load_recipe
+from parcelle.study.study import build_study
 
 ATLASES = ("cc200", "ho")
 

@@ -13,7 +13,7 @@ from parcelle.connectome.gradients import gradients
 from parcelle.graph.batch import GraphBatch
 from parcelle.models.catalogue import build_objective, load_config
 from parcelle.training.engines import TorchEngine, local_device
-from tests.models.autoencoder import literal_autoencoder
+from tests.support import literal_autoencoder
 
 
 def rows(regions: int, options: Namespace) -> Iterator[Row]:

@@ -26,9 +26,9 @@ from benchmarks.peers import FOLDS
 from benchmarks.serving import over_rest
 from benchmarks.timing import figure
 from parcelle.cli.main import main
-from parcelle.parallel import cores
-from parcelle.process import environment
-from parcelle.storage import home
+from parcelle.core.parallel import cores
+from parcelle.core.process import environment
+from parcelle.core.storage import home
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import time
 import numpy as np
 
 from parcelle.corpus.store import Corpus
-from parcelle.quality.duplicates import duplicates_in
+from parcelle.people.duplicates import duplicates_in
 from parcelle.workflows.ingest import ingest
 from parcelle.workflows.synth import synth
 

@@ -10,10 +10,10 @@ import numpy as np
 from scipy import stats
 from sklearn.model_selection import RepeatedStratifiedKFold
 
-from parcelle.config.recipe import FoldsConfig
-from parcelle.downstream.target import Prediction, Target
-from parcelle.evaluation.folds import Fold
 from parcelle.evaluation.scoreboard import Scoreboard
+from parcelle.study.folds import Fold
+from parcelle.study.recipe import FoldsConfig
+from parcelle.study.target import Prediction, Target
 
 PEOPLE = 150
 FEATURES = 30

@@ -16,9 +16,9 @@ from benchmarks.timing import Row, median_ms
 from parcelle.connectome.correlation import MeanConnectome, pearson
 from parcelle.connectome.gradients import gradients
 from parcelle.connectome.tangent import TangentSpace
+from parcelle.core.parallel import on_one_core
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.synthetic import Population
-from parcelle.parallel import on_one_core
 
 SCANS = 32
 

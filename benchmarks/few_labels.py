@@ -10,16 +10,16 @@ import numpy as np
 from scipy import stats
 
 import parcelle
-from parcelle.config.recipe import load_recipe
 from parcelle.corpus.selection import select
-from parcelle.downstream.sampling import subsample
-from parcelle.downstream.scoring import score
-from parcelle.downstream.study import build_study
-from parcelle.downstream.target import Prediction
 from parcelle.evaluation.finetuning import enter
 from parcelle.evaluation.method_suite import MethodSuite
 from parcelle.evaluation.metrics import measure
-from parcelle.quality.duplicates import find_duplicates
+from parcelle.heads.scoring import score
+from parcelle.people.duplicates import find_duplicates
+from parcelle.study.recipe import load_recipe
+from parcelle.study.sampling import subsample
+from parcelle.study.study import build_study
+from parcelle.study.target import Prediction
 
 SMALL = ["PITT", "USM", "UCLA_1", "MAX_MUN", "CALTECH"]
 NO_KKI = "cohort != 'abide' or (site != 'KKI' and atlas == 'cc200')"

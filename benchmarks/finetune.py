@@ -72,8 +72,8 @@ def by_nilearn(corpus: Path, predictions: Path) -> None:
     from sklearn.pipeline import make_pipeline
     from threadpoolctl import threadpool_limits
 
+    from parcelle.core.parallel import cores
     from parcelle.corpus.store import Corpus
-    from parcelle.parallel import cores
 
     threadpool_limits(1)  # On matrices of this size, nilearn is slower with more.
 

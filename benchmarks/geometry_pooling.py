@@ -21,6 +21,7 @@ from parcelle.analysis.families import unrelated_groups
 from parcelle.connectome.components import PrincipalComponents
 from parcelle.connectome.correlation import MeanConnectome, pack, present_pairs
 from parcelle.connectome.parcellation import mix
+from parcelle.core.process import keep_freed_memory
 from parcelle.corpus.selection import Selection, select
 from parcelle.graph.batch import Features, GraphBatch
 from parcelle.models.autoencoder.coarse_input import CoarseInput
@@ -31,7 +32,6 @@ from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import load_config
 from parcelle.models.encoder import Encoder
 from parcelle.models.objective import Losses, Objective, weighted_mean
-from parcelle.process import keep_freed_memory
 from parcelle.training.in_memory import fit_in_memory
 
 PEOPLE = 100

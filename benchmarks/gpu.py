@@ -14,9 +14,9 @@ import torch
 
 from benchmarks.pipeline import on_cores, pretrain_rate
 from benchmarks.timing import figure
+from parcelle.core.parallel import cores
+from parcelle.core.process import environment
 from parcelle.models.catalogue import load_config
-from parcelle.parallel import cores
-from parcelle.process import environment
 from parcelle.training.devices import cuda_fault
 from parcelle.workflows.synth import synth
 

@@ -18,8 +18,8 @@ from nilearn.maskers import NiftiLabelsMasker
 from scipy.ndimage import binary_dilation
 
 from parcelle import ingest
-from tests.atlases.scans import random_atlas, save, series_at
-from tests.readers.images.fmriprep import write_run
+from tests.support.fmriprep import write_run
+from tests.support.placed_scans import random_atlas, save, series_at
 
 SIZES = (100, 200, 300, 400)
 AFFINE = np.array([[2.0, 0, 0, -91], [0, 2, 0, -127], [0, 0, 2, -73], [0, 0, 0, 1]])

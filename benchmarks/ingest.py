@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
+from parcelle.core.parallel import cores
 from parcelle.corpus.synthetic import Population
-from parcelle.parallel import cores
 
 DISTINCT_FILES = 100
 

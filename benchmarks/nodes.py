@@ -15,14 +15,14 @@ import psutil
 from benchmarks.scale import VOLUMES, cluster, cpu_seconds, workers_of
 from parcelle.cluster.passes import passes_on_cluster
 from parcelle.cluster.session import ray_session
+from parcelle.core.process import environment
+from parcelle.core.storage import Location
 from parcelle.corpus.selection import select
-from parcelle.features.caching import cache_features
-from parcelle.features.rows import ConnectivityRows
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import load_config
-from parcelle.process import environment
-from parcelle.storage import Location
+from parcelle.models.rows import ConnectivityRows
+from parcelle.training.feature_caching import cache_features
 from parcelle.workflows.embed import embed
 from parcelle.workflows.synth import synth
 

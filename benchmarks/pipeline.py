@@ -15,9 +15,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.timing import ATLAS, Row, model_for, synthetic_features
+from parcelle.core.process import environment, keep_freed_memory
 from parcelle.graph.batch import GraphBatch
 from parcelle.models.catalogue import load_config
-from parcelle.process import environment, keep_freed_memory
 from parcelle.training.engines import TorchEngine, local_device
 from parcelle.training.loop import Report
 from parcelle.workflows.pretrain import pretrain

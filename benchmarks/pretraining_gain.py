@@ -10,17 +10,17 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from parcelle.config.recipe import load_recipe
+from parcelle.core.storage import Location
 from parcelle.corpus.selection import select
-from parcelle.downstream.feature_sets import embedding_features
-from parcelle.downstream.probe import Probe
-from parcelle.downstream.sampling import subsample
-from parcelle.downstream.study import build_study
-from parcelle.downstream.target import Prediction
 from parcelle.evaluation.metrics import measure
+from parcelle.heads.feature_sets import embedding_features
+from parcelle.heads.probe import Probe
 from parcelle.models.catalogue import load_config
 from parcelle.pretraining.preparation import Pretraining
-from parcelle.storage import Location
+from parcelle.study.recipe import load_recipe
+from parcelle.study.sampling import subsample
+from parcelle.study.study import build_study
+from parcelle.study.target import Prediction
 from parcelle.training.loop import Callbacks
 
 COHORTS = ["abide", "cni", "qtab", "pni", "neurocon", "fcon1000", "stages"]

@@ -19,7 +19,7 @@ import psutil
 
 from parcelle.cluster.session import PRIVATE_SETTINGS
 from parcelle.corpus.synthetic import Population
-from tests.servers import two_nodes
+from tests.support.servers import two_nodes
 
 VOLUMES, DISTINCT_FILES = 120, 100
 COMMANDS = {

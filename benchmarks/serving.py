@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.peers import each_atlas
 from benchmarks.timing import median_ms
 from parcelle.tracking.client import connect
-from tests.servers import answers, free_ports, running, wait_for
+from tests.support.servers import answers, free_ports, running, wait_for
 
 
 def over_rest(model: str, root: Path) -> tuple[float, float]:

@@ -11,11 +11,11 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GCNConv, GPSConv, global_mean_pool
 from torch_geometric.utils import dense_to_sparse
 
-from parcelle.config.pretrain import PretrainConfig
 from parcelle.graph.augmentation import diffused_adjacency, diffusion_energy, drop_probability
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.kernels import diffusion_kernel
 from parcelle.graph.structures import Graph
+from parcelle.models.config import PretrainConfig
 
 
 def precompute(batch: GraphBatch, config: PretrainConfig) -> Batch:

@@ -14,10 +14,10 @@ import pandas as pd
 import parcelle
 from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.selection import select
-from parcelle.downstream.provenance import Provenance
-from parcelle.downstream.scoring import frozen_recipe, score
-from parcelle.downstream.site_calibration import calibrated
-from parcelle.downstream.status import OK, counts_of, statuses
+from parcelle.heads.scoring import frozen_recipe, score
+from parcelle.heads.site_calibration import calibrated
+from parcelle.heads.status import OK, counts_of, statuses
+from parcelle.people.training_record import Provenance
 
 JUNK = {
     "white noise": lambda series, random: random.normal(size=series.shape),

@@ -10,8 +10,8 @@ from importlib.util import find_spec
 import torch
 
 from benchmarks.timing import ATLAS, Row, flops, median_ms, model_for, synthetic_features
-from parcelle.cpu import fast_products, onednn_is_better
 from parcelle.graph.batch import Features, GraphBatch
+from parcelle.graph.cpu import fast_products, onednn_is_better
 from parcelle.models.catalogue import load_config
 from parcelle.training.engines import TorchEngine, local_device
 

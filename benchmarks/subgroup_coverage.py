@@ -11,9 +11,9 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.false_verdicts import PEOPLE, TARGET, draw, folds_of, ridge
-from parcelle.evaluation.folds import Fold
 from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.evaluation.subgroups import estimate_among
+from parcelle.study.folds import Fold
 
 SIZES = (20, 50, 120)
 

@@ -10,11 +10,11 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from parcelle.config.pretrain import PretrainConfig
 from parcelle.connectome.correlation import pack, pearson
 from parcelle.corpus.synthetic import Population
 from parcelle.graph.batch import Features
 from parcelle.models.catalogue import build_objective
+from parcelle.models.config import PretrainConfig
 from parcelle.models.objective import Objective
 
 ATLAS = "synthetic"

@@ -86,9 +86,9 @@ def python_text() -> str:
 
 
 def keys_text() -> str:
-    from parcelle.config.recipe import Recipe
     from parcelle.evaluation.suites.config import SuiteConfig
     from parcelle.models.catalogue import _built_in
+    from parcelle.study.recipe import Recipe
     from parcelle.sweeps.config import Sweep
 
     # Where models share a key, the first one's default is shown.

@@ -8,8 +8,8 @@ from hypothesis import settings
 import parcelle
 from parcelle.cluster.session import PRIVATE_SETTINGS
 from parcelle.workflows.synth import synth
-from tests.large import SCANS
-from tests.servers import two_nodes
+from tests.support.large import SCANS
+from tests.support.servers import two_nodes
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -14,7 +14,7 @@ import pytest
 import parcelle
 from parcelle.corpus.selection import select
 from parcelle.tracking import registry
-from tests.faults import start
+from tests.support.faults import start
 
 pytestmark = pytest.mark.slow
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import load_config

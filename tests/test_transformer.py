@@ -4,7 +4,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from parcelle.corpus.store import Corpus
-from tests.evaluation.cohorts import tiny_model
+from tests.support.cohorts import tiny_model
 
 
 def test_a_model_is_a_step_of_a_cross_validated_pipeline(cohort):

@@ -24,8 +24,8 @@ _PUBLIC = {
 __all__ = list(_PUBLIC)
 
 if TYPE_CHECKING:
+    from parcelle.core.errors import ParcelleError as ParcelleError
     from parcelle.corpus.store import Corpus as Corpus
-    from parcelle.errors import ParcelleError as ParcelleError
     from parcelle.model import Model as Model
     from parcelle.pyg import to_pyg as to_pyg
     from parcelle.tracking.models import load as load

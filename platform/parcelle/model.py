@@ -12,22 +12,22 @@ import torch
 from safetensors import SafetensorError
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.config.pretrain import PretrainConfig
+from parcelle.bundle.contents import HEAD, Contents, Part
+from parcelle.bundle.files import read_bundle, write_bundle
+from parcelle.core.errors import ParcelleError, suggest
+from parcelle.core.storage import Location
 from parcelle.corpus.kept import Kept
 from parcelle.corpus.selection import Selection, select
 from parcelle.corpus.store import Corpus, Place
-from parcelle.downstream.head import Head
-from parcelle.downstream.provenance import Provenance, Recognition
-from parcelle.downstream.scoring import frozen_recipe, scorable, score
-from parcelle.downstream.status import OK, SHIFTED, counts_of, statuses
-from parcelle.downstream.target import Prediction
-from parcelle.errors import ParcelleError, suggest
+from parcelle.heads.head import Head
+from parcelle.heads.scoring import frozen_recipe, scorable, score
+from parcelle.heads.status import OK, SHIFTED, counts_of, statuses
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import architecture, config_of, plugins_of, require_installed
+from parcelle.models.config import PretrainConfig
+from parcelle.people.training_record import Provenance, Recognition
 from parcelle.readers.in_memory import select_arrays
-from parcelle.storage import Location
-from parcelle.stored.contents import HEAD, Contents, Part
-from parcelle.stored.files import read_bundle, write_bundle
+from parcelle.study.target import Prediction
 from parcelle.training.engines import on_device
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ import torch
 from torch_geometric.data import Data, Dataset
 from torch_geometric.utils import dense_to_sparse
 
-from parcelle.config.loading import validate
+from parcelle.core.config import validate
+from parcelle.core.errors import ParcelleError, suggest
 from parcelle.corpus.selection import Selection, select
 from parcelle.corpus.store import Place
-from parcelle.errors import ParcelleError, suggest
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.config import DensityConfig
 from parcelle.graph.structures import Graph

@@ -13,8 +13,8 @@ from parcelle.analysis.generation import Generation
 from parcelle.analysis.generator import Generator
 from parcelle.analysis.latent_diffusion import fit_generator
 from parcelle.connectome.correlation import pack
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
-from parcelle.errors import ParcelleError
 from parcelle.model import Model
 from parcelle.models.autoencoder.coarse_input import CoarseInput
 from parcelle.models.backbone import Backbone

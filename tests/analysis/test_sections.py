@@ -15,7 +15,7 @@ from parcelle.analysis.profiles import LeftOut, Profiles
 from parcelle.analysis.realism import nearest_neighbour_accuracy, two_sample
 from parcelle.analysis.reduced_rank import reduced_rank
 from parcelle.analysis.scores import auc, r2
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from parcelle.atlases.catalogue import built_in
 from parcelle.atlases.fit import judge, misfits, settled
 from parcelle.atlases.matching import built_in_for
 from parcelle.corpus.connectomes import Connectomes
-from tests.atlases.scans import series_at
+from tests.support.placed_scans import series_at
 
 
 def arrays(series):

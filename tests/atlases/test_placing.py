@@ -5,7 +5,7 @@ from parcelle.atlases.anchors import anchor_centres
 from parcelle.atlases.catalogue import built_in
 from parcelle.atlases.placing import from_centres, from_voxels
 from parcelle.readers.images.geometry_files import read_geometries
-from tests.atlases.scans import AFFINE, random_atlas
+from tests.support.placed_scans import AFFINE, random_atlas
 
 
 @pytest.mark.parametrize("place", [(-40, -22, 54), (6, -84, 4), (44, 30, 20), (-26, -64, -34)])

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from parcelle.workflows.benchmark import benchmark
-from tests.evaluation.cohorts import QUICK, tiny_model
+from tests.support.cohorts import QUICK, tiny_model
 
 
 @pytest.mark.slow

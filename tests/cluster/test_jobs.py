@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 import parcelle
-from parcelle.errors import ParcelleError
-from parcelle.outputs.folder import output_folder
-from parcelle.storage import Location
+from parcelle.core.errors import ParcelleError
+from parcelle.core.output_folder import output_folder
+from parcelle.core.storage import Location
 from parcelle.workflows.pretrain import pretrain
 from parcelle.workflows.synth import synth
-from tests.servers import mlflow_server, s3_server
+from tests.support.servers import mlflow_server, s3_server
 
 pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's weed on the PATH")
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from parcelle.cluster.passes import passes_on_cluster
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.selection import select
-from parcelle.errors import ParcelleError
 
 
 def nodes_of(name, log):

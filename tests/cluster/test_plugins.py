@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 import parcelle
-from tests.plugin import SETTINGS, install_example
+from tests.support.plugin import SETTINGS, install_example
 
 
 @pytest.mark.slow

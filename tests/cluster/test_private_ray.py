@@ -7,8 +7,8 @@ import pytest
 
 import parcelle
 from parcelle.workflows.pretrain import pretrain
-from tests.graphs import SMALL, assert_same_weights
-from tests.servers import addresses, alive, running, wait_for
+from tests.support.graphs import SMALL, assert_same_weights
+from tests.support.servers import addresses, alive, running, wait_for
 
 SETTINGS = [*SMALL, "train.epochs=40", "train.batch_size=8", "train.checkpoint_seconds=0"]
 

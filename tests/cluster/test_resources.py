@@ -11,10 +11,10 @@ from ray._private import services, utils
 
 from parcelle.cluster import resources, session
 from parcelle.cluster.resources import Allocation, allocate
-from parcelle.config.pretrain import ClusterConfig
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
+from parcelle.models.config import ClusterConfig
 from parcelle.training import devices
-from tests.servers import addresses, growing_cluster
+from tests.support.servers import addresses, growing_cluster
 
 HEAD, CPUS, GPUS = {}, {"CPU": 8}, {"CPU": 16, "GPU": 4}
 

@@ -6,13 +6,13 @@ import pytest
 import yaml
 
 import parcelle
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
-from parcelle.errors import ParcelleError
 from parcelle.tracking.client import connect
 from parcelle.workflows.finetune import finetune
 from parcelle.workflows.sweep import sweep
-from tests.graphs import SMALL
-from tests.servers import running, wait_for
+from tests.support.graphs import SMALL
+from tests.support.servers import running, wait_for
 
 QUICK = [*SMALL, "train.epochs=4", "folds.repeats=1", "recipe.train.epochs=1"]
 

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 import torch
 
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import Location
 from parcelle.corpus.selection import select
-from parcelle.errors import ParcelleError
-from parcelle.features.cache import FeatureCache, Layout
 from parcelle.models.catalogue import load_config
 from parcelle.pretraining.preparation import Pretraining
 from parcelle.pretraining.stages import runner
-from parcelle.storage import Location
+from parcelle.training.feature_cache import FeatureCache, Layout
 from parcelle.training.feed import Feed
 from parcelle.training.job import Job
 from parcelle.training.loop import Callbacks
@@ -23,7 +23,7 @@ from parcelle.training.sampler import Pool, Sampler
 from parcelle.workflows.doctor import doctor
 from parcelle.workflows.pretrain import pretrain
 from parcelle.workflows.synth import synth
-from tests.graphs import assert_same_weights, small
+from tests.support.graphs import assert_same_weights, small
 
 TWO, HERE = "cluster.workers=2", "cluster.engine=torch"
 

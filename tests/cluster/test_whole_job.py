@@ -14,15 +14,15 @@ import pytest
 import parcelle
 from parcelle.cluster.passes import passes_on_cluster
 from parcelle.cluster.session import ray_session
+from parcelle.core.storage import Location
 from parcelle.corpus.selection import select
-from parcelle.features.caching import cache_features
-from parcelle.features.rows import ConnectivityRows
 from parcelle.models.catalogue import load_config
-from parcelle.storage import Location
-from tests.atlases.scans import random_atlas, save, series_at
-from tests.large import MODEL, SCANS, write_files
-from tests.readers.images.fmriprep import VOLUMES, write_run
-from tests.servers import S3_KEYS, s3_server, two_nodes
+from parcelle.models.rows import ConnectivityRows
+from parcelle.training.feature_caching import cache_features
+from tests.support.fmriprep import VOLUMES, write_run
+from tests.support.large import MODEL, SCANS, write_files
+from tests.support.placed_scans import random_atlas, save, series_at
+from tests.support.servers import S3_KEYS, s3_server, two_nodes
 
 pytestmark = [
     pytest.mark.slow,

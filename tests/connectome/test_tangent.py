@@ -3,7 +3,7 @@ import scipy.linalg
 
 from parcelle.connectome.correlation import MeanConnectome, pack, pearson, unpack
 from parcelle.connectome.tangent import TangentSpace
-from tests.graphs import features
+from tests.support.graphs import features
 
 
 def test_pearson_matches_numpy_and_masks_regions_without_signal():

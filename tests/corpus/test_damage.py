@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Corpus
-from parcelle.errors import ParcelleError
 from tests.releases.test_0_1_0 import RELEASE
 from tests.workflows.test_ingest import add
 

@@ -4,12 +4,12 @@ import pytest
 
 import parcelle
 from parcelle.atlases.atlas import Atlas
-from parcelle.config.pretrain import DataConfig
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.selection import select
 from parcelle.corpus.synthetic import Population
 from parcelle.corpus.where import matches
-from parcelle.errors import ParcelleError
+from parcelle.models.config import DataConfig
 from parcelle.training.partition import partition
 from parcelle.workflows.synth import synth
 

@@ -2,17 +2,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from parcelle.downstream.target import Prediction
 from parcelle.evaluation.brain_age import gaps, predicts_age
-from parcelle.evaluation.folds import Fold
 from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.report.brain_age_section import brain_age
 from parcelle.report.page import Page
+from parcelle.study.folds import Fold
+from parcelle.study.target import Prediction
 from parcelle.workflows.evaluate import evaluate
 from parcelle.workflows.finetune import finetune
 from parcelle.workflows.synth import synth
-from tests.evaluation.boards import results_of
-from tests.evaluation.cohorts import QUICK, alternating, study_of, table, tiny_model
+from tests.support.boards import results_of
+from tests.support.cohorts import QUICK, alternating, study_of, table, tiny_model
 
 
 @pytest.fixture(scope="module")

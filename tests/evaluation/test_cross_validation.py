@@ -8,20 +8,20 @@ from scipy.linalg import fractional_matrix_power, logm
 from sklearn.linear_model import Ridge
 
 from parcelle.cluster.tasks import map_tasks
-from parcelle.config.recipe import load_recipe
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Corpus
-from parcelle.downstream.adaptation import adapted
-from parcelle.errors import ParcelleError
 from parcelle.evaluation.cross_validation import cross_validate
-from parcelle.evaluation.folds import last_reference, make_folds, references
 from parcelle.evaluation.method_suite import MethodSuite
 from parcelle.evaluation.permutation import p_value
 from parcelle.evaluation.studies import open_study
+from parcelle.heads.adaptation import adapted
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
+from parcelle.study.folds import last_reference, make_folds, references
+from parcelle.study.recipe import load_recipe
 from parcelle.workflows.synth import synth
-from tests.evaluation.cohorts import QUICK, study_of, tiny_model, validated
+from tests.support.cohorts import QUICK, study_of, tiny_model, validated
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +92,7 @@ def test_a_test_persons_prediction_does_not_depend_on_the_other_test_scans(cohor
 def test_the_tangent_baseline_is_ridge_on_the_matrix_logarithm_at_the_training_mean(
     cohort, model, monkeypatch
 ):
-    monkeypatch.setattr("parcelle.downstream.ridge.PENALTIES", (1.0,))
+    monkeypatch.setattr("parcelle.heads.ridge.PENALTIES", (1.0,))
     scans = select(cohort, where="dead_regions == 0")
     study, corpus = study_of(scans, *QUICK), Corpus(cohort)
     board = validated(study, model).board
@@ -117,7 +117,7 @@ def test_folds_that_share_a_tangent_space_score_as_with_their_own(hundreds, mode
     chosen = references(study, folds)
     assert len({units.tobytes() for units in chosen.values()}) < 4
     assert all(set(chosen[place]) <= set(fold.train) for place, fold in enumerate(folds))
-    monkeypatch.setattr("parcelle.evaluation.folds.LEAST_FOR_REFERENCE", len(study.units))
+    monkeypatch.setattr("parcelle.study.folds.LEAST_FOR_REFERENCE", len(study.units))
     plain = validated(study, model, baselines=False).board
     assert shared.estimate("model").value == pytest.approx(plain.estimate("model").value, abs=0.002)
     assert not np.array_equal(shared.predictions["model"][0].scores, plain.predictions["model"][0].scores)
@@ -146,12 +146,12 @@ def test_a_shared_tangent_space_does_not_depend_on_test_scans(hundreds, model):
 def test_at_one_penalty_both_solvers_give_every_method_its_score(
     hundreds, model, monkeypatch, recipe, metric, regress
 ):
-    monkeypatch.setattr("parcelle.downstream.ridge.PENALTIES", (1.0,))
+    monkeypatch.setattr("parcelle.heads.ridge.PENALTIES", (1.0,))
     study = study_of(
         hundreds, "folds.count=2", "folds.repeats=1", f"confounds.regress={regress}", recipe=recipe
     )
     exact = validated(study, model).board
-    monkeypatch.setattr("parcelle.downstream.feature_sets.MOST_EXACT", 100)
+    monkeypatch.setattr("parcelle.heads.feature_sets.MOST_EXACT", 100)
     iterative = validated(study, model).board
     for method in ("model", "model_network", "untrained", "tangent", "pearson"):
         assert iterative.estimate(method, metric).value == pytest.approx(

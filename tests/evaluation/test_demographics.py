@@ -8,8 +8,8 @@ from scipy import stats
 from parcelle.evaluation.demographics import demographics, flow
 from parcelle.report.page import Page
 from parcelle.report.people_section import people as people_section
-from tests.evaluation.boards import results_of
-from tests.evaluation.cohorts import alternating, study_of, table
+from tests.support.boards import results_of
+from tests.support.cohorts import alternating, study_of, table
 
 
 def test_the_table_counts_each_person_once_and_its_tests_are_scipys():

@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
-from parcelle.downstream.feature_sets import FeatureSet
-from parcelle.errors import ParcelleError
 from parcelle.evaluation.method_suite import MethodSuite
 from parcelle.evaluation.patterns import _correlations, find_patterns, region_names
-from tests.evaluation.cohorts import QUICK, study_of, tiny_model, validated
+from parcelle.heads.feature_sets import FeatureSet
+from tests.support.cohorts import QUICK, study_of, tiny_model, validated
 
 
 def test_folds_agree_even_on_noise_and_only_a_real_pattern_is_confirmed_by_test_people(cohort):

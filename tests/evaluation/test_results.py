@@ -1,10 +1,10 @@
 import numpy as np
 
-from parcelle.downstream.target import Prediction
-from parcelle.evaluation.folds import make_folds
 from parcelle.evaluation.results import Results
 from parcelle.evaluation.scoreboard import Scoreboard
-from tests.evaluation.cohorts import alternating, study_of, table
+from parcelle.study.folds import make_folds
+from parcelle.study.target import Prediction
+from tests.support.cohorts import alternating, study_of, table
 
 
 def test_a_coin_is_not_said_to_add_to_confounds_that_score_below_chance():

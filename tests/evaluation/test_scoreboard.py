@@ -4,10 +4,10 @@ from scipy import stats
 from sklearn import metrics
 
 from benchmarks.false_verdicts import simulate
-from parcelle.downstream.target import Prediction, Target
-from parcelle.evaluation.folds import Fold
 from parcelle.evaluation.metrics import measure
 from parcelle.evaluation.scoreboard import Scoreboard
+from parcelle.study.folds import Fold
+from parcelle.study.target import Prediction, Target
 
 BINARY = Target("label", ("no", "yes"))
 EVEN = np.array([0.5, 0.5])

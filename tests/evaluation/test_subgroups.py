@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from benchmarks.subgroup_coverage import coverage
-from tests.evaluation.boards import results_of
-from tests.evaluation.cohorts import alternating, study_of, table
+from tests.support.boards import results_of
+from tests.support.cohorts import alternating, study_of, table
 
 
 def test_a_site_that_holds_nearly_everyone_has_the_whole_cohorts_interval():

@@ -6,7 +6,7 @@ from parcelle.graph.augmentation import drop_probability, drop_regions, mask_reg
 from parcelle.graph.config import GraphConfig
 from parcelle.graph.noise import Noise
 from parcelle.graph.structures import Graph, Hypergraph
-from tests.graphs import batch
+from tests.support.graphs import batch
 
 DRAWS = 4000
 NOISE = Noise(torch.arange(DRAWS)).stream("test")

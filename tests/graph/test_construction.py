@@ -5,7 +5,7 @@ from torch_geometric.nn import DenseGCNConv
 
 from parcelle.graph.config import GraphConfig
 from parcelle.graph.construction import build_structure
-from tests.graphs import batch, model
+from tests.support.graphs import batch, model
 
 
 def test_a_threshold_for_the_scan_keeps_its_strongest_share_of_live_pairs():

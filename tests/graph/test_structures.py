@@ -5,7 +5,7 @@ from torch_geometric.nn import DenseGCNConv, HypergraphConv
 
 from parcelle.graph.config import GraphConfig
 from parcelle.graph.structures import Graph, Hypergraph, transition
-from tests.graphs import batch
+from tests.support.graphs import batch
 
 CONFIG = GraphConfig(neighbours=4)
 

@@ -7,7 +7,7 @@ import pytest
 import parcelle
 from parcelle.cli.main import build_parser
 from scripts import reference
-from tests.manual.pages import ROOT, blocks
+from tests.support.pages import ROOT, blocks
 
 
 def test_the_page_of_keys_matches_the_code():

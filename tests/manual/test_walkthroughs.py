@@ -14,8 +14,8 @@ import pandas as pd
 import pytest
 
 import parcelle
-from tests.manual.pages import ROOT, blocks, follow
-from tests.plugin import install_example
+from tests.support.pages import ROOT, blocks, follow
+from tests.support.plugin import install_example
 
 
 def write_scans(corpus, files, header=""):

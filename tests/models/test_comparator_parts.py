@@ -13,14 +13,14 @@ from torch_geometric import transforms
 from torch_geometric.data import Data
 from torch_geometric.utils import dense_to_sparse, to_dense_adj
 
-from parcelle.downstream.supervised import Supervised
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.graph.augmentation import drop_regions
 from parcelle.graph.noise import Noise
 from parcelle.graph.structures import Graph
+from parcelle.heads.supervised import Supervised
 from parcelle.models.catalogue import build_objective, load_config
 from parcelle.models.comparators.brainnettf import clustered
-from tests.graphs import batch, mean_of
+from tests.support.graphs import batch, mean_of
 
 LABELS = torch.tensor([0, 0, 1, 0])
 

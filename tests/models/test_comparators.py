@@ -5,20 +5,20 @@ import pytest
 import torch
 from sklearn.decomposition import PCA
 
-from parcelle.config.pretrain import TrainConfig
 from parcelle.corpus.selection import select
-from parcelle.downstream.linear_head import LinearHead
-from parcelle.downstream.supervised import Supervised
-from parcelle.evaluation.folds import make_folds
 from parcelle.graph.batch import GraphBatch
+from parcelle.heads.linear_head import LinearHead
+from parcelle.heads.supervised import Supervised
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import architecture, load_config
+from parcelle.models.config import TrainConfig
+from parcelle.study.folds import make_folds
 from parcelle.sweeps.references import reconstruction_error
 from parcelle.sweeps.scoring import TrialScorer
 from parcelle.training.in_memory import fit_in_memory
 from parcelle.workflows.synth import synth
-from tests.evaluation.cohorts import QUICK, study_of
+from tests.support.cohorts import QUICK, study_of
 
 SUPERVISED = ["braingnn", "brainnettf", "gdc", "adaptive-gdc"]
 GRAPH_LEVEL = ["gae", "graphite", "grale", "gate", "graphmae"]

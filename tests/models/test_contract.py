@@ -9,15 +9,15 @@ import pytest
 import torch
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.config.loading import shipped
-from parcelle.features.rows import ConnectivityRows
+from parcelle.core.config import shipped
 from parcelle.graph.config import GraphConfig
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import load_config
 from parcelle.models.diffusion.config import KINDS, NodesConfig
+from parcelle.models.rows import ConnectivityRows
 from parcelle.training.in_memory import fit_in_memory
-from tests.graphs import SMALL, batch, features, model
+from tests.support.graphs import SMALL, batch, features, model
 
 
 def choices(section, key):

@@ -11,8 +11,8 @@ import parcelle
 from parcelle.models.catalogue import load_config
 from parcelle.models.diffusion.config import NodeEncoderConfig
 from parcelle.models.plugins import with_options
-from tests.evaluation.cohorts import QUICK
-from tests.plugin import SETTINGS, install_example
+from tests.support.cohorts import QUICK
+from tests.support.plugin import SETTINGS, install_example
 
 HERE = ["cluster.engine=torch", "train.epochs=2", "train.batch_size=16"]
 

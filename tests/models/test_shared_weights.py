@@ -11,13 +11,13 @@ from parcelle.atlases.catalogue import built_in
 from parcelle.connectome.correlation import pack, unpack
 from parcelle.connectome.logarithm import log_connectivity
 from parcelle.corpus.selection import select
-from parcelle.features.rows import ConnectivityRows
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.noise import Noise
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import load_config
-from tests.graphs import batch, small
+from parcelle.models.rows import ConnectivityRows
+from tests.support.graphs import batch, small
 
 QUICK = ["cluster.engine=torch", "train.epochs=2"]
 SHARING = ["default", "transformer", "gmae", "gcl", "hgmae", "hgcl", "gdt-diff"]

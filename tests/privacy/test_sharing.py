@@ -10,13 +10,13 @@ from parcelle import ParcelleError, export_model, generate, pretrain, synth
 from parcelle.analysis.audit import membership_of
 from parcelle.analysis.generator import Generator
 from parcelle.cli.main import main
-from parcelle.config.loading import shipped
 from parcelle.connectome.correlation import unpack
+from parcelle.core.config import shipped
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import commit_corpus
-from parcelle.downstream.provenance import LabelRecord
-from parcelle.downstream.target import Target
+from parcelle.people.training_record import LabelRecord
 from parcelle.privacy.split import split_of
+from parcelle.study.target import Target
 
 HERE = ["cluster.engine=torch"]
 UNTRAINED = [*HERE, "train.epochs=0"]

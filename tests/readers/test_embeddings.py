@@ -2,12 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
-from parcelle.errors import ParcelleError
 from parcelle.readers.embeddings import read_embeddings
 from parcelle.workflows.embed import embed
 from parcelle.workflows.finetune import finetune
-from tests.evaluation.cohorts import QUICK, tiny_model
+from tests.support.cohorts import QUICK, tiny_model
 
 SCANS = pd.DataFrame({"scan": ["a", "b", "c"], "subject": ["sub-007", "sub-008", "sub-009"], "cohort": "x"})
 

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.io import loadmat, savemat
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.readers.pipelines import name_of
 from parcelle.workflows.ingest import ingest
 

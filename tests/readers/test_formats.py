@@ -12,7 +12,7 @@ from nibabel import cifti2
 from numpy.testing import assert_allclose
 from scipy.io import savemat
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.readers.files import read_file
 from parcelle.readers.matrices import pearson_of
 from parcelle.readers.sheet import MAX_FILE_BYTES

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.io import savemat
 from scipy.spatial.distance import squareform
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.workflows.ingest import ingest
 
 IDS = ["p07", "p03", "p11", "p05"]

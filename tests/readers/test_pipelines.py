@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.io import savemat
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.workflows.ingest import ingest
 
 NAMES = [f"mine.{letter}" for letter in "abcdefghijkl"]

@@ -3,7 +3,7 @@
 import pytest
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.readers.region_names import read_region_names
 
 NAMES = ["Insula_L", "Insula_R", "Vermis_3"]

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
-from parcelle.errors import ParcelleError
 from parcelle.workflows.ingest import ingest
 
 NAMES = list("abcdefghijkl")

@@ -5,8 +5,8 @@ import logging
 import pandas as pd
 import pytest
 
-from parcelle.errors import ParcelleError
-from tests.evaluation.cohorts import study_of
+from parcelle.core.errors import ParcelleError
+from tests.support.cohorts import study_of
 
 ADNI = [f"sub-ADNI999S900{person}_ses-M0{month}" for person in (1, 2) for month in ("00", "12")]
 OASIS = [f"sub-OAS3990{person}_ses-d{day}" for person in (1, 2) for day in ("0110", "1480")]

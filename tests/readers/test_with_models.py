@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
-from parcelle.errors import ParcelleError
 from parcelle.workflows.ingest import ingest
-from tests.evaluation.cohorts import study_of, tiny_model
+from tests.support.cohorts import study_of, tiny_model
 
 NAMES = list("abcdefghijkl")
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import parcelle
+from parcelle.bundle.migrations import former_config
 from parcelle.models.catalogue import load_config
-from parcelle.stored.migrations import former_config
 from parcelle.workflows.generate import generate
 from parcelle.workflows.models import list_models, show_model
 from parcelle.workflows.predict import predict

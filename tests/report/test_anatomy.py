@@ -13,7 +13,7 @@ from parcelle.evaluation.patterns import Pattern
 from parcelle.report.page import Page
 from parcelle.report.pattern_plots import glass_brain
 from parcelle.workflows.finetune import finetune
-from tests.evaluation.cohorts import QUICK, edited, tiny_model
+from tests.support.cohorts import QUICK, edited, tiny_model
 
 
 def pattern_of(matrix):

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from parcelle.downstream.target import Prediction, Target
 from parcelle.evaluation.chance import against_chance
-from parcelle.evaluation.folds import Fold
 from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.report.headline import answers
-from tests.evaluation.boards import results_of
-from tests.evaluation.cohorts import alternating, study_of, table
+from parcelle.study.folds import Fold
+from parcelle.study.target import Prediction, Target
+from tests.support.boards import results_of
+from tests.support.cohorts import alternating, study_of, table
 
 PEOPLE = 400
 

@@ -3,7 +3,7 @@ import sklearn
 from parcelle.atlases.catalogue import CREDITS
 from parcelle.report.references import cited_in
 from parcelle.workflows.finetune import finetune
-from tests.evaluation.cohorts import QUICK, edited, tiny_model
+from tests.support.cohorts import QUICK, edited, tiny_model
 
 
 def test_every_built_in_atlas_has_one_reference():

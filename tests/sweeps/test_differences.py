@@ -11,7 +11,7 @@ from parcelle.sweeps import grid
 from parcelle.sweeps.differences import embedding_difference, mask_difference
 from parcelle.sweeps.running import plan_sweep
 from parcelle.sweeps.trials import recorded, run_trial
-from tests.graphs import SMALL, batch, model
+from tests.support.graphs import SMALL, batch, model
 
 
 def difference(first, second):

@@ -12,8 +12,8 @@ from parcelle.tracking.client import connect
 from parcelle.tracking.runs import TrackedRun
 from parcelle.workflows.finetune import finetune
 from parcelle.workflows.pretrain import pretrain
-from tests.evaluation.cohorts import QUICK as QUICK_RECIPE
 from tests.releases.test_0_1_0 import old_home  # noqa: F401
+from tests.support.cohorts import QUICK as QUICK_RECIPE
 
 QUICK = ["cluster.engine=torch", "train.epochs=1"]
 SERIES = [np.random.default_rng(0).normal(size=(50, 20))]

@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 
 import parcelle
 from parcelle.tracking.client import connect
-from tests.servers import answers, free_ports, running, wait_for
+from tests.support.servers import answers, free_ports, running, wait_for
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.training.devices import diagnose_torch, usable_gpus
 from parcelle.training.engines import local_device
 

@@ -10,13 +10,13 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from parcelle import cpu
-from parcelle.config.pretrain import TrainConfig
+from parcelle.graph import cpu
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.noise import Noise
+from parcelle.models.config import TrainConfig
 from parcelle.training.engines import TorchEngine, compiled
-from tests.graphs import features, model
 from tests.models.autoencoder.test_geometry_autoencoder import ATLAS, build
+from tests.support.graphs import features, model
 
 CPU = torch.device("cpu")
 NAMES = ["default", "braingfm-diff", "brain-hypergfm-diff", "gdt-diff", "autoencoder"]

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parcelle.features.cache import FeatureCache, Layout
-from parcelle.storage import Location
+from parcelle.core.storage import Location
+from parcelle.training.feature_cache import FeatureCache, Layout
 from parcelle.training.feed import Feed
 from parcelle.training.sampler import Pool, Sampler
-from tests.servers import counting_proxy, s3_server
+from tests.support.servers import counting_proxy, s3_server
 
 
 def numbered(folder, layout):

@@ -3,15 +3,15 @@ from dataclasses import replace
 import pytest
 import torch
 
-from parcelle.config.pretrain import TrainConfig
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import Location
 from parcelle.corpus.selection import select
-from parcelle.errors import ParcelleError
 from parcelle.models.catalogue import load_config
+from parcelle.models.config import TrainConfig
 from parcelle.pretraining.preparation import Pretraining
-from parcelle.storage import Location
 from parcelle.training.loop import Callbacks
 from parcelle.training.state import TrainState
-from tests.graphs import SMALL, assert_same_weights
+from tests.support.graphs import SMALL, assert_same_weights
 
 
 @pytest.fixture

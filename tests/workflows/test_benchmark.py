@@ -10,9 +10,9 @@ from sklearn.metrics import roc_auc_score
 
 import parcelle
 from parcelle.cli.main import main
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.report.benchmark import verdict
-from tests.evaluation.cohorts import QUICK, edited, tiny_model
+from tests.support.cohorts import QUICK, edited, tiny_model
 
 FEW = [*QUICK, "draws=8", "label_counts=[8,100]"]
 

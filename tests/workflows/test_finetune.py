@@ -8,21 +8,21 @@ from sklearn.metrics import roc_auc_score
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.cli.main import main
-from parcelle.corpus.seen import Seen
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Corpus
-from parcelle.downstream.provenance import Provenance
-from parcelle.downstream.target import Prediction
-from parcelle.errors import ParcelleError
 from parcelle.evaluation.method_suite import MethodSuite
+from parcelle.people.seen import Seen
+from parcelle.people.training_record import Provenance
 from parcelle.report.headline import verdict
+from parcelle.study.target import Prediction
 from parcelle.tracking.models import load
 from parcelle.tracking.runs import TrackedRun
 from parcelle.workflows.evaluate import evaluate
 from parcelle.workflows.finetune import finetune
 from parcelle.workflows.predict import predict
 from parcelle.workflows.synth import synth
-from tests.evaluation.cohorts import QUICK, edited, refitted, study_of, tiny_model
+from tests.support.cohorts import QUICK, edited, refitted, study_of, tiny_model
 
 AWKWARD = {"site1": "<script>alert(1)</script>", "site2": "=1+1", "site3": r"$\broken{$"}
 

@@ -13,14 +13,14 @@ from parcelle.analysis import realism
 from parcelle.analysis.latent_diffusion import fit_generator
 from parcelle.cli.main import main
 from parcelle.connectome.correlation import pack, present_pairs, unpack
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Corpus, commit_corpus
-from parcelle.downstream.provenance import Provenance
-from parcelle.errors import ParcelleError
-from parcelle.features.rows import ConnectivityRows
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import load_config
+from parcelle.models.rows import ConnectivityRows
+from parcelle.people.training_record import Provenance
 from parcelle.training.partition import partition
 from parcelle.workflows.analyze import analyze
 from parcelle.workflows.finetune import finetune

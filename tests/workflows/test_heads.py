@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 import parcelle
 from parcelle import ParcelleError
 from parcelle.cli.main import main
-from tests.evaluation.cohorts import edited
+from tests.support.cohorts import edited
 
 QUICK = ["cluster.engine=torch", "train.epochs=2"]
 FOLDS = ["folds.count=4", "folds.repeats=1"]

@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from parcelle.cli.main import main
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import Location
 from parcelle.corpus import additions
 from parcelle.corpus.store import Corpus
-from parcelle.errors import ParcelleError
-from parcelle.storage import Location
 from parcelle.workflows.ingest import ingest
 
 

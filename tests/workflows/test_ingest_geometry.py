@@ -10,7 +10,7 @@ from parcelle import Corpus, ParcelleError, ingest
 from parcelle.atlases.catalogue import built_in
 from parcelle.cli.main import main
 from parcelle.corpus.selection import select
-from tests.atlases.scans import AFFINE, random_atlas, save, series_at
+from tests.support.placed_scans import AFFINE, random_atlas, save, series_at
 
 LABELS, CENTRES = random_atlas(40, values=range(10, 410, 10))
 

@@ -10,15 +10,15 @@ import pytest
 
 import parcelle
 from parcelle.cli.main import main
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
 from parcelle.corpus.synthetic import Population
-from parcelle.errors import ParcelleError
 from parcelle.tracking.client import connect
 from parcelle.workflows.embed import embed
 from parcelle.workflows.models import export_model, show_model
 from parcelle.workflows.pretrain import pretrain
 from parcelle.workflows.synth import synth
-from tests.graphs import SMALL, assert_same_weights
+from tests.support.graphs import SMALL, assert_same_weights
 
 QUICK = [*SMALL, "cluster.engine=torch", "train.epochs=2"]
 

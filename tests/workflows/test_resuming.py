@@ -11,7 +11,7 @@ from parcelle.corpus.additions import Addition
 from parcelle.corpus.kept import Kept
 from parcelle.models.backbone import Backbone
 from parcelle.readers import shard_writer
-from tests.large import MODEL, SCANS, write_files
+from tests.support.large import MODEL, SCANS, write_files
 
 
 def stop(*_):

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import Selection
-from parcelle.errors import ParcelleError
 from parcelle.model import Model
 from parcelle.models.autoencoder.coarse_input import CoarseInput
 from parcelle.models.autoencoder.config import AutoencoderConfig

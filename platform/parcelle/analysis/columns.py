@@ -8,10 +8,10 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from parcelle.analysis.profiles import LeftOut
-from parcelle.config.recipe import LabelConfig, Recipe
+from parcelle.core.errors import ParcelleError, suggest
 from parcelle.corpus.columns import find_columns
-from parcelle.downstream.phenotypes import Phenotypes, as_numbers, plain
-from parcelle.errors import ParcelleError, suggest
+from parcelle.study.phenotypes import Phenotypes, as_numbers, plain
+from parcelle.study.recipe import LabelConfig, Recipe
 
 USUAL_BEHAVIOUR = ("accuracy", "reaction_time", "rt", "cognition", "iq", "fiq")
 MAX_CLASSES = 50

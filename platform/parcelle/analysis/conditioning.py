@@ -21,11 +21,11 @@ from parcelle.analysis.profiles import LeftOut
 from parcelle.analysis.scores import person_weights
 from parcelle.connectome.correlation import present_pairs, unpack
 from parcelle.connectome.residuals import Decoded
+from parcelle.core.errors import ParcelleError, suggest
 from parcelle.corpus.selection import Selection
-from parcelle.downstream.phenotypes import plain
-from parcelle.errors import ParcelleError, suggest
 from parcelle.privacy.membership import LIMIT
 from parcelle.privacy.split import Split
+from parcelle.study.phenotypes import plain
 
 FEWEST_PEOPLE = 5
 _MOST_DRAWS = 100

@@ -4,9 +4,9 @@ import pandas as pd
 
 from parcelle.analysis.columns import PLAIN_RECIPE
 from parcelle.corpus.selection import Selection
-from parcelle.downstream.phenotypes import Phenotypes
-from parcelle.downstream.study import linked_groups
-from parcelle.quality.duplicates import find_duplicates
+from parcelle.people.duplicates import find_duplicates
+from parcelle.study.phenotypes import Phenotypes
+from parcelle.study.study import linked_groups
 
 
 def unrelated_groups(scans: Selection, family: str | None = None) -> pd.Series:

@@ -14,15 +14,15 @@ from parcelle.analysis.generator import Generator, generator_atlases, no_generat
 from parcelle.analysis.profiles import LeftOut
 from parcelle.analysis.usefulness import usefulness
 from parcelle.connectome.correlation import pack
+from parcelle.core.errors import ParcelleError, suggest
+from parcelle.core.storage import Location
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.selection import Source
 from parcelle.corpus.shards import write_shard
 from parcelle.corpus.store import commit_corpus
-from parcelle.errors import ParcelleError, suggest
 from parcelle.model import Model
 from parcelle.privacy.membership import LIMIT, worst
 from parcelle.privacy.split import Split, split_of
-from parcelle.storage import Location
 
 MAX_COUNT = 1_000_000
 WALK_DEVIATIONS = 2.5

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 
 from parcelle.analysis.autoencoder import Autoencoder, require_autoencoder
+from parcelle.bundle.contents import Part
 from parcelle.connectome.residuals import Decoded, ResidualModel
 from parcelle.connectome.roots import correlation_of, square_root
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.shards import scans_per_block
-from parcelle.errors import ParcelleError
 from parcelle.model import Model
 from parcelle.models.autoencoder.config import AutoencoderConfig
 from parcelle.models.autoencoder.denoiser import Denoiser
-from parcelle.stored.contents import Part
 
 _PREFIX = "generator:"
 

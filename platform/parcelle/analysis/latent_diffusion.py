@@ -8,7 +8,6 @@ import torch
 
 from parcelle.analysis.autoencoder import Autoencoder, require_autoencoder
 from parcelle.analysis.generator import Generator, least_people
-from parcelle.config.pretrain import TrainConfig
 from parcelle.connectome.correlation import present_pairs, unpack
 from parcelle.connectome.residuals import Decoded, ResidualModel
 from parcelle.corpus.selection import Selection
@@ -16,6 +15,7 @@ from parcelle.graph.batch import Features
 from parcelle.model import Model
 from parcelle.models.autoencoder.denoiser import Denoiser
 from parcelle.models.autoencoder.denoising import Denoising
+from parcelle.models.config import TrainConfig
 from parcelle.training.in_memory import fit_in_memory
 
 logger = logging.getLogger(__name__)

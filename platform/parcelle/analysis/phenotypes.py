@@ -13,7 +13,7 @@ from parcelle.analysis.columns import MAX_CLASSES, phenotype_of, values_of
 from parcelle.analysis.decoding import FOLDS
 from parcelle.analysis.profiles import LeftOut, Profiles
 from parcelle.analysis.scores import compared, person_weights
-from parcelle.downstream.confounds import Design
+from parcelle.study.confounds import Design
 
 LEAST_FAMILIES = 20
 

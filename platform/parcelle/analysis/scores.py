@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from parcelle.downstream import ranking
+from parcelle.heads import ranking
 
 _RESAMPLES = 500
 

@@ -3,8 +3,8 @@
 import logging
 
 from parcelle.analysis.autoencoder import Autoencoder, require_autoencoder
+from parcelle.core.errors import ParcelleError, suggest
 from parcelle.corpus.selection import Selection
-from parcelle.errors import ParcelleError, suggest
 from parcelle.model import Model
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import numpy as np
 
 from parcelle.atlases.catalogue import built_in
 from parcelle.atlases.geometry import Geometry
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 
 # With fewer labels in common, it is more likely another atlas whose regions are also numbered 1, 2, 3.
 _LEAST_SHARED = 0.9

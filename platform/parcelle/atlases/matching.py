@@ -9,7 +9,7 @@ import numpy as np
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.catalogue import STRAY_VALUES, candidates, other_order, standard_name
 from parcelle.atlases.geometry import Geometry
-from parcelle.errors import ParcelleError, suggest
+from parcelle.core.errors import ParcelleError, suggest
 
 _LEAST_KEPT = 0.75
 """Scans with fewer of a geometry's regions are more likely on another atlas with like labels."""

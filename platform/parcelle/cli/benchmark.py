@@ -23,8 +23,8 @@ def register(commands: Commands) -> None:
 
 def _benchmark(arguments: argparse.Namespace) -> None:
     """Compare models on a suite of tasks, from no labels to all, and say which to use."""
+    from parcelle.core.storage import Location
     from parcelle.report.benchmark import pretraining, summary, verdict, warnings
-    from parcelle.storage import Location
     from parcelle.workflows.benchmark import benchmark
 
     # argparse hands --model every word after it, key=value too.

@@ -3,7 +3,7 @@
 import argparse
 
 from parcelle.cli.arguments import Commands, add_command, add_data, add_overrides
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 
 
 def register(commands: Commands) -> None:

@@ -21,7 +21,7 @@ def _demo(arguments: argparse.Namespace) -> None:
 
     from parcelle.cli.diagnosis import print_results
     from parcelle.cli.progress import TrainingProgress
-    from parcelle.downstream.status import OK, counts_of
+    from parcelle.heads.status import OK, counts_of
     from parcelle.workflows.demo import demo
 
     with TrainingProgress() as progress:

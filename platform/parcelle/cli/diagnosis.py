@@ -46,7 +46,7 @@ def _add_common(parser: argparse.ArgumentParser, out: str, about_out: str, about
 
 def _finetune(arguments: argparse.Namespace) -> None:
     """Test a model against linear baselines on labelled scans, and fit it for new people."""
-    from parcelle.config.recipe import load_recipe
+    from parcelle.study.recipe import load_recipe
 
     load_recipe(arguments.recipe, arguments.overrides)  # Refuse a mistyped key before the slow imports.
     from parcelle.workflows.finetune import finetune
@@ -65,7 +65,7 @@ def _finetune(arguments: argparse.Namespace) -> None:
 
 def _predict(arguments: argparse.Namespace) -> None:
     """Score new scans, and predict the label of those that pass the checks."""
-    from parcelle.downstream.status import counts_of
+    from parcelle.heads.status import counts_of
     from parcelle.workflows.predict import predict
 
     table = predict(**options_of(arguments))
@@ -95,10 +95,10 @@ def _evaluate(arguments: argparse.Namespace) -> None:
 
 def print_results(results: "Results", out: str) -> None:
     """The verdict, a small table, and where the report is."""
+    from parcelle.core.storage import Location
     from parcelle.report.diagnosis import summary
     from parcelle.report.diagnosis_text import contribution, warnings
     from parcelle.report.headline import verdict
-    from parcelle.storage import Location
 
     table = summary(results)
     rows = [list(table), *table.to_numpy().tolist()]

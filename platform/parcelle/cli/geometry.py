@@ -73,7 +73,7 @@ def _latent(text: str) -> list[float]:
 
 def _analyze(arguments: argparse.Namespace) -> None:
     """Report on an autoencoder's reconstructions, latent space and generated scans."""
-    from parcelle.storage import Location
+    from parcelle.core.storage import Location
     from parcelle.workflows.analyze import analyze
 
     metrics = analyze(**options_of(arguments))

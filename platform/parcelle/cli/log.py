@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from parcelle import __version__
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 
 _KEPT = 200
 _PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
@@ -58,7 +58,7 @@ def command_log(words: Sequence[str]) -> Iterator[Path | None]:
 
 
 def _new_file(command: str) -> Path | None:
-    from parcelle.storage import home  # It imports pyarrow, which `--help` should not wait for.
+    from parcelle.core.storage import home  # It imports pyarrow, which `--help` should not wait for.
 
     try:
         folder = home() / "logs"

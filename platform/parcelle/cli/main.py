@@ -11,8 +11,8 @@ from pathlib import Path
 from parcelle import __version__
 from parcelle.cli import benchmark, cluster, corpora, demo, diagnosis, geometry, ingest, models, pretraining
 from parcelle.cli.log import command_log, logger
-from parcelle.errors import ParcelleError
-from parcelle.process import keep_freed_memory
+from parcelle.core.errors import ParcelleError
+from parcelle.core.process import keep_freed_memory
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -77,7 +77,7 @@ def _pretrain(arguments: argparse.Namespace) -> None:
 
 def _embed(arguments: argparse.Namespace) -> None:
     """Write a table of each scan's embedding."""
-    from parcelle.config.selection import parse_selection
+    from parcelle.corpus.selection_config import parse_selection
 
     chosen = parse_selection(arguments.overrides)
     from parcelle.workflows.embed import embed

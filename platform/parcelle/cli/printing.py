@@ -12,7 +12,7 @@ _MOST_ROWS = 30
 
 
 def print_corpus(corpus: "Corpus") -> None:
-    from parcelle.wording import counted
+    from parcelle.core.wording import counted
 
     index = corpus.index
     people = counted(len(index.drop_duplicates(["cohort", "subject"])), "person", "people")

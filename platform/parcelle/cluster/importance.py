@@ -5,8 +5,8 @@ from typing import Any
 
 import optuna
 
-from parcelle.config.search import Range, SearchConfig
-from parcelle.process import only_errors
+from parcelle.cluster.search_space import Range, SearchConfig
+from parcelle.core.process import only_errors
 
 
 @only_errors("optuna")

@@ -17,10 +17,10 @@ from typing import Any
 import pyarrow as pa
 
 from parcelle.cluster.session import has_cluster, ray_session
-from parcelle.errors import ParcelleError
-from parcelle.parallel import LARGE_PASS, Pass, executor
-from parcelle.process import environment, only_errors
-from parcelle.storage import Location
+from parcelle.core.errors import ParcelleError
+from parcelle.core.parallel import LARGE_PASS, Pass, executor
+from parcelle.core.process import environment, only_errors
+from parcelle.core.storage import Location
 
 logger = logging.getLogger(__name__)
 

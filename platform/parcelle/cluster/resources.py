@@ -12,10 +12,10 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from parcelle.cluster.autoscaler import Resources, autoscaler_answers, wait_for_room
-from parcelle.config.pretrain import ClusterConfig
-from parcelle.cpu import MOST_THREADS
-from parcelle.errors import ParcelleError
-from parcelle.storage import Location
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import Location
+from parcelle.graph.cpu import MOST_THREADS
+from parcelle.models.config import ClusterConfig
 from parcelle.training.devices import cuda_fault
 
 logger = logging.getLogger(__name__)

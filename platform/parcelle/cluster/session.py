@@ -14,9 +14,9 @@ from pathlib import Path
 
 import psutil
 
-from parcelle.errors import ParcelleError
-from parcelle.parallel import cores
-from parcelle.process import environment
+from parcelle.core.errors import ParcelleError
+from parcelle.core.parallel import cores
+from parcelle.core.process import environment
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 

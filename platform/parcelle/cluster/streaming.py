@@ -16,8 +16,8 @@ import ray.data
 from ray.exceptions import RayTaskError
 from ray.train import DataConfig
 
-from parcelle.errors import ParcelleError
-from parcelle.parallel import read_ahead
+from parcelle.core.errors import ParcelleError
+from parcelle.core.parallel import read_ahead
 from parcelle.training.feed import Arrays, Feed, Read, Share
 
 _NAME = "features"

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from parcelle.cluster.session import has_cluster, ray_session
-from parcelle.errors import ParcelleError
-from parcelle.progress import with_progress
+from parcelle.core.errors import ParcelleError
+from parcelle.core.progress import with_progress
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")

@@ -16,8 +16,8 @@ from parcelle.cluster.mailbox import Mailbox
 from parcelle.cluster.process_group import process_group
 from parcelle.cluster.resources import Allocation, hide_unreserved_gpus, on_node
 from parcelle.cluster.streaming import datasets, stream
-from parcelle.errors import ParcelleError
-from parcelle.process import keep_freed_memory
+from parcelle.core.errors import ParcelleError
+from parcelle.core.process import keep_freed_memory
 from parcelle.training.job import Job, Result
 from parcelle.training.loop import Callbacks, Diverged, Report
 

@@ -13,9 +13,9 @@ from ray.tune.search.optuna import OptunaSearch
 
 from parcelle.cluster.importance import distributions
 from parcelle.cluster.resources import hide_unreserved_gpus
-from parcelle.config.search import SearchConfig
-from parcelle.process import environment, keep_freed_memory, only_errors
-from parcelle.storage import Location
+from parcelle.cluster.search_space import SearchConfig
+from parcelle.core.process import environment, keep_freed_memory, only_errors
+from parcelle.core.storage import Location
 
 Point = dict[str, Any]
 Trial = Callable[[Point], Iterator[tuple[int, float]]]

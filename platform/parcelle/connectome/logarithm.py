@@ -4,7 +4,7 @@ import numpy as np
 
 from parcelle.connectome.correlation import pack, present_pairs, unpack
 from parcelle.connectome.roots import on_eigenvalues
-from parcelle.parallel import by_rows
+from parcelle.core.parallel import by_rows
 
 
 def log_connectivity(triangles: np.ndarray, present: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from parcelle.connectome.correlation import pack, present_pairs, unpack
 from parcelle.connectome.roots import on_eigenvalues
-from parcelle.parallel import by_rows
+from parcelle.core.parallel import by_rows
 
 # Matrices that were rounded or averaged connection by connection can be slightly indefinite.
 _SMALLEST_EIGENVALUE = 1e-4

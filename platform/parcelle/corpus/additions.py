@@ -13,12 +13,12 @@ from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.fit import fits_other_order, misfits
 from parcelle.atlases.geometry import Geometry
 from parcelle.atlases.matching import assign, describe_geometry
-from parcelle.corpus.settling import sample
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import Location, alone
+from parcelle.core.wording import counted
+from parcelle.corpus.infer_geometry import sample
 from parcelle.corpus.shards import read_shard
 from parcelle.corpus.store import MANIFEST, Corpus, commit_corpus
-from parcelle.errors import ParcelleError
-from parcelle.storage import Location, alone
-from parcelle.wording import counted
 
 logger = logging.getLogger(__name__)
 

@@ -2,6 +2,10 @@
 
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # The likeliest name is first.
 USUAL_NAMES = {
@@ -73,3 +77,8 @@ def find_column(columns: Iterable[str], role: str) -> str | None:
 def in_months(age: str) -> bool:
     """Whether a column of ages counts months, as the NIMH Data Archive's `interview_age` does."""
     return re.search("month|mos?$|^interviewage$", plain(age)) is not None
+
+
+def sites_of(scans: "pd.DataFrame") -> "pd.DataFrame":
+    """The columns that tell who shares a scanner and a pipeline."""
+    return scans[["cohort", *find_columns(scans, "site")]].astype(str).fillna("")

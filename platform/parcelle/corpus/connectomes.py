@@ -8,7 +8,7 @@ import numpy as np
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.connectome.correlation import correlate, pack, present_pairs, standardise, unpack
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 
 MIN_VOLUMES = 10
 MIN_REGIONS = 3

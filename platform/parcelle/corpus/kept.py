@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from parcelle.core.parallel import LARGE_PASS, digest
+from parcelle.core.storage import Location, alone
 from parcelle.corpus.selection import Selection
 from parcelle.corpus.shards import WRITE_OPTIONS, from_column, open_parquet, to_column
-from parcelle.parallel import LARGE_PASS, digest
-from parcelle.storage import Location, alone
 
 logger = logging.getLogger(__name__)
 

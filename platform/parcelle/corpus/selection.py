@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
+from parcelle.core.errors import ParcelleError, suggest
+from parcelle.core.parallel import Pass, run_pass
+from parcelle.core.progress import with_progress
+from parcelle.core.storage import Location
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.shards import read_shard, scans_per_block
 from parcelle.corpus.store import Corpus, Place
 from parcelle.corpus.where import matches
-from parcelle.errors import ParcelleError, suggest
-from parcelle.parallel import Pass, run_pass
-from parcelle.progress import with_progress
-from parcelle.storage import Location
 
 SUMMED_TOGETHER = 8
 """Blocks in one piece of a pass that returns sums, which may be as large as a block."""

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from parcelle.atlases.atlas import Atlas
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import Location
 from parcelle.corpus.connectomes import Connectomes
-from parcelle.errors import ParcelleError
-from parcelle.storage import Location
 
 _CURE = (
     "Restore it from a copy, or repeat the ingest that added its scans, which mends it. "

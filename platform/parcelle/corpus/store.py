@@ -13,11 +13,11 @@ import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.connectome.correlation import unpack
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import Location
 from parcelle.corpus.connectomes import Connectomes
-from parcelle.corpus.settling import settle_on_scans
+from parcelle.corpus.infer_geometry import settle_on_scans
 from parcelle.corpus.shards import read_shard
-from parcelle.errors import ParcelleError
-from parcelle.storage import Location
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"

@@ -14,12 +14,12 @@ from scipy.spatial.distance import cdist
 from parcelle.atlases.anchors import ANCHORS, anchor_centres, landmarks, mirror_anchors
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.catalogue import candidates
+from parcelle.core.errors import ParcelleError
+from parcelle.core.parallel import threaded_map
+from parcelle.core.storage import Location
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.shards import scans_per_block, write_shard
 from parcelle.corpus.store import commit_corpus
-from parcelle.errors import ParcelleError
-from parcelle.parallel import threaded_map
-from parcelle.storage import Location
 
 NETWORKS = 7
 _MODES = 12

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from parcelle.errors import ParcelleError, suggest
+from parcelle.core.errors import ParcelleError, suggest
 
 MAX_LENGTH = 100_000
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {

@@ -9,10 +9,10 @@ import pandas as pd
 from scipy import stats
 
 from parcelle.corpus.columns import find_columns
-from parcelle.downstream.phenotypes import Phenotypes
-from parcelle.downstream.study import Study
 from parcelle.evaluation.demographics import MAX_LEVELS, compare, per_person
 from parcelle.evaluation.scoreboard import LEVEL, Scoreboard
+from parcelle.study.phenotypes import Phenotypes
+from parcelle.study.study import Study
 
 PARTS = 5
 """An outside cohort has no folds, so it is cut into this many parts for the correction."""

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from parcelle.downstream.feature_sets import FeatureSet
-from parcelle.downstream.method import Fit, Method
-from parcelle.downstream.probe import stacked
-from parcelle.downstream.sampling import subsample
-from parcelle.downstream.study import Study
-from parcelle.downstream.target import Prediction
-from parcelle.errors import ParcelleError
-from parcelle.evaluation.folds import Fold, reference_runs
+from parcelle.core.errors import ParcelleError
+from parcelle.core.parallel import threaded_map
 from parcelle.evaluation.method_suite import MethodSuite, network_key
 from parcelle.evaluation.metrics import main_metric, measure
 from parcelle.evaluation.permutation import permuted_labels
 from parcelle.evaluation.scoreboard import Averaged, Scoreboard
-from parcelle.parallel import threaded_map
+from parcelle.heads.feature_sets import FeatureSet
+from parcelle.heads.method import Fit, Method
+from parcelle.heads.probe import stacked
+from parcelle.study.folds import Fold, reference_runs
+from parcelle.study.sampling import subsample
+from parcelle.study.study import Study
+from parcelle.study.target import Prediction
 
 WITH_CONFOUNDS = "model_and_confounds"
 _NOT_IN_CURVES = ("tangent_reference", "confounds")

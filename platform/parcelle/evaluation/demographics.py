@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from parcelle.downstream.study import Study
+from parcelle.study.study import Study
 
 ALL = "all"
 MAX_LEVELS = 12

@@ -6,22 +6,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from parcelle.config.recipe import Recipe
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import Selection
-from parcelle.downstream.feature_sets import table_features
-from parcelle.downstream.head import Head
-from parcelle.downstream.provenance import LabelRecord
-from parcelle.downstream.study import Study
-from parcelle.errors import ParcelleError
 from parcelle.evaluation.cross_validation import MapTasks, check_label_counts, cross_validate
-from parcelle.evaluation.folds import last_reference, make_folds, moved
 from parcelle.evaluation.method_suite import MethodSuite, model_key
 from parcelle.evaluation.overlap import check_overlap
 from parcelle.evaluation.patterns import region_names
 from parcelle.evaluation.results import Candidate, Results
+from parcelle.heads.feature_sets import table_features
+from parcelle.heads.head import Head
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import load_config
+from parcelle.people.training_record import LabelRecord
+from parcelle.study.folds import last_reference, make_folds, moved
+from parcelle.study.recipe import Recipe
+from parcelle.study.study import Study
 
 _log = logging.getLogger(__name__)
 

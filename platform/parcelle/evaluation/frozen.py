@@ -4,18 +4,18 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.store import Place
-from parcelle.downstream.provenance import LabelRecord
-from parcelle.downstream.scoring import frozen_recipe, scorable
-from parcelle.downstream.site_calibration import calibrated, known_labels
-from parcelle.downstream.status import OK, SHIFTED, UNFAMILIAR, counts_of, statuses
-from parcelle.errors import ParcelleError
 from parcelle.evaluation.outside import score_outside
 from parcelle.evaluation.overlap import check_overlap
 from parcelle.evaluation.patterns import region_names
 from parcelle.evaluation.results import Candidate, Results
 from parcelle.evaluation.studies import chosen_scans, study_of
+from parcelle.heads.scoring import frozen_recipe, scorable
+from parcelle.heads.site_calibration import calibrated, known_labels
+from parcelle.heads.status import OK, SHIFTED, UNFAMILIAR, counts_of, statuses
 from parcelle.model import Model
+from parcelle.people.training_record import LabelRecord
 
 _log = logging.getLogger(__name__)
 

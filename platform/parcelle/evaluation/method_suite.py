@@ -7,25 +7,25 @@ from dataclasses import replace
 import numpy as np
 
 from parcelle.corpus.means import mean_connectome
-from parcelle.downstream.adaptation import adapted
-from parcelle.downstream.blend import Blend
-from parcelle.downstream.feature_sets import (
+from parcelle.heads.adaptation import adapted
+from parcelle.heads.blend import Blend
+from parcelle.heads.feature_sets import (
     FeatureSet,
     Prior,
     embedding_features,
     pearson_features,
     tangent_features,
 )
-from parcelle.downstream.head import AtlasHead, Head, census
-from parcelle.downstream.method import Method, Mix, Rule
-from parcelle.downstream.priors import Priors
-from parcelle.downstream.probe import Probe, confounds_probe
-from parcelle.downstream.ridge import MOST_EXACT
-from parcelle.downstream.study import Study
-from parcelle.downstream.tuning import Tuning
-from parcelle.downstream.validity import Validity
+from parcelle.heads.head import AtlasHead, Head, census
+from parcelle.heads.method import Method, Mix, Rule
+from parcelle.heads.priors import Priors
+from parcelle.heads.probe import Probe, confounds_probe
+from parcelle.heads.ridge import MOST_EXACT
+from parcelle.heads.tuning import Tuning
+from parcelle.heads.validity import Validity
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
+from parcelle.study.study import Study
 
 BASELINES = {
     "tangent_prior": "tangent ridge with the same heads",

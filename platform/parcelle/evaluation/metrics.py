@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from parcelle.downstream.ranking import auc
-from parcelle.downstream.target import Prediction, Target
+from parcelle.heads.ranking import auc
+from parcelle.study.target import Prediction, Target
 
 _CALIBRATION_BINS = 10
 

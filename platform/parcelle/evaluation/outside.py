@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from parcelle.downstream.feature_sets import FeatureSet, unit_means
-from parcelle.downstream.head import Head
-from parcelle.downstream.method import mean_over_atlases
-from parcelle.downstream.scoring import score_blocks
-from parcelle.downstream.study import Study
-from parcelle.downstream.target import Prediction
-from parcelle.evaluation.folds import Fold
 from parcelle.evaluation.method_suite import network_key
 from parcelle.evaluation.scoreboard import Scoreboard
+from parcelle.heads.feature_sets import FeatureSet, unit_means
+from parcelle.heads.head import Head
+from parcelle.heads.method import mean_over_atlases
+from parcelle.heads.scoring import score_blocks
 from parcelle.models.backbone import Backbone
+from parcelle.study.folds import Fold
+from parcelle.study.study import Study
+from parcelle.study.target import Prediction
 
 
 def score_outside(

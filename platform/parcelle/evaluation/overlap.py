@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import Selection
-from parcelle.downstream.target import Target
-from parcelle.errors import ParcelleError
 from parcelle.model import Model
+from parcelle.study.target import Target
 
 
 @dataclass(frozen=True)

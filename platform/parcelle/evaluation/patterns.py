@@ -15,12 +15,12 @@ import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.connectome.correlation import unpack
-from parcelle.downstream.feature_sets import FeatureSet
-from parcelle.downstream.study import Study
-from parcelle.downstream.target import Prediction
-from parcelle.errors import ParcelleError, suggest
+from parcelle.core.errors import ParcelleError, suggest
 from parcelle.evaluation.scoreboard import Scoreboard
+from parcelle.heads.feature_sets import FeatureSet
 from parcelle.readers.region_names import read_region_names
+from parcelle.study.study import Study
+from parcelle.study.target import Prediction
 
 TOP_CONNECTIONS = 100
 _ROWS_AT_ONCE = 64

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from parcelle.downstream.study import Study
+from parcelle.study.study import Study
 
 
 def permuted_labels(study: Study, count: int) -> np.ndarray:

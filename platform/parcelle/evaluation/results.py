@@ -10,9 +10,6 @@ import numpy as np
 import pandas as pd
 
 from parcelle.corpus.means import mean_connectome
-from parcelle.downstream.feature_sets import FeatureSet, tangent_features
-from parcelle.downstream.study import Study
-from parcelle.downstream.target import Prediction
 from parcelle.evaluation.chance import AgainstChance, against_chance
 from parcelle.evaluation.cross_validation import WITH_CONFOUNDS
 from parcelle.evaluation.method_suite import BASELINES, network_key, table_key
@@ -23,7 +20,10 @@ from parcelle.evaluation.permutation import p_value
 from parcelle.evaluation.scoreboard import LEVEL, Comparison, Scoreboard
 from parcelle.evaluation.sites import SiteLink, decodable_sites, site_accuracy, site_link
 from parcelle.evaluation.subgroups import estimate_among
+from parcelle.heads.feature_sets import FeatureSet, tangent_features
 from parcelle.model import Model
+from parcelle.study.study import Study
+from parcelle.study.target import Prediction
 
 _LEAST_IN_SUBGROUP = 5
 

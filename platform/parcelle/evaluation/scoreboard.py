@@ -14,9 +14,9 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
-from parcelle.downstream.target import Prediction, Target
-from parcelle.evaluation.folds import Fold
 from parcelle.evaluation.metrics import METRICS, main_metric, measure
+from parcelle.study.folds import Fold
+from parcelle.study.target import Prediction, Target
 
 DRAWS = 400
 LEVEL = 0.95

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from parcelle.downstream.feature_sets import FeatureSet
-from parcelle.downstream.method import mean_over_atlases
-from parcelle.downstream.ridge import MOST_EXACT
-from parcelle.downstream.study import Study
-from parcelle.downstream.target import Target
 from parcelle.evaluation.scoreboard import Scoreboard
+from parcelle.heads.feature_sets import FeatureSet
+from parcelle.heads.method import mean_over_atlases
+from parcelle.heads.ridge import MOST_EXACT
+from parcelle.study.study import Study
+from parcelle.study.target import Target
 
 _LEAST_PEOPLE = 5
 _STRONG = 0.25

@@ -5,14 +5,14 @@ from collections.abc import Callable, Collection, Sequence
 
 import pandas as pd
 
-from parcelle.config.recipe import Recipe
+from parcelle.core.errors import ParcelleError
+from parcelle.corpus.misplaced import misplaced
 from parcelle.corpus.selection import Selection, select
 from parcelle.corpus.store import Place
-from parcelle.downstream.feature_sets import check_memory
-from parcelle.downstream.study import Study, build_study
-from parcelle.errors import ParcelleError
-from parcelle.quality.duplicates import find_duplicates
-from parcelle.quality.misplaced import misplaced
+from parcelle.heads.feature_sets import check_memory
+from parcelle.people.duplicates import find_duplicates
+from parcelle.study.recipe import Recipe
+from parcelle.study.study import Study, build_study
 
 _log = logging.getLogger(__name__)
 

@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
 
-from parcelle.config.loading import Section, Unread
-from parcelle.config.pretrain import OpenShare
+from parcelle.core.config import OpenShare, Section, Unread
 
 KERNEL_KEYS = {"ppr": "alpha", "heat": "time", "random_walk": "decay"}
 """The one number that shapes each kernel."""

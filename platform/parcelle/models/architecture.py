@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from parcelle.features.preprocessor import Preprocessor
 from parcelle.models.encoder import Fitted
 from parcelle.models.objective import Objective
+from parcelle.models.preprocessor import Preprocessor
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,17 @@ import torch
 from torch import Tensor
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.config.pretrain import PretrainConfig
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import Location
 from parcelle.corpus.kept import Kept
 from parcelle.corpus.selection import Selection
-from parcelle.cpu import fast_products
-from parcelle.errors import ParcelleError
-from parcelle.features.preprocessor import Preprocessor
 from parcelle.graph.batch import Features, GraphBatch
+from parcelle.graph.cpu import fast_products
 from parcelle.models.catalogue import architecture, build_objective
+from parcelle.models.config import PretrainConfig
 from parcelle.models.encoder import Fitted
 from parcelle.models.objective import Objective
-from parcelle.storage import Location
+from parcelle.models.preprocessor import Preprocessor
 
 Preprocessors = Mapping[str, Preprocessor[Any]]
 Then = Callable[[Selection, np.ndarray], Any]

@@ -11,10 +11,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from parcelle import models
-from parcelle.config.loading import flatten, overridden, read_settings, require_read, validate
-from parcelle.config.pretrain import PretrainConfig
-from parcelle.errors import ParcelleError, suggest
+from parcelle.core.config import flatten, overridden, read_settings, require_read, validate
+from parcelle.core.errors import ParcelleError, suggest
 from parcelle.models import plugins
+from parcelle.models.config import PretrainConfig
 from parcelle.models.diffusion.config import KINDS, NodeEncoderConfig
 
 if TYPE_CHECKING:
@@ -38,10 +38,10 @@ def _plugin(encoder: str) -> Any:
 
 @cache
 def architecture(encoder: str) -> "Architecture":
-    from parcelle.features.rows import ConnectivityRows
     from parcelle.models.architecture import Architecture
     from parcelle.models.diffusion.pretraining import DiffusionPretraining
     from parcelle.models.diffusion.pyg_encoder import PygEncoder
+    from parcelle.models.rows import ConnectivityRows
 
     if encoder in _built_in():
         return _built_in("architectures", "ARCHITECTURES")[encoder]

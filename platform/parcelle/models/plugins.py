@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import JsonValue, PydanticSchemaGenerationError, TypeAdapter, create_model
 
-from parcelle.config.loading import Section
-from parcelle.errors import ParcelleError
+from parcelle.core.config import Section
+from parcelle.core.errors import ParcelleError
 
 ENCODERS, OBJECTIVES = "parcelle.encoders", "parcelle.objectives"
 _GIVEN = {"model": ("in_channels", "out_channels"), "objective": ("width",)}

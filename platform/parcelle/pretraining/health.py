@@ -5,13 +5,13 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 
 from parcelle.cluster.session import ray_session
-from parcelle.config.pretrain import PretrainConfig
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import Location, run_storage
 from parcelle.corpus.selection import select
 from parcelle.corpus.synthetic import Population, write_cohort
-from parcelle.errors import ParcelleError
 from parcelle.models.catalogue import load_config
+from parcelle.models.config import PretrainConfig
 from parcelle.pretraining.preparation import Pretraining
-from parcelle.storage import Location, run_storage
 from parcelle.tracking.client import shown_uri
 from parcelle.tracking.runs import probe_tracking
 from parcelle.training.devices import diagnose_torch

@@ -8,24 +8,24 @@ from pathlib import Path
 
 import pandas as pd
 
-from parcelle.config.loading import flatten
-from parcelle.config.pretrain import PretrainConfig
-from parcelle.config.recipe import load_recipe
+from parcelle.bundle.migrations import run_settings
+from parcelle.core.config import flatten
+from parcelle.core.errors import ParcelleError, suggest
+from parcelle.core.storage import Location, run_storage
+from parcelle.corpus.misplaced import misplaced
 from parcelle.corpus.selection import Selection
-from parcelle.downstream.pooled_heads import labelled_study
-from parcelle.downstream.provenance import Provenance
-from parcelle.errors import ParcelleError, suggest
-from parcelle.features.cache import Layout
-from parcelle.features.caching import cache_features
+from parcelle.heads.pooled_heads import labelled_study
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone, fitted_arrays
 from parcelle.models.catalogue import architecture
+from parcelle.models.config import PretrainConfig
+from parcelle.people.training_record import Provenance
 from parcelle.privacy.split import Split
-from parcelle.quality.misplaced import misplaced
-from parcelle.storage import Location, run_storage
-from parcelle.stored.migrations import run_settings
+from parcelle.study.recipe import load_recipe
 from parcelle.tracking.models import load
 from parcelle.training.checkpoints import Checkpoints
+from parcelle.training.feature_cache import Layout
+from parcelle.training.feature_caching import cache_features
 from parcelle.training.feed import Feed
 from parcelle.training.job import Job, Result
 from parcelle.training.partition import partition

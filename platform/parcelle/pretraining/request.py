@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from parcelle.config.loading import flatten, overridden, read_settings, shipped, with_keys
-from parcelle.config.pretrain import PretrainConfig
+from parcelle.core.config import flatten, overridden, read_settings, shipped, with_keys
 from parcelle.models.catalogue import config_from, load_config
+from parcelle.models.config import PretrainConfig
 
 
 def requested_config(source: str, overrides: Sequence[str]) -> PretrainConfig:

@@ -8,18 +8,18 @@ from dataclasses import replace
 from functools import partial
 
 from parcelle.analysis.audit import audited
+from parcelle.bundle.files import is_bundle
 from parcelle.cluster.session import has_cluster, ray_session
-from parcelle.config.loading import flatten
-from parcelle.config.pretrain import PretrainConfig
-from parcelle.downstream.pooled_heads import fit_heads
-from parcelle.downstream.provenance import LabelRecord
-from parcelle.errors import ParcelleError
+from parcelle.core.config import flatten
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import Location, alone, run_storage
+from parcelle.heads.pooled_heads import fit_heads
 from parcelle.model import Model
+from parcelle.models.config import PretrainConfig
+from parcelle.people.duplicates import save_fingerprints
+from parcelle.people.training_record import LabelRecord
 from parcelle.pretraining.preparation import Pretraining
 from parcelle.pretraining.stopping import graceful_stop
-from parcelle.quality.duplicates import save_fingerprints
-from parcelle.storage import Location, alone, run_storage
-from parcelle.stored.files import is_bundle
 from parcelle.tracking import registry
 from parcelle.tracking.client import TrackingError
 from parcelle.tracking.journal import Journal

@@ -8,12 +8,12 @@ import numpy as np
 
 from parcelle.connectome.correlation import pack, present_pairs, unpack
 from parcelle.connectome.roots import square_root
-from parcelle.downstream.adaptation import read_features
-from parcelle.features.preprocessor import Preprocessor
-from parcelle.features.rows import ConnectivityRows
 from parcelle.graph.batch import Features
+from parcelle.heads.adaptation import read_features
 from parcelle.models.autoencoder.coarse_input import CoarseInput
 from parcelle.models.backbone import Backbone
+from parcelle.models.preprocessor import Preprocessor
+from parcelle.models.rows import ConnectivityRows
 from parcelle.privacy.membership import FEWEST_PEOPLE, Membership, Statistic, membership_auc
 from parcelle.privacy.split import Split
 from parcelle.privacy.tracing import AboutMean, trace_alignment, trace_axes, trace_mean

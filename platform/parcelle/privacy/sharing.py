@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.privacy.membership import LIMIT, Membership, worst

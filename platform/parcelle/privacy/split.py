@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from parcelle.config.pretrain import DataConfig
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import run_storage
 from parcelle.corpus.selection import Selection, Source, select
-from parcelle.errors import ParcelleError
 from parcelle.model import Model
+from parcelle.models.config import DataConfig
 from parcelle.privacy.membership import FEWEST_PEOPLE, Membership, Statistic, membership_auc
-from parcelle.storage import run_storage
 from parcelle.training.partition import partition
 
 _PEOPLE = (40, 200)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from parcelle.errors import ParcelleError, suggest
-from parcelle.progress import with_progress
+from parcelle.core.errors import ParcelleError, suggest
+from parcelle.core.progress import with_progress
 
 logger = logging.getLogger(__name__)
 

@@ -4,12 +4,12 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from parcelle.core.errors import ParcelleError
+from parcelle.core.wording import examples
 from parcelle.corpus.additions import Addition
-from parcelle.errors import ParcelleError
 from parcelle.readers.entries import Entry, Problems
 from parcelle.readers.names import SUFFIXES, split_suffix
 from parcelle.readers.survey import Survey
-from parcelle.wording import examples
 
 logger = logging.getLogger(__name__)
 

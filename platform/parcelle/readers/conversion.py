@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from parcelle.connectome.correlation import pack
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.connectomes import MIN_VOLUMES, Connectomes
-from parcelle.errors import ParcelleError
 from parcelle.readers.entries import Entry, Reading
 from parcelle.readers.events import blocks_of
 from parcelle.readers.layout import Layout

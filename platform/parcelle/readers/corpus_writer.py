@@ -10,19 +10,19 @@ from itertools import chain
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
+from parcelle.core.parallel import LARGE_PASS, Pass, run_pass
+from parcelle.core.progress import with_progress
+from parcelle.core.wording import counted
 from parcelle.corpus.additions import Addition
 from parcelle.corpus.connectomes import MIN_VOLUMES
 from parcelle.corpus.shards import scans_per_block
 from parcelle.corpus.store import Corpus
-from parcelle.parallel import LARGE_PASS, Pass, run_pass
-from parcelle.progress import with_progress
 from parcelle.readers.choosing import one_for_each_scan, without_copies
 from parcelle.readers.entries import Entry, Problems, Reading
 from parcelle.readers.layout import Layout, WrongSize, agree_on_layout
 from parcelle.readers.matrices import UndeclaredFisherZ
 from parcelle.readers.shard_writer import STORED, ShardWriter, Task, acquisition_of, files_of, in_files
 from parcelle.readers.survey import Survey, take_survey
-from parcelle.wording import counted
 
 logger = logging.getLogger(__name__)
 

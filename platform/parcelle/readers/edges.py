@@ -9,8 +9,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.connectomes import MIN_REGIONS
-from parcelle.errors import ParcelleError
 from parcelle.readers.matrices import is_symmetric
 from parcelle.readers.sheet import Labels, Sheet, triangle_side
 

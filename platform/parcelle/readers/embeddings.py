@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.columns import find_column, find_columns
-from parcelle.errors import ParcelleError
 from parcelle.readers.phenotypes import KEYS, join
 from parcelle.readers.tables import as_text, read_table, typed
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from parcelle.core.errors import ParcelleError, suggest
+from parcelle.core.wording import counted
 from parcelle.corpus.connectomes import MIN_REGIONS
-from parcelle.errors import ParcelleError, suggest
 from parcelle.readers.edges import TRIANGLES
 from parcelle.readers.files import read_file
 from parcelle.readers.sheet import Labels, Sheet, numbers
-from parcelle.wording import counted
 
 logger = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.columns import find_column
 from parcelle.corpus.connectomes import MIN_VOLUMES
-from parcelle.errors import ParcelleError
 from parcelle.readers.entries import Entry
 from parcelle.readers.tables import read_table, typed
 

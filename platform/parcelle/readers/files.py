@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
+from parcelle.core.text import read_text
 from parcelle.readers.formats.cifti import read_cifti
 from parcelle.readers.formats.matlab import matlab_variables
 from parcelle.readers.formats.npy import PICKLE, npz_variables, read_npy
@@ -11,7 +12,6 @@ from parcelle.readers.formats.variables import read_variable
 from parcelle.readers.names import SUFFIXES, split_suffix
 from parcelle.readers.pipelines import afni, conn
 from parcelle.readers.sheet import MAX_FILE_BYTES, Sheet
-from parcelle.text import read_text
 
 
 def read_file(

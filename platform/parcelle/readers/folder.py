@@ -8,7 +8,8 @@ from dataclasses import replace
 from fnmatch import translate
 from pathlib import Path, PurePosixPath
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
+from parcelle.core.wording import counted, examples
 from parcelle.readers.entries import Entry
 from parcelle.readers.names import (
     SUFFIXES,
@@ -19,7 +20,6 @@ from parcelle.readers.names import (
 )
 from parcelle.readers.pipelines import conn, gretna, name_of, xcpd
 from parcelle.readers.sidecars import Companions, pipeline_of, read_sidecars
-from parcelle.wording import counted, examples
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 
 import pandas as pd
 
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.columns import find_columns, plain
-from parcelle.errors import ParcelleError
 
 _STUDY_SPELLINGS = (
     (r"^adni(?=\d{3}s\d)", ""),  # ADNI in BIDS: sub-ADNI002S0413 and ses-M000.

@@ -12,9 +12,9 @@ from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.catalogue import candidates
 from parcelle.atlases.fit import settle
 from parcelle.connectome.correlation import pack
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.selection import Selection
-from parcelle.errors import ParcelleError
 from parcelle.readers.matrices import pearson_of
 
 _TO_SETTLE = 32

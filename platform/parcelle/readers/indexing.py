@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from parcelle.core.errors import ParcelleError
+from parcelle.core.wording import counted, examples
 from parcelle.corpus.columns import find_column, find_columns
 from parcelle.corpus.store import ID_COLUMNS
-from parcelle.errors import ParcelleError
 from parcelle.readers.entries import Entry
 from parcelle.readers.identifiers import subject_columns
 from parcelle.readers.merging import combine, merge, refuse_two_diagnoses, update
 from parcelle.readers.phenotypes import GAP, KEYS, Joined, Table, join
 from parcelle.readers.tables import cell_text
-from parcelle.wording import counted, examples
 
 logger = logging.getLogger(__name__)
 

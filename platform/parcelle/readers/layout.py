@@ -9,7 +9,7 @@ import numpy as np
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.catalogue import known_sizes
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.readers.regions import common_labels, usual_sizes
 from parcelle.readers.sheet import MAX_REGIONS
 from parcelle.readers.survey import Survey

@@ -9,8 +9,11 @@ from typing import Any
 
 import pandas as pd
 
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import local_path
+from parcelle.core.text import read_text
+from parcelle.core.wording import examples
 from parcelle.corpus.columns import find_column
-from parcelle.errors import ParcelleError
 from parcelle.readers.delimited import MISSING
 from parcelle.readers.entries import Entry, Problems
 from parcelle.readers.names import remainder, split_suffix
@@ -19,9 +22,6 @@ from parcelle.readers.pipelines import name_of
 from parcelle.readers.sheet import MAX_FILE_BYTES, Labels
 from parcelle.readers.sidecars import read_sidecars
 from parcelle.readers.tables import as_text, cell_text, read_table
-from parcelle.storage import local_path
-from parcelle.text import read_text
-from parcelle.wording import examples
 
 
 def read_listing(path: Path, problems: Problems, events: bool) -> list[Entry]:

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from parcelle.connectome.correlation import pack
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.connectomes import MIN_REGIONS
-from parcelle.errors import ParcelleError
 from parcelle.readers.sheet import Sheet
 
 _ROUNDING = 1e-3

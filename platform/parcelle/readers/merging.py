@@ -8,11 +8,11 @@ from pathlib import Path
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from parcelle.core.errors import ParcelleError
+from parcelle.core.wording import examples
 from parcelle.corpus.columns import find_columns, plain
-from parcelle.errors import ParcelleError
 from parcelle.readers.phenotypes import Joined, Table
 from parcelle.readers.tables import cell_text
-from parcelle.wording import examples
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.catalogue import known_sizes
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.columns import find_column
-from parcelle.errors import ParcelleError
 from parcelle.readers.edges import TRIANGLES, Edges, evident_edges, triangle_edges
 from parcelle.readers.entries import Entry, Reading
 from parcelle.readers.files import read_file

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from parcelle.core.errors import ParcelleError
+from parcelle.core.wording import examples
 from parcelle.corpus.columns import find_column, find_columns, plain
 from parcelle.corpus.store import ID_COLUMNS
-from parcelle.errors import ParcelleError
 from parcelle.readers.delimited import MISSING
 from parcelle.readers.identifiers import common_labels, match_ids, subject_columns
 from parcelle.readers.tables import SHEET, cell_text, typed
 from parcelle.readers.visits import match_visits
-from parcelle.wording import examples
 
 logger = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from xml.etree import ElementTree
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
+from parcelle.core.errors import ParcelleError
+from parcelle.core.text import read_text
 from parcelle.corpus.columns import plain
-from parcelle.errors import ParcelleError
 from parcelle.readers.delimited import SEPARATORS
-from parcelle.text import read_text
 
 _MOST_BYTES = 4 * 2**20
 _NAME_HEADERS = (

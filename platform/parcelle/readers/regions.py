@@ -8,9 +8,9 @@ import numpy as np
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.catalogue import known_sizes
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
+from parcelle.core.wording import examples
 from parcelle.readers.sheet import SUMMARY, Labels
-from parcelle.wording import examples
 
 _LEAST_OVERLAP = 0.75
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.readers.entries import Entry, Problems
 from parcelle.readers.names import entities_of, split_suffix
 from parcelle.readers.pipelines import fmriprep, xcpd

@@ -8,16 +8,16 @@ from typing import Any
 
 import pandas as pd
 
+from parcelle.core.errors import ParcelleError
+from parcelle.core.parallel import digest
+from parcelle.core.storage import Location
 from parcelle.corpus.additions import unreadable
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.shards import write_shard
-from parcelle.errors import ParcelleError
-from parcelle.parallel import digest
 from parcelle.readers.conversion import Converted, convert
 from parcelle.readers.entries import Entry, Problems, Reading
 from parcelle.readers.layout import Layout
 from parcelle.readers.survey import Survey
-from parcelle.storage import Location
 
 _CONTENT = ["cohort", "subject", "atlas", "_digest"]
 STORED = [*_CONTENT, "scan", "tr", "_shard", "_row"]

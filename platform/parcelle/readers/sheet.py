@@ -9,8 +9,8 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.connectomes import MIN_REGIONS
-from parcelle.errors import ParcelleError
 
 MAX_REGIONS = 2_000
 MAX_VOLUMES = 20_000

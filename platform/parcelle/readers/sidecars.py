@@ -11,11 +11,11 @@ from typing import Any
 
 import pandas as pd
 
+from parcelle.core.errors import ParcelleError
+from parcelle.core.text import read_text
 from parcelle.corpus.columns import plain
-from parcelle.errors import ParcelleError
 from parcelle.readers.delimited import SEPARATORS
 from parcelle.readers.names import entities_of, split_suffix
-from parcelle.text import read_text
 
 logger = logging.getLogger(__name__)
 

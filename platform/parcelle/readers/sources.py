@@ -10,8 +10,10 @@ from typing import Any
 
 import pandas as pd
 
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import local_path
+from parcelle.core.text import read_text
 from parcelle.corpus.columns import find_column
-from parcelle.errors import ParcelleError
 from parcelle.readers.delimited import SEPARATORS
 from parcelle.readers.entries import Entry, Problems, Reading
 from parcelle.readers.folder import read_folder, tables_among, walk
@@ -20,8 +22,6 @@ from parcelle.readers.names import SUFFIXES, Name, entities_of, split_suffix
 from parcelle.readers.people import split_people
 from parcelle.readers.run_files import with_run_files
 from parcelle.readers.sheet import MAX_FILE_BYTES
-from parcelle.storage import local_path
-from parcelle.text import read_text
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.readers.edges import TRIANGLES
 from parcelle.readers.entries import Entry, Reading
 from parcelle.readers.matrices import as_matrix, correlations, is_hollow

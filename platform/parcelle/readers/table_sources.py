@@ -8,13 +8,13 @@ from typing import TypeAlias
 
 import pandas as pd
 
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import local_path
 from parcelle.corpus.columns import find_column
-from parcelle.errors import ParcelleError
 from parcelle.readers.folder import PHENOTYPES, walk
 from parcelle.readers.names import entities_of
 from parcelle.readers.phenotypes import Table
 from parcelle.readers.tables import as_text, read_sheets, stacked
-from parcelle.storage import local_path
 
 logger = logging.getLogger(__name__)
 

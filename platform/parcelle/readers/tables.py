@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from parcelle.core.errors import ParcelleError
+from parcelle.core.text import read_text
+from parcelle.core.wording import examples
 from parcelle.corpus.columns import find_column
-from parcelle.errors import ParcelleError
 from parcelle.readers.delimited import MISSING, SEPARATORS
 from parcelle.readers.sheet import MAX_FILE_BYTES
-from parcelle.text import read_text
-from parcelle.wording import examples
 
 logger = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
+from parcelle.core.errors import ParcelleError
+from parcelle.core.wording import examples
 from parcelle.corpus.columns import find_columns
-from parcelle.errors import ParcelleError
 from parcelle.readers.identifiers import common_labels, match_ids
 from parcelle.readers.tables import SHEET, typed
-from parcelle.wording import examples
 
 _FIRST_DATE = date(1900, 1, 1).toordinal()
 _MOST_VISITS = 100

@@ -12,10 +12,10 @@ from parcelle.analysis.profiles import MEASURES
 from parcelle.analysis.realism import GENERATED, SUBSAMPLES
 from parcelle.analysis.reduced_rank import ENOUGH_R2
 from parcelle.analysis.sections import PHENOTYPE, Analysis
+from parcelle.core.storage import Location
 from parcelle.privacy.membership import LIMIT, worst
 from parcelle.report import analysis_plots as plots
 from parcelle.report.page import Page
-from parcelle.storage import Location
 
 _MOST_PANELS = 12
 _CHECKS = {

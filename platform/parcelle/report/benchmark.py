@@ -7,6 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from parcelle.core.storage import Location
+from parcelle.core.wording import counted
 from parcelle.evaluation.method_suite import control_key
 from parcelle.evaluation.metrics import METRICS
 from parcelle.evaluation.scoreboard import Comparison
@@ -16,8 +18,6 @@ from parcelle.report.diagnosis_plots import short
 from parcelle.report.diagnosis_text import RELATION, interval, overlap_warnings, stacked
 from parcelle.report.page import COLOURS, Page
 from parcelle.report.results_folder import METRICS as METRICS_FILE
-from parcelle.storage import Location
-from parcelle.wording import counted
 
 _ACROSS = 3
 _METHOD = (

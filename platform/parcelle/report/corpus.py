@@ -3,8 +3,8 @@
 import numpy as np
 
 from parcelle.atlases.fit import LEAST_FIT
-from parcelle.quality.checks import OUTLIER_DEVIATIONS, SHORT_VOLUMES, Confounding
-from parcelle.quality.inspection import Inspection
+from parcelle.inspection.checks import OUTLIER_DEVIATIONS, SHORT_VOLUMES, Confounding
+from parcelle.inspection.findings import Inspection
 from parcelle.report.page import COLOURS, Page
 
 _MOST_SITES_DRAWN = 40

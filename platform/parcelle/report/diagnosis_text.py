@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from parcelle.downstream.ridge import INNER_FOLDS, MOST_EXACT, PENALTIES
-from parcelle.evaluation.folds import LEAST_FOR_REFERENCE, references
 from parcelle.evaluation.metrics import METRICS
 from parcelle.evaluation.results import Candidate, Results
 from parcelle.evaluation.scoreboard import DRAWS, POWER, Comparison
 from parcelle.evaluation.sites import decodable_sites
+from parcelle.heads.ridge import INNER_FOLDS, MOST_EXACT, PENALTIES
+from parcelle.study.folds import LEAST_FOR_REFERENCE, references
 
 RELATION = {
     "better": "better than",

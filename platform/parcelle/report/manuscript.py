@@ -8,14 +8,14 @@ import pandas as pd
 from parcelle import __version__
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.catalogue import CREDITS
-from parcelle.downstream.study import Study
+from parcelle.core.wording import counted, examples
 from parcelle.evaluation.brain_age import PARTS
 from parcelle.evaluation.demographics import flow
 from parcelle.evaluation.metrics import METRICS
 from parcelle.evaluation.results import Results
 from parcelle.report.brain_age_section import has_gaps
 from parcelle.report.diagnosis_text import analysis
-from parcelle.wording import counted, examples
+from parcelle.study.study import Study
 
 _SOFTWARE = {"PyTorch": "torch", "scikit-learn": "scikit-learn", "SciPy": "scipy", "NumPy": "numpy"}
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from parcelle import __version__
-from parcelle.features.config import InputConfig
+from parcelle.core.wording import counted
+from parcelle.models.rows_config import InputConfig
 from parcelle.privacy.membership import LIMIT, Membership
-from parcelle.wording import counted
 
 _PATIENT_DATA = (
     "**This folder is patient data.** It can show who was in the training set, and it holds salted hashes of their "

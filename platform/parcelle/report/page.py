@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from parcelle import __version__
+from parcelle.core.output_table import spreadsheet
+from parcelle.core.storage import Location
 from parcelle.corpus.store import Place
-from parcelle.outputs.table import spreadsheet
-from parcelle.storage import Location
 
 COLOURS = ("#0b5cad", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b7280", "#332288")
 """Distinct under the common kinds of colour blindness. Plots cycle through them."""

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
+from parcelle.core.storage import Location
 from parcelle.evaluation.results import Results
 from parcelle.report.diagnosis import diagnosis_page
-from parcelle.storage import Location
 
 METRICS = "metrics.json"
 PREDICTIONS = "predictions.parquet"

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, NonNegativeInt, model_validator
 
-from parcelle.config.loading import (
+from parcelle.cluster.search_space import MAX_TRIALS, SearchConfig
+from parcelle.core.config import (
     Section,
     flatten,
     has_key,
@@ -19,10 +20,9 @@ from parcelle.config.loading import (
     require_read,
     with_keys,
 )
-from parcelle.config.pretrain import PretrainConfig
-from parcelle.config.search import MAX_TRIALS, SearchConfig
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.models.catalogue import config_of, config_type
+from parcelle.models.config import PretrainConfig
 
 ATLAS_AXIS = "Atlas"
 

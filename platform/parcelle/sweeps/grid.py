@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from parcelle.cluster.session import ray_session
-from parcelle.config.pretrain import PretrainConfig
 from parcelle.evaluation.method_suite import table_key
+from parcelle.models.config import PretrainConfig
 from parcelle.sweeps.config import PRETRAINED, SEEDED
 from parcelle.sweeps.records import trial_table
 from parcelle.sweeps.results import Row, SweepResults, summarise

@@ -6,14 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from parcelle.config.loading import flatten
-from parcelle.downstream.provenance import LabelRecord
-from parcelle.downstream.study import Study
+from parcelle.bundle.files import is_bundle
+from parcelle.core.config import flatten
+from parcelle.core.storage import run_storage
 from parcelle.model import Model
+from parcelle.people.training_record import LabelRecord
 from parcelle.pretraining.preparation import Pretraining
 from parcelle.pretraining.stages import complete, record, register
-from parcelle.storage import run_storage
-from parcelle.stored.files import is_bundle
+from parcelle.study.study import Study
 from parcelle.sweeps.results import SweepResults
 from parcelle.sweeps.trials import TrialFolder
 from parcelle.tracking.journal import Journal

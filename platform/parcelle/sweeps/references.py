@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from parcelle.connectome.correlation import present_pairs
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import Selection
-from parcelle.downstream.feature_sets import FeatureSet, unit_means
-from parcelle.errors import ParcelleError
+from parcelle.heads.feature_sets import FeatureSet, unit_means
 from parcelle.models.autoencoder.coarse_input import CoarseInput
 from parcelle.models.autoencoder.config import GraphLevelConfig
 from parcelle.models.autoencoder.reconstruction import Reconstruction

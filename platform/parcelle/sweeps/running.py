@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from parcelle.config.recipe import load_recipe
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import Location, run_storage
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Place
-from parcelle.downstream.feature_sets import table_features
-from parcelle.errors import ParcelleError
-from parcelle.evaluation.folds import make_folds
 from parcelle.evaluation.method_suite import table_key
 from parcelle.evaluation.studies import open_study
+from parcelle.heads.feature_sets import table_features
 from parcelle.model import Model
-from parcelle.storage import Location, run_storage
+from parcelle.study.folds import make_folds
+from parcelle.study.recipe import load_recipe
 from parcelle.sweeps.config import load_sweep
 from parcelle.sweeps.grid import sweep_grid
 from parcelle.sweeps.records import crown, track

@@ -5,22 +5,22 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from parcelle.config.loading import validate
-from parcelle.config.recipe import Recipe
+from parcelle.core.config import validate
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import Selection
-from parcelle.downstream.feature_sets import FeatureSet, pearson_features
-from parcelle.downstream.probe import Probe
-from parcelle.downstream.sampling import subsample
-from parcelle.downstream.study import Study
-from parcelle.downstream.target import Prediction
-from parcelle.errors import ParcelleError
 from parcelle.evaluation.cross_validation import cross_validate
-from parcelle.evaluation.folds import Fold, make_folds, references
 from parcelle.evaluation.method_suite import MethodSuite
 from parcelle.evaluation.metrics import METRICS, main_metric
 from parcelle.evaluation.scoreboard import Scoreboard
+from parcelle.heads.feature_sets import FeatureSet, pearson_features
+from parcelle.heads.probe import Probe
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
+from parcelle.study.folds import Fold, make_folds, references
+from parcelle.study.recipe import Recipe
+from parcelle.study.sampling import subsample
+from parcelle.study.study import Study
+from parcelle.study.target import Prediction
 from parcelle.sweeps.references import reduced_features
 
 Predictions = Sequence[Prediction]

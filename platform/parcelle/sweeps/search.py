@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from parcelle.cluster.search_space import Range, SearchConfig
 from parcelle.cluster.session import ray_session
-from parcelle.config.search import Range, SearchConfig
 from parcelle.model import Model
 from parcelle.sweeps.config import changed
 from parcelle.sweeps.records import trial_table

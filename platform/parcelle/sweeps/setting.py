@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from parcelle.config.pretrain import PretrainConfig
+from parcelle.core.errors import ParcelleError
+from parcelle.core.progress import time_left
+from parcelle.core.storage import Location, run_storage
 from parcelle.corpus.selection import Selection, select
-from parcelle.downstream.study import Study
-from parcelle.errors import ParcelleError
 from parcelle.evaluation.overlap import check_overlap
+from parcelle.models.config import PretrainConfig
 from parcelle.pretraining.preparation import Pretraining
-from parcelle.progress import time_left
-from parcelle.storage import Location, run_storage
+from parcelle.study.study import Study
 from parcelle.sweeps.config import Sweep
 from parcelle.sweeps.results import SweepResults
 from parcelle.sweeps.scoring import TrialScorer

@@ -12,14 +12,14 @@ import numpy as np
 import safetensors.numpy
 
 from parcelle.cluster.tasks import map_tasks
-from parcelle.config.pretrain import PretrainConfig
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import Location
 from parcelle.corpus.selection import Selection
-from parcelle.downstream.target import Prediction
-from parcelle.errors import ParcelleError
 from parcelle.models.backbone import Backbone
+from parcelle.models.config import PretrainConfig
 from parcelle.pretraining.preparation import Pretraining
 from parcelle.pretraining.stages import runner
-from parcelle.storage import Location
+from parcelle.study.target import Prediction
 from parcelle.sweeps.config import PRETRAINED
 from parcelle.sweeps.differences import Sample, sample_of
 from parcelle.sweeps.references import reconstruction_error

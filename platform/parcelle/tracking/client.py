@@ -10,9 +10,9 @@ from typing import Any
 
 from filelock import FileLock
 
-from parcelle.errors import ParcelleError
-from parcelle.process import environment, only_errors
-from parcelle.storage import Location, home
+from parcelle.core.errors import ParcelleError
+from parcelle.core.process import environment, only_errors
+from parcelle.core.storage import Location, home
 from parcelle.tracking.database import database_uri, prepare_database
 
 _DEFAULTS = {

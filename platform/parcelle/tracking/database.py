@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from parcelle.storage import Location, home
+from parcelle.core.storage import Location, home
 
 EXPERIMENT = "parcelle"
 _PLACES = {

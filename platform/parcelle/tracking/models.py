@@ -6,11 +6,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from parcelle.config.loading import flatten
-from parcelle.config.recipe import Recipe
+from parcelle.bundle.files import is_bundle
+from parcelle.core.config import flatten
+from parcelle.core.storage import Location
 from parcelle.model import Model
-from parcelle.storage import Location
-from parcelle.stored.files import is_bundle
+from parcelle.study.recipe import Recipe
 from parcelle.tracking import registry
 from parcelle.tracking.client import TrackingError
 from parcelle.tracking.runs import TrackedRun

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from parcelle.errors import ParcelleError, suggest
+from parcelle.core.errors import ParcelleError, suggest
 from parcelle.tracking.client import connect, shown_uri
 
 BUNDLE_PATH = "artifacts/bundle"

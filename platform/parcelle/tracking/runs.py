@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock
 
 from parcelle import __version__
-from parcelle.storage import home
+from parcelle.core.storage import home
 from parcelle.tracking.client import connect, tracking_uri
 from parcelle.tracking.database import EXPERIMENT, artifacts_uri
 from parcelle.tracking.registry import BUNDLE_PATH, require_valid_name

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.model import Model
 
 _SCAN_COLUMNS = ("series", "matrix", "matrices", 0)

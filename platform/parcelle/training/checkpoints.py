@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from parcelle.storage import Location
+from parcelle.core.storage import Location
 from parcelle.training.state import TrainState
 
 FORMAT_VERSION = 1

@@ -8,12 +8,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from parcelle.config.pretrain import TrainConfig
-from parcelle.cpu import fast_products
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.graph.batch import GraphBatch
+from parcelle.graph.cpu import fast_products
 from parcelle.graph.noise import stream_number
 from parcelle.models.backbone import Backbone
+from parcelle.models.config import TrainConfig
 from parcelle.models.objective import Losses, Objective
 from parcelle.models.per_atlas import PerAtlas
 from parcelle.training.devices import cuda_fault

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from parcelle.features.cache import FeatureCache
-from parcelle.parallel import read_ahead
+from parcelle.core.parallel import read_ahead
+from parcelle.training.feature_cache import FeatureCache
 from parcelle.training.sampler import Sampler
 
 Arrays = dict[str, np.ndarray]

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import torch
 
-from parcelle.config.pretrain import TrainConfig
 from parcelle.graph.batch import Features
+from parcelle.models.config import TrainConfig
 from parcelle.models.objective import Objective
 from parcelle.training.engines import TorchEngine
 from parcelle.training.loop import Callbacks, Loop

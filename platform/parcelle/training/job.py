@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from parcelle.config.pretrain import PretrainConfig
-from parcelle.cpu import MOST_THREADS, at_most_threads
+from parcelle.core.parallel import cores
+from parcelle.graph.cpu import MOST_THREADS, at_most_threads
 from parcelle.models.catalogue import build_objective
+from parcelle.models.config import PretrainConfig
 from parcelle.models.encoder import Fitted
-from parcelle.parallel import cores
 from parcelle.training.checkpoints import Checkpoints
 from parcelle.training.engines import DeepSpeedEngine, TorchEngine, local_device
 from parcelle.training.feed import Feed

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from parcelle.cpu import fast_products
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.graph.batch import Features, GraphBatch
+from parcelle.graph.cpu import fast_products
 from parcelle.models.objective import Losses
 from parcelle.training.checkpoints import Checkpoint, Checkpoints
 from parcelle.training.engines import Engine

@@ -5,9 +5,9 @@ import math
 
 import pandas as pd
 
-from parcelle.config.pretrain import DataConfig
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import Selection
-from parcelle.errors import ParcelleError
+from parcelle.models.config import DataConfig
 
 
 def partition(scans: Selection, config: DataConfig, seed: int) -> tuple[Selection, pd.Series]:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from parcelle.config.pretrain import TrainConfig
+from parcelle.models.config import TrainConfig
 
 # The geometry paper's plateau rule (its Appendix C).
 _PLATEAU_FACTOR = 0.5

@@ -7,10 +7,10 @@ from parcelle.analysis.columns import Columns
 from parcelle.analysis.sections import Analysis
 from parcelle.analysis.subjects import analysed_scans
 from parcelle.cluster.passes import passes_on_cluster
+from parcelle.core.output_folder import output_folder
+from parcelle.core.parallel import one_blas_thread
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Place
-from parcelle.outputs.folder import output_folder
-from parcelle.parallel import one_blas_thread
 from parcelle.report.analysis import write_analysis
 from parcelle.tracking.models import ModelLike, load, name_of
 

@@ -6,11 +6,11 @@ from functools import partial
 
 from parcelle.cluster.passes import passes_on_cluster
 from parcelle.cluster.tasks import map_tasks
+from parcelle.core.output_folder import output_folder
 from parcelle.corpus.store import Place
 from parcelle.evaluation.suites.config import load_suite
 from parcelle.evaluation.suites.results import BenchmarkResults
 from parcelle.evaluation.suites.running import Benchmarking
-from parcelle.outputs.folder import output_folder
 from parcelle.report.benchmark import write_benchmark
 from parcelle.tracking.models import ModelLike, load_each
 from parcelle.workflows.synth import synth

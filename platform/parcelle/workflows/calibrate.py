@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from parcelle.cluster.passes import passes_on_cluster
+from parcelle.core.output_folder import output_folder
 from parcelle.corpus.store import Place
 from parcelle.evaluation.frozen import calibrated_model
 from parcelle.model import Model
-from parcelle.outputs.folder import output_folder
 from parcelle.tracking.models import ModelLike, load
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from parcelle.core.storage import Location
 from parcelle.corpus.store import Corpus, Place
 from parcelle.evaluation.results import Results
-from parcelle.storage import Location
 from parcelle.training.loop import Report
 from parcelle.workflows.calibrate import calibrate
 from parcelle.workflows.embed import embed

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import pandas as pd
 
 from parcelle.cluster.passes import passes_on_cluster
+from parcelle.core.errors import ParcelleError
+from parcelle.core.output_table import columns_of, table_file, write_table
+from parcelle.core.storage import Location
 from parcelle.corpus.kept import keeping
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Place
-from parcelle.errors import ParcelleError
 from parcelle.model import IDS
-from parcelle.outputs.table import columns_of, table_file, write_table
-from parcelle.storage import Location
 from parcelle.tracking.models import ModelLike, load
 
 

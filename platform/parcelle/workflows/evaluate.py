@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from parcelle.cluster.passes import passes_on_cluster
+from parcelle.core.output_folder import output_folder
 from parcelle.corpus.store import Place
 from parcelle.evaluation.frozen import tested_outside
 from parcelle.evaluation.results import Results
-from parcelle.outputs.folder import output_folder
 from parcelle.report.results_folder import write_results
 from parcelle.tracking.models import ModelLike, load, name_of
 

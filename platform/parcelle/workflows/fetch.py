@@ -3,11 +3,11 @@
 import os
 from collections.abc import Sequence
 
+from parcelle.core.errors import ParcelleError, suggest
+from parcelle.core.storage import Location, home, local_path
 from parcelle.corpus.additions import Addition
 from parcelle.corpus.store import Corpus, Place
-from parcelle.errors import ParcelleError, suggest
 from parcelle.readers.abide_download import download_abide
-from parcelle.storage import Location, home, local_path
 from parcelle.workflows.ingest import ingest
 
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from parcelle.cluster.passes import passes_on_cluster
 from parcelle.cluster.tasks import map_tasks
-from parcelle.config.recipe import load_recipe
+from parcelle.core.output_folder import output_folder
+from parcelle.core.storage import Location
 from parcelle.corpus.store import Place
 from parcelle.evaluation.finetuning import Finetuning, read_by_all, starting_points
 from parcelle.evaluation.results import Results
 from parcelle.evaluation.studies import open_study
-from parcelle.outputs.folder import output_folder
 from parcelle.report.results_folder import write_results
-from parcelle.storage import Location
+from parcelle.study.recipe import load_recipe
 from parcelle.tracking import registry
 from parcelle.tracking.models import ModelLike, load_each, register_tuned, tuned_name
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from parcelle.analysis.generation import Generation, Line
+from parcelle.core.output_folder import output_folder
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Corpus, Place
-from parcelle.outputs.folder import output_folder
 from parcelle.tracking.models import ModelLike, load
 
 

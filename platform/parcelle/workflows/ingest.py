@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from parcelle.cluster.passes import passes_on_cluster
+from parcelle.core.storage import Location
 from parcelle.corpus.additions import add_geometry, adding_to
 from parcelle.corpus.store import Corpus, Place
 from parcelle.readers.choosing import name_atlases, name_cohorts
@@ -18,7 +19,6 @@ from parcelle.readers.images.runs import holds_images
 from parcelle.readers.indexing import describe, extend
 from parcelle.readers.sources import File, find_scans, one_atlas
 from parcelle.readers.table_sources import Phenotypes, files_of, read_tables
-from parcelle.storage import Location
 
 
 @passes_on_cluster()

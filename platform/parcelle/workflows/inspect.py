@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import pandas as pd
 
 from parcelle.cluster.passes import passes_on_cluster
+from parcelle.core.errors import ParcelleError
+from parcelle.core.output_folder import output_folder
+from parcelle.core.storage import Location
 from parcelle.corpus.store import Corpus, Place
-from parcelle.errors import ParcelleError
-from parcelle.outputs.folder import output_folder
-from parcelle.quality.duplicates import overrule
-from parcelle.quality.inspection import Inspection, examine
-from parcelle.storage import Location
+from parcelle.inspection.findings import Inspection, examine
+from parcelle.people.duplicates import overrule
 
 logger = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from parcelle.analysis.audit import membership_of
+from parcelle.core.output_folder import output_folder
 from parcelle.corpus.store import Place
 from parcelle.model import Model
-from parcelle.outputs.folder import output_folder
 from parcelle.privacy.sharing import for_sharing
 from parcelle.report.model_card import model_card
 from parcelle.tracking import registry

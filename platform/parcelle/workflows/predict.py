@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import pandas as pd
 
 from parcelle.cluster.passes import passes_on_cluster
+from parcelle.core.output_table import table_file, write_table
 from parcelle.corpus.kept import keeping
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Place
-from parcelle.downstream.scoring import frozen_recipe
-from parcelle.outputs.table import table_file, write_table
+from parcelle.heads.scoring import frozen_recipe
 from parcelle.tracking.models import ModelLike, load
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from parcelle.cluster.passes import passes_on_cluster
 from parcelle.corpus.store import Place
-from parcelle.pretraining.continuing import plan_run
+from parcelle.pretraining.resume import plan_run
 from parcelle.pretraining.stages import finish
 from parcelle.tracking import registry
 from parcelle.training.loop import Report

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from parcelle.cluster.passes import passes_on_cluster
+from parcelle.core.errors import ParcelleError
+from parcelle.core.output_folder import output_folder
+from parcelle.core.storage import Location, alone
 from parcelle.corpus.store import Place
-from parcelle.errors import ParcelleError
-from parcelle.outputs.folder import output_folder
 from parcelle.report.sweep import sweep_page
-from parcelle.storage import Location, alone
 from parcelle.sweeps.results import SweepResults
 from parcelle.sweeps.running import plan_sweep
 

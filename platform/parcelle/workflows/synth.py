@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from parcelle.core.errors import ParcelleError
+from parcelle.core.output_folder import output_folder
 from parcelle.corpus.connectomes import MIN_VOLUMES
 from parcelle.corpus.store import Corpus, Place
 from parcelle.corpus.synthetic import (
@@ -11,8 +13,6 @@ from parcelle.corpus.synthetic import (
     built_in_atlases,
     write_cohort,
 )
-from parcelle.errors import ParcelleError
-from parcelle.outputs.folder import output_folder
 
 
 def synth(

@@ -1,7 +1,7 @@
 import pytest
 
-from parcelle.config.loading import shipped
-from parcelle.errors import ParcelleError
+from parcelle.core.config import shipped
+from parcelle.core.errors import ParcelleError
 from parcelle.evaluation.suites.config import load_suite
 
 

@@ -7,9 +7,9 @@ from sklearn.decomposition import PCA
 from parcelle.atlases.atlas import Atlas
 from parcelle.connectome.correlation import unpack
 from parcelle.connectome.tangent import TangentSpace
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.selection import select
-from parcelle.errors import ParcelleError
 from parcelle.models.autoencoder.coarse_input import CoarseInput
 from parcelle.models.autoencoder.series import fit_timing, padded_series
 from parcelle.models.catalogue import load_config

@@ -16,7 +16,7 @@ from parcelle.models.autoencoder.keyed_dropout import KeyedDropout
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import load_config
 from parcelle.training.in_memory import fit_in_memory
-from tests.models.autoencoder import literal_autoencoder
+from tests.support import literal_autoencoder
 
 ATLAS = "synthetic20"
 DYNAMICS = ["dynamics.enabled=true", "dynamics.volumes=12"]

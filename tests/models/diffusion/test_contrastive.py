@@ -2,7 +2,7 @@ import torch
 import torch.nn.functional as F
 
 from parcelle.models.diffusion.contrastive import nt_xent
-from tests.graphs import batch, model
+from tests.support.graphs import batch, model
 
 VIEWS = torch.randn(5, 2, 8, generator=torch.Generator().manual_seed(0))
 EVERYONE, ONE_GROUP, REAL = torch.arange(5), torch.zeros(5, dtype=torch.long), torch.ones(5, dtype=torch.bool)

@@ -3,7 +3,7 @@ import torch
 from torch_geometric.nn import aggr
 
 from parcelle.models.readouts import Readout
-from tests.graphs import batch, model
+from tests.support.graphs import batch, model
 
 NODES = torch.randn(2, 6, 4, generator=torch.Generator().manual_seed(0))
 PRESENT = torch.tensor([[True] * 6, [True, False] * 3])

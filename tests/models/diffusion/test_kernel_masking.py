@@ -4,11 +4,11 @@ import torch
 
 from parcelle.connectome.correlation import pack, present_pairs, unpack
 from parcelle.corpus.selection import select
-from parcelle.features.rows import ConnectivityRows
 from parcelle.graph.batch import GraphBatch
 from parcelle.models.catalogue import load_config
+from parcelle.models.rows import ConnectivityRows
 from parcelle.training.in_memory import fit_in_memory
-from tests.graphs import batch, features, model
+from tests.support.graphs import batch, features, model
 
 
 def test_the_embedding_is_the_diffused_matrix_and_starts_as_the_input():

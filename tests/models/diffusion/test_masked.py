@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from parcelle.graph.augmentation import mask_regions
 from parcelle.graph.noise import Noise
-from tests.graphs import batch, mean_of, model
+from tests.support.graphs import batch, mean_of, model
 
 HIDDEN = (torch.arange(20) % 4 == 0).expand(6, 20)
 

@@ -13,8 +13,8 @@ from nilearn.signal import clean
 from parcelle import Corpus, ParcelleError, ingest, inspect
 from parcelle.cli.main import main
 from parcelle.readers.images import image_writer
-from tests.atlases.scans import AFFINE, random_atlas, save, series_at
-from tests.readers.images.fmriprep import SPACE, VOLUMES, confounds, write_confounds, write_run
+from tests.support.fmriprep import SPACE, VOLUMES, confounds, write_confounds, write_run
+from tests.support.placed_scans import AFFINE, random_atlas, save, series_at
 
 FINE, CENTRES = random_atlas(30, values=range(5, 155, 5))
 # The images have 8 mm voxels, on a grid of their own.

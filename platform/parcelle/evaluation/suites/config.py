@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from parcelle.config.loading import Section, has_key, overridden, read_settings, set_key, validate
-from parcelle.config.recipe import Recipe, Text
-from parcelle.errors import ParcelleError, suggest
-from parcelle.storage import Location
+from parcelle.core.config import Section, has_key, overridden, read_settings, set_key, validate
+from parcelle.core.errors import ParcelleError, suggest
+from parcelle.core.storage import Location
+from parcelle.study.recipe import Recipe, Text
 
 _CORPUS_KEYS = ("data", "corpus", "corpora")
 

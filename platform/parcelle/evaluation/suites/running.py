@@ -10,8 +10,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from parcelle.core.errors import ParcelleError
+from parcelle.core.progress import with_progress
+from parcelle.core.storage import Location, run_storage
 from parcelle.corpus.store import MANIFEST
-from parcelle.errors import ParcelleError
 from parcelle.evaluation.cross_validation import MapTasks
 from parcelle.evaluation.finetuning import read_by_all
 from parcelle.evaluation.scoreboard import Mean
@@ -20,8 +22,6 @@ from parcelle.evaluation.suites.config import SuiteConfig, SynthConfig, Task
 from parcelle.evaluation.suites.results import BenchmarkResults
 from parcelle.evaluation.suites.scoring import Cell, Scores, TaskScorer
 from parcelle.model import Model
-from parcelle.progress import with_progress
-from parcelle.storage import Location, run_storage
 
 _log = logging.getLogger(__name__)
 

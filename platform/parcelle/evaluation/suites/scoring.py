@@ -7,20 +7,20 @@ from dataclasses import replace
 from itertools import permutations
 from typing import NamedTuple
 
-from parcelle.config.loading import validate, with_keys
-from parcelle.config.recipe import Recipe
-from parcelle.downstream.priors import Priors
-from parcelle.downstream.study import Study
-from parcelle.downstream.target import Prediction
-from parcelle.errors import ParcelleError
+from parcelle.core.config import validate, with_keys
+from parcelle.core.errors import ParcelleError
 from parcelle.evaluation.cross_validation import MapTasks, cross_validate, most_labels
 from parcelle.evaluation.finetuning import Finetuning
-from parcelle.evaluation.folds import make_folds
 from parcelle.evaluation.method_suite import MethodSuite, control_key, network_key
 from parcelle.evaluation.outside import score_outside
 from parcelle.evaluation.scoreboard import Averaged, Mean, Scoreboard
 from parcelle.evaluation.suites.methods import method_titles
+from parcelle.heads.priors import Priors
 from parcelle.model import Model
+from parcelle.study.folds import make_folds
+from parcelle.study.recipe import Recipe
+from parcelle.study.study import Study
+from parcelle.study.target import Prediction
 
 ALL, OVERALL = "all", "overall"
 """Every label of the training fold, and the mean over a task's numbers of labels other than none."""

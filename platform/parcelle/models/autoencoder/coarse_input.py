@@ -14,15 +14,15 @@ from parcelle.connectome.network import NODE_MEASURES, node_measures, positive_w
 from parcelle.connectome.parcellation import cluster_regions, merge, mix
 from parcelle.connectome.roots import square_root
 from parcelle.connectome.tangent import TangentSpace
+from parcelle.core.errors import ParcelleError, suggest
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.selection import Selection
-from parcelle.errors import ParcelleError, suggest
-from parcelle.features.preprocessor import Preprocessor
 from parcelle.graph.batch import Features
-from parcelle.models.autoencoder.carrying import carried_members, fit_transport, transported
+from parcelle.models.autoencoder.atlas_transport import carried_members, fit_transport, transported
 from parcelle.models.autoencoder.config import AutoencoderConfig, GraphLevelConfig
 from parcelle.models.autoencoder.series import fit_timing, padded_series
+from parcelle.models.preprocessor import Preprocessor
 
 PEARSON_WEIGHT = 0.1
 _SCANS_FOR_SCALE = 256

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from parcelle.config.loading import Section, Unread
-from parcelle.config.pretrain import PretrainConfig, require_heads
+from parcelle.core.config import Section, Unread
+from parcelle.models.config import PretrainConfig, require_heads
 
 
 class EncoderConfig(Section):

@@ -7,9 +7,9 @@ import numpy as np
 from parcelle.connectome.correlation import standardise
 from parcelle.connectome.parcellation import membership
 from parcelle.connectome.resampling import resample
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.selection import Selection
-from parcelle.errors import ParcelleError
 from parcelle.graph.batch import Features
 from parcelle.models.autoencoder.config import DynamicsConfig
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-from parcelle.features.rows import ConnectivityRows
 from parcelle.models.architecture import Architecture
 from parcelle.models.autoencoder.coarse_input import CoarseInput
 from parcelle.models.comparators.braingnn import BrainGNN
@@ -13,6 +12,7 @@ from parcelle.models.comparators.gate import GateDecoder, GateEncoder
 from parcelle.models.comparators.gdc import GDC, AdaptiveGDC
 from parcelle.models.comparators.grale import GraleDecoder, GraleEncoder
 from parcelle.models.comparators.objectives import GraphLevelAutoencoder, GraphMAE, Unpretrained
+from parcelle.models.rows import ConnectivityRows
 
 _SUPERVISED: dict[str, Callable] = {
     "braingnn": BrainGNN,

@@ -4,12 +4,12 @@ from typing import Literal, Self
 
 from pydantic import NonNegativeFloat, PositiveInt, model_validator
 
-from parcelle.config.loading import Section, Unread
-from parcelle.config.pretrain import ModelConfig, Share, require_heads
-from parcelle.features.config import RowsConfig
+from parcelle.core.config import Section, Share, Unread
 from parcelle.graph.config import DensityConfig, Hops, KernelConfig, Time
 from parcelle.models.autoencoder.config import CoarseConfig, GraphLevelConfig
+from parcelle.models.config import ModelConfig, require_heads
 from parcelle.models.diffusion.config import MaskConfig
+from parcelle.models.rows_config import RowsConfig
 
 
 class Size(ModelConfig):

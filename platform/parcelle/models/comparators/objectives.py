@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from parcelle.config.pretrain import PretrainConfig
 from parcelle.graph.augmentation import drop_regions
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.noise import Noise
@@ -14,6 +13,7 @@ from parcelle.models.autoencoder.config import GraphLevelConfig
 from parcelle.models.autoencoder.encoder import correlations
 from parcelle.models.comparators.config import GraphMAEConfig
 from parcelle.models.comparators.convolutional import ConvolutionalEncoder, propagation
+from parcelle.models.config import PretrainConfig
 from parcelle.models.encoder import Encoder, Fitted
 from parcelle.models.objective import Losses, Objective, weighted_mean
 from parcelle.models.per_atlas import PerAtlas

@@ -4,10 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from parcelle.config.loading import Section, Unread
-from parcelle.config.pretrain import ModelConfig, OpenShare, Share, require_heads
-from parcelle.features.config import RowsConfig
+from parcelle.core.config import OpenShare, Section, Share, Unread
 from parcelle.graph.config import KERNEL_KEYS, GraphConfig
+from parcelle.models.config import ModelConfig, require_heads
+from parcelle.models.rows_config import RowsConfig
 
 KINDS = ("gmae", "gcl", "gcl+gmae", "gcl-then-gmae", "gmae-then-gcl")
 

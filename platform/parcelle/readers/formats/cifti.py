@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.readers.sheet import Labels, Sheet, check_size, numbers
 
 

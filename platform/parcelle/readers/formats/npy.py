@@ -9,7 +9,7 @@ from typing import IO
 
 import numpy as np
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.readers.formats.variables import Variable, Variables
 from parcelle.readers.sheet import Sheet, check_size, check_type, numbers
 

@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.columns import USUAL_NAMES, find_column, plain
-from parcelle.errors import ParcelleError
 from parcelle.readers.delimited import MISSING, SEPARATORS
 from parcelle.readers.sheet import MAX_REGIONS, SUMMARY, Labels, Sheet, check_size, triangle_side
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from parcelle.core.errors import ParcelleError, suggest
 from parcelle.corpus.connectomes import MIN_REGIONS
-from parcelle.errors import ParcelleError, suggest
 from parcelle.readers.names import kind_of
 from parcelle.readers.sheet import MAX_REGIONS, Labels, Sheet, check_size, numbers
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from parcelle.atlases.geometry import Geometry
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
+from parcelle.core.wording import counted
 from parcelle.readers.entries import Entry, Problems, Reading
 from parcelle.readers.folder import tables_among, walk
 from parcelle.readers.images.denoising import known_strategy
@@ -17,7 +18,6 @@ from parcelle.readers.images.runs import Bold, choose, find_runs
 from parcelle.readers.pipelines import name_of
 from parcelle.readers.sidecars import Companions, pipeline_of, read_sidecars
 from parcelle.readers.sources import File, existing, require_events
-from parcelle.wording import counted
 
 logger = logging.getLogger(__name__)
 

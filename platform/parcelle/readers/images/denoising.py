@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from parcelle.core.errors import ParcelleError, suggest
 from parcelle.corpus.connectomes import MIN_VOLUMES
-from parcelle.errors import ParcelleError, suggest
 from parcelle.readers.images.label_images import opened
 from parcelle.readers.images.runs import Bold, description
 from parcelle.readers.sheet import MAX_VOLUMES

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from parcelle.atlases.catalogue import standard_name
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 
 logger = logging.getLogger(__name__)
 

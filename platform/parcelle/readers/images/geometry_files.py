@@ -12,12 +12,12 @@ import pandas as pd
 from parcelle.atlases.catalogue import recognised
 from parcelle.atlases.geometry import Geometry
 from parcelle.atlases.placing import from_centres, from_voxels, outside_brain
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import local_path
 from parcelle.corpus.columns import find_column
-from parcelle.errors import ParcelleError
 from parcelle.readers.images.label_images import SUFFIXES, LabelVolume, read_label_volume
 from parcelle.readers.sheet import MAX_REGIONS
 from parcelle.readers.tables import read_table, typed
-from parcelle.storage import local_path
 
 File: TypeAlias = str | os.PathLike[str]
 GeometryFiles: TypeAlias = File | Sequence[File] | Mapping[str, File]

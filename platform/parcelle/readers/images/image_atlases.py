@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from parcelle.atlases.geometry import Geometry
-from parcelle.errors import ParcelleError, suggest
+from parcelle.core.errors import ParcelleError, suggest
 from parcelle.readers.images.downloads import download_atlas
 from parcelle.readers.images.geometry_files import GeometryFiles, geometry_of, name_files
 from parcelle.readers.images.label_images import DLABEL, SUFFIXES, opened, read_label_volume, whole_labels

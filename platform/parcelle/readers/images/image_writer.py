@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
+from parcelle.core.errors import ParcelleError
+from parcelle.core.parallel import Pass, run_pass
+from parcelle.core.progress import with_progress
+from parcelle.core.storage import Location, home
 from parcelle.corpus.additions import Addition
-from parcelle.errors import ParcelleError
-from parcelle.parallel import Pass, run_pass
-from parcelle.progress import with_progress
 from parcelle.readers.choosing import one_for_each_scan
 from parcelle.readers.corpus_writer import AtlasPlan, set_repetition_times, write_shards
 from parcelle.readers.entries import Problems, Reading
@@ -29,7 +30,6 @@ from parcelle.readers.layout import Layout
 from parcelle.readers.pipelines.fmriprep import motion
 from parcelle.readers.sheet import Labels, Sheet
 from parcelle.readers.survey import Survey
-from parcelle.storage import Location, home
 
 logger = logging.getLogger(__name__)
 

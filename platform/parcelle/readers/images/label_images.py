@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from parcelle.atlases.catalogue import STRAY_VALUES, built_in
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.readers.sheet import MAX_REGIONS
 
 SUFFIXES = (".nii", ".nii.gz", ".img", ".hdr", ".mgz", ".mgh")

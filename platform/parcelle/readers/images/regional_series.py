@@ -8,7 +8,7 @@ import numpy as np
 from isal import igzip
 from scipy import sparse
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.readers.images.denoising import read_denoising
 from parcelle.readers.images.image_atlases import ImageAtlas, resampled
 from parcelle.readers.images.label_images import opened

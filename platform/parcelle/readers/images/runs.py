@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.readers.folder import walk
 from parcelle.readers.images.image_atlases import FSL_TEMPLATE, ImageAtlas
 from parcelle.readers.images.label_images import opened

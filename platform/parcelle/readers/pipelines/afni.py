@@ -4,11 +4,11 @@ import re
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
+from parcelle.core.text import read_text
 from parcelle.readers.formats.text import read_delimited
 from parcelle.readers.names import Name
 from parcelle.readers.sheet import Labels, Sheet
-from parcelle.text import read_text
 
 _KINDS = {".netcc": "matrix", ".netts": "series"}
 _BLOCK = re.compile(r"^# *(CC|FZ|PCB?)\b.*$", re.MULTILINE)

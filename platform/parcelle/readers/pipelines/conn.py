@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import pandas as pd
 
-from parcelle.errors import ParcelleError
+from parcelle.core.errors import ParcelleError
 from parcelle.readers.formats.variables import Variables
 from parcelle.readers.names import Name
 from parcelle.readers.sheet import Labels, Sheet, check_size, numbers

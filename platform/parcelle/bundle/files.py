@@ -1,0 +1,79 @@
+"""A bundle: a folder of JSON and safetensors that needs neither Ray, DeepSpeed nor MLflow."""
+
+import hashlib
+import json
+
+import numpy as np
+import safetensors.numpy
+
+from parcelle.bundle.contents import Contents, Part
+from parcelle.bundle.migrations import from_format_1
+from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import Location
+
+FORMAT_VERSION = 2
+MANIFEST = "bundle.json"
+ARRAYS = "arrays.safetensors"
+PEOPLE = "people.json"
+
+
+def is_bundle(folder: Location) -> bool:
+    return (folder / MANIFEST).exists()
+
+
+def write_bundle(contents: Contents, folder: Location) -> None:
+    groups = {"weights": contents.weights}
+    groups |= {f"atlas{at}": arrays for at, (_, arrays) in enumerate(contents.atlases)}
+    groups |= {f"part{at}": part.arrays for at, part in enumerate(contents.parts.values())}
+    arrays = {
+        f"{group}/{name}": np.require(array, requirements="C")
+        for group, named in groups.items()
+        for name, array in named.items()
+    }
+    files = {ARRAYS: safetensors.numpy.save(arrays), PEOPLE: json.dumps(contents.people).encode()}
+    for name, content in files.items():
+        (folder / name).write(content)
+    # Last, so that a folder with a manifest is whole.
+    (folder / MANIFEST).write_json(
+        {
+            "format": "parcelle-bundle",
+            "format_version": FORMAT_VERSION,
+            "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
+            "config": contents.config,
+            "plugins": contents.plugins,
+            "atlases": [atlas for atlas, _ in contents.atlases],
+            "parts": {name: part.settings for name, part in contents.parts.items()},
+            "facts": contents.facts,
+        }
+    )
+
+
+def read_bundle(folder: Location) -> Contents:
+    if not is_bundle(folder):
+        raise ParcelleError(f"{folder} is not a model: it has no {MANIFEST}. See `parcelle models list`.")
+    manifest = (folder / MANIFEST).read_json()
+    if (version := manifest["format_version"]) > FORMAT_VERSION:
+        raise ParcelleError(
+            f"{folder} has model format {version}, and this parcelle reads up to {FORMAT_VERSION}. Upgrade parcelle."
+        )
+    files = {name: (folder / name).read() for name in (ARRAYS, PEOPLE)}
+    for name, digest in manifest.get("sha256", {}).items():
+        if hashlib.sha256(files[name]).hexdigest() != digest:
+            raise ParcelleError(
+                f"{folder / name} is damaged: its checksum is wrong. Copy the whole folder again."
+            )
+    groups: dict[str, dict[str, np.ndarray]] = {}
+    for key, array in safetensors.numpy.load(files[ARRAYS]).items():
+        group, _, name = key.partition("/")
+        groups.setdefault(group, {})[name] = array
+    parts = enumerate(manifest["parts"].items())
+    contents = Contents(
+        manifest["config"],
+        manifest.get("plugins", {}),
+        groups["weights"],
+        [(atlas, groups[f"atlas{at}"]) for at, atlas in enumerate(manifest["atlases"])],
+        {name: Part(settings, groups.get(f"part{at}", {})) for at, (name, settings) in parts},
+        json.loads(files[PEOPLE]),
+        manifest["facts"],
+    )
+    return from_format_1(contents) if version == 1 else contents

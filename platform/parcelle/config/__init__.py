@@ -1,1 +1,0 @@
-"""Typed, frozen settings: defaults, then YAML, then key=value."""

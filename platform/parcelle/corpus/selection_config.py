@@ -1,0 +1,20 @@
+"""The keys that select scans, for commands that have no other settings."""
+
+from collections.abc import Sequence
+
+from parcelle.core.config import Section, overridden, validate
+
+
+class SelectionConfig(Section):
+    atlases: tuple[str, ...] | None = None
+    """The atlases to use, such as `[cc200, ho]`. Unset, all are used."""
+    where: str | None = None
+    """A filter that chooses scans, such as `motion < 0.3`."""
+
+
+class _Settings(Section):
+    data: SelectionConfig = SelectionConfig()
+
+
+def parse_selection(overrides: Sequence[str]) -> SelectionConfig:
+    return validate(_Settings, overridden({}, overrides)).data

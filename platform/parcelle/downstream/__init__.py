@@ -1,1 +1,0 @@
-"""From embeddings to labels: heads, probes, fine-tuning and calibration."""

@@ -1,1 +1,0 @@
-"""The fitted steps from a scan to a model's input, and their cache."""

@@ -1,0 +1,1 @@
+"""From a scan's features to a label: ridge, priors, fine-tuning, calibration and statuses."""

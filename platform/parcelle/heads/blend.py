@@ -1,0 +1,58 @@
+"""A model that starts at tangent ridge, and takes in its network only as far as held-out scores support."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import softmax
+
+from parcelle.heads.calibration import calibrate
+from parcelle.heads.method import Fit, Method, Mix
+from parcelle.study.study import Study
+from parcelle.study.target import Target
+
+
+class Blend:
+    def __init__(self, study: Study, linear: Method, network: Method, inherited: Mix | None = None) -> None:
+        """`inherited` is the mix of a fine-tuned parent, which counts for as many people as chose it."""
+        self._study, self._linear, self._network, self._inherited = study, linear, network, inherited
+
+    def fit(self, train: np.ndarray, labels: np.ndarray) -> Fit:
+        linear, network = self._linear.fit(train, labels), self._network.fit(train, labels)
+        known = train[np.isfinite(network.scores[train, 0])]
+        mix = supported_mix(
+            self._study.target,
+            labels[known],
+            self._study.groups[known],
+            linear.scores[known],
+            network.scores[known],
+        )
+        if self._inherited:
+            mix = mix.pooled(self._inherited)
+        scores, fitted = mix(linear.scores, network.scores), mix(linear.fitted, network.fitted)
+        return replace(network, scores=scores, fitted=fitted, mix=mix, network=network)
+
+
+def supported_mix(
+    target: Target, labels: np.ndarray, groups: np.ndarray, linear: np.ndarray, network: np.ndarray
+) -> Mix:
+    """From the `linear` scores towards the best mix of both, by 1 − 1/t² (James and Stein), and at t < 1 not at all.
+
+    t is the score test of what the network knows beyond the linear model, with a standard error over groups.
+    """
+    if target.classes:
+        members = target.indicators(labels)
+        errors = members - softmax(linear, axis=1) * members.sum(axis=1, keepdims=True)
+    else:
+        errors = labels[:, None] - linear
+    old, new = target.centred(linear), target.centred(network)
+    beyond = new - old * np.vdot(old, new) / max(np.vdot(old, old), 1e-300)
+    pulls = np.bincount(groups, (errors * beyond).sum(axis=1))
+    t, people = pulls.sum() / max(np.linalg.norm(pulls), 1e-300), len(np.unique(groups))
+    if t <= 1:
+        return Mix(1.0, 0.0, np.zeros(target.outputs), 0.0, people)
+    step, best = 1 - 1 / t**2, calibrate(target, labels, linear, network)
+    weights = (1 - step) * np.array([1, 0]) + step * best.slopes
+    spreads = weights * [np.linalg.norm(old), np.linalg.norm(new)]
+    return Mix(
+        float(weights[0]), float(weights[1]), step * best.bias, float(spreads[1] / spreads.sum()), people
+    )

@@ -1,0 +1,139 @@
+"""Each unit as one vector on each atlas: its embedding, or its connections."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import psutil
+
+from parcelle.atlases.atlas import Atlas
+from parcelle.core.errors import ParcelleError
+from parcelle.core.parallel import threaded_map
+from parcelle.core.storage import local_path
+from parcelle.core.wording import examples
+from parcelle.corpus.means import tangent_of
+from parcelle.corpus.selection import Selection
+from parcelle.graph.batch import Features
+from parcelle.heads.ridge import MOST_EXACT, ExactRidge, IterativeRidge, Ridge
+from parcelle.heads.validity import Validity
+from parcelle.models.backbone import Backbone
+from parcelle.study.study import Study
+from parcelle.training.engines import on_device
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What earlier heads say of a feature set's units, as C more features."""
+
+    scores: np.ndarray
+    """[units, C]. With a `validity`, the first K are those of a head for the same label."""
+    validity: Validity | None
+    own: np.ndarray | None
+    embedded: np.ndarray | None = None
+    """The scores are the set's own features times `own` [E, C], plus the embeddings times `embedded`."""
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    """The units that have scans on one atlas, each as the mean of those scans."""
+
+    units: np.ndarray
+    vectors: np.ndarray | None
+    centre: np.ndarray | None
+    """Taken off every vector to keep float32 accurate. Each fit's intercept cancels it, so nothing leaks."""
+    gram: np.ndarray | None
+    """The vectors' inner products, if there are few enough for the exact solver."""
+    prior: Prior | None = None
+
+    @classmethod
+    def of(cls, units: np.ndarray, vectors: np.ndarray) -> "FeatureSet":
+        centre = vectors.mean(axis=0, dtype=float).astype(vectors.dtype)
+        centred = vectors - centre
+        return cls(units, centred, centre, centred @ centred.T if len(units) <= MOST_EXACT else None)
+
+    def slim(self) -> "FeatureSet":
+        """With what scores need and no more. The rest is for the rules of a model that will be saved."""
+        prior = self.prior and replace(self.prior, own=None, embedded=None)
+        return replace(self, vectors=self.vectors if self.gram is None else None, centre=None, prior=prior)
+
+    @property
+    def digest(self) -> str:
+        """A hash of what decides the scores."""
+        values = self.vectors if self.gram is None else self.gram
+        return hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        """The scores of [E, C] weights on the vectors as they were before centring."""
+        assert self.vectors is not None and self.centre is not None
+        return self.vectors @ weights.astype(self.vectors.dtype) + self.centre.astype(float) @ weights
+
+    def ridge(self, rows: np.ndarray, nuisance: np.ndarray, groups: np.ndarray) -> Ridge:
+        """The solver that suits this many training `rows`."""
+        if self.vectors is not None and len(rows) > MOST_EXACT:
+            return IterativeRidge(self.vectors, rows, nuisance, groups)
+        return ExactRidge(self.vectors, rows, nuisance, groups, self.gram)
+
+
+def check_memory(scans: Selection) -> None:
+    """Refuse a study's scans if this machine cannot hold their Pearson and tangent features, and a fold's copy."""
+    units = scans.scans.groupby("atlas")["_unit"].nunique()
+    sizes = [4 * units[name] * math.comb(atlas.regions, 2) for name, atlas in scans.atlases.items()]
+    held = sum(size * (1 + (count > MOST_EXACT)) for size, count in zip(sizes, units, strict=True))
+    if (needed := held + max(sizes)) > (total := psutil.virtual_memory().total):
+        raise ParcelleError(
+            f"The features of {scans.scans['person'].nunique():,} people on {', '.join(units.index)} need at least "
+            f"{needed / 1e9:,.1f} GB of memory, and this machine has {total / 1e9:,.1f}. Use a larger one, or choose "
+            "fewer atlases or people with data.atlases or data.where."
+        )
+
+
+def unit_means(
+    scans: Selection, blocks: Iterable[tuple[Selection, np.ndarray]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The units of a study's `scans` on one atlas, and the mean of each one's rows in `blocks`."""
+    units, counts = np.unique(scans.scans["_unit"], return_counts=True)
+    means = np.empty(0)
+    for block, rows in blocks:
+        if not means.size:
+            means = np.zeros((len(units), *rows.shape[1:]), dtype=rows.dtype)
+        for place, row in zip(units.searchsorted(block.scans["_unit"]), rows, strict=True):
+            means[place] += row / int(counts[place])
+    return units, means
+
+
+def pearson_features(scans: Selection) -> FeatureSet:
+    """They are read here, since a worker would only hand them on."""
+    blocks = threaded_map(lambda block: (block, block.read().triangles), scans.blocks())
+    return FeatureSet.of(*unit_means(scans, blocks))
+
+
+def tangent_features(scans: Selection, atlas: Atlas, mean: np.ndarray) -> FeatureSet:
+    return FeatureSet.of(*unit_means(scans, scans.map("Tangent features", tangent_of(atlas, mean))))
+
+
+def table_features(study: Study, file: str) -> FeatureSet:
+    """Another model's embeddings. Every unit needs one, or it would not be tested on the same people."""
+    from parcelle.readers.embeddings import read_embeddings
+
+    vectors, rows = read_embeddings(local_path(file), study.scans.scans)
+    found = study.scans[rows >= 0]
+    if len(lacking := study.units["subject"].drop(found.scans["_unit"].unique())):
+        raise ParcelleError(
+            f"{file} has no embedding for {len(lacking)} of those who are scored ({examples(lacking.unique())}). "
+            "Add them, or leave them out of every method with data.where."
+        )
+    return FeatureSet.of(*unit_means(found, [(found, vectors[rows[rows >= 0]])])).slim()
+
+
+def embedding_features(scans: Selection, backbones: Sequence[Backbone]) -> list[FeatureSet]:
+    """A feature set for each of several backbones that share their preprocessing, which is done once."""
+    (atlas,) = scans.atlases
+    backbones = [on_device(backbone) for backbone in backbones]
+
+    def embed(_: Selection, features: Features) -> np.ndarray:
+        return np.stack([each.embed_features(atlas, features) for each in backbones], axis=1)
+
+    units, means = unit_means(scans, backbones[0].on_features(scans, embed))
+    return [FeatureSet.of(units, means[:, place]) for place in range(len(backbones))]

@@ -1,0 +1,130 @@
+"""Heads that a pretrained model carries: each is fitted on every cohort and atlas that has its label.
+
+Embeddings and labels are both centred within each site and atlas, so neither can become a shortcut to the label.
+"""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from parcelle.core.errors import ParcelleError
+from parcelle.corpus.means import mean_connectome
+from parcelle.corpus.selection import Selection
+from parcelle.corpus.where import matches
+from parcelle.heads.calibration import calibrate
+from parcelle.heads.head import AtlasHead, Head, census
+from parcelle.heads.method import Mix, Rule
+from parcelle.heads.ridge import IterativeRidge
+from parcelle.heads.validity import Validity
+from parcelle.models.backbone import Backbone
+from parcelle.study.confounds import Design
+from parcelle.study.labels import read_labels
+from parcelle.study.phenotypes import Phenotypes
+from parcelle.study.recipe import Recipe
+from parcelle.study.study import Study, build_study
+from parcelle.training.engines import on_device
+
+_FEWEST_PEOPLE = 10
+
+logger = logging.getLogger(__name__)
+
+
+def labelled_study(name: str, recipe: Recipe, scans: Selection) -> Study:
+    """The scans that can teach a recipe's head: those of the sites in which its label varies."""
+    recipe = recipe.model_copy(update={"label": recipe.label.model_copy(update={"others": "leave_out"})})
+    if recipe.data.where:
+        scans = scans[matches(scans.scans, recipe.data.where)]
+    reasons = {str(cohort): _unusable(rows, recipe) for cohort, rows in scans.scans.groupby("cohort")}
+    scans = scans[scans.scans["cohort"].map(reasons).isna()]
+    if len(scans):
+        study = build_study(scans, recipe)
+        table = study.scans.scans
+        varied = (
+            pd.Series(study.labels[table["_unit"]], table.index).groupby(_strata(study)).transform("nunique")
+            > 1
+        )
+        if table["person"][varied].nunique() >= _FEWEST_PEOPLE:
+            for cohort, reason in reasons.items():
+                if reason:
+                    logger.info("Head %s takes nothing from %s: %s", name, cohort, reason)
+            return replace(study, scans=study.scans[varied])
+    detail = "".join(f"\n{cohort}: {reason}" for cohort, reason in reasons.items() if reason)
+    raise ParcelleError(
+        f"targets: a head for {name} needs {_FEWEST_PEOPLE} or more people at sites in which its label varies. "
+        f"Add a cohort that has it, or leave {name} out.{detail}"
+    )
+
+
+def _unusable(scans: pd.DataFrame, recipe: Recipe) -> str | None:
+    try:
+        _, labels, _ = read_labels(Phenotypes(scans, recipe), recipe.label)
+    except ParcelleError as error:
+        return str(error).split(". ")[0] + "."
+    return None if labels.nunique() > 1 else "it lacks the recipe's classes, or has one value only."
+
+
+def _strata(study: Study) -> np.ndarray:
+    """A number for each scan's cohort, site and atlas."""
+    table = study.scans.scans
+    sites = study.units["site"].astype("string").fillna("").to_numpy()[table["_unit"]]
+    return table.assign(_site=sites).groupby(["cohort", "_site", "atlas"]).ngroup().to_numpy()
+
+
+def fit_heads(backbone: Backbone, scans: Selection, studies: Mapping[str, Study]) -> dict[str, Head]:
+    """A head for each study, whose scans are among `scans`. Each scan is embedded once."""
+    wanted = scans.scans.index.isin([row for study in studies.values() for row in study.scans.scans.index])
+    embedded = {
+        row: embedding
+        for block, embeddings in on_device(backbone).embed_blocks(scans[wanted])
+        for row, embedding in zip(block.scans.index, embeddings.astype(np.float16), strict=True)
+    }
+    return {name: _head(backbone, study, embedded) for name, study in studies.items()}
+
+
+def _head(backbone: Backbone, study: Study, embedded: Mapping[int, np.ndarray]) -> Head:
+    target, table, strata = study.target, study.scans.scans, _strata(study)
+    labels, groups = study.labels[table["_unit"]], study.groups[table["_unit"]]
+    # Atlases on the anchors share one rule, and each other atlas has its own.
+    spaces = table["atlas"].mask(table["atlas"].isin(backbone.placed), "").to_numpy()
+    weights, held_out = {}, np.zeros((len(table), target.outputs))
+    wanted = _within(target.indicators(labels), strata)
+    for space in set(spaces):
+        rows = spaces == space
+        vectors = _within(np.array([embedded[row] for row in table.index[rows]], np.float32), strata[rows])
+        units = table["_unit"][rows]
+        # A unit counts once, on all its atlases.
+        parts = 1 / units.map(units.value_counts()).to_numpy()
+        ridge = IterativeRidge(vectors, np.arange(len(units)), np.ones((len(units), 1)), groups[rows], parts)
+        solution = ridge.fit(wanted[rows], choose=False)
+        weights[space], held_out[rows] = solution.weights, solution.held_out
+    within_sites = labels if target.classes else wanted[:, 0]
+    calibration = calibrate(target, within_sites, held_out)
+    validity = Validity.of(target, within_sites, calibration(held_out))
+
+    atlases = {}
+    for name, own in table.groupby("atlas"):
+        # Pipelines shift scores, so the offset is that of one cohort: the one with the most scans.
+        home = ((table["atlas"] == name) & (table["cohort"] == own["cohort"].mode()[0])).to_numpy()
+        scaled = weights[spaces[home][0]] * calibration.slopes
+        mean = np.mean([embedded[row] @ scaled for row in table.index[home]], axis=0)
+        rule = Rule(scaled, validity.expected(target, labels[home], 0).mean(axis=0, keepdims=True) - mean)
+        means = mean_connectome(study.scans[home])[None]
+        atlases[str(name)] = AtlasHead(
+            study.scans.atlases[str(name)], means, rule, Mix.network_alone(target.outputs)
+        )
+    placed = [own.network for name, own in atlases.items() if name in backbone.placed]
+    shared = Rule.mean(placed) if placed else None
+    shares = target.prior(study.labels[table["_unit"].unique()])
+    return Head(
+        study.recipe.portable(), target, shares, Design({}, {}), atlases, shared, validity, **census(table)
+    )
+
+
+def _within(values: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """[n, ·] less each stratum's mean, in place."""
+    for rows in pd.Series(strata).groupby(strata).indices.values():
+        values[rows] -= values[rows].mean(axis=0)
+    return values

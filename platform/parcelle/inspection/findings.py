@@ -1,0 +1,254 @@
+"""Everything that `parcelle inspect` finds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from parcelle.atlases.atlas import Atlas
+from parcelle.atlases.matching import describe_geometry
+from parcelle.core.errors import ParcelleError, suggest
+from parcelle.core.wording import counted, examples
+from parcelle.corpus.columns import find_column, find_columns
+from parcelle.corpus.selection import select
+from parcelle.corpus.store import Corpus
+from parcelle.inspection.checks import SHORT_VOLUMES, Confounding, confounding, measure
+from parcelle.people.duplicates import Duplicate, duplicates_in
+from parcelle.readers.images.image_atlases import template_note
+from parcelle.readers.tables import cell_text
+
+NOT_GIVEN = "(not given)"
+MOST_LABELS = 50
+
+
+@dataclass(frozen=True)
+class Inspection:
+    corpora: Sequence[Corpus]
+    scans: pd.DataFrame
+    """A row for each scan: IDs, `person`, `site`, `label`, `age`, and the measures of its quality."""
+    atlases: pd.DataFrame
+    geometry: pd.DataFrame
+    """For each of `atlases`: its geometry, in a sentence, the scans' median fit, and how many do not fit."""
+    dead_regions: pd.DataFrame
+    confounding: Confounding | None
+    pairs: pd.DataFrame
+    """Duplicate people, and the pairs that the user overruled."""
+
+    @property
+    def synthetic(self) -> bool:
+        return any(corpus.synthetic for corpus in self.corpora)
+
+    @property
+    def people(self) -> int:
+        return self.scans["person"].nunique()
+
+    @property
+    def extent(self) -> str:
+        return f"{counted(len(self.scans), 'scan')} of {counted(self.people, 'person', 'people')}"
+
+    @property
+    def duplicates(self) -> pd.DataFrame:
+        return self.pairs[~self.pairs["overruled"]]
+
+    @property
+    def with_dead_regions(self) -> pd.DataFrame:
+        dead = self.scans[self.scans["dead_regions"] > 0]
+        return dead.sort_values("dead_regions", ascending=False, kind="stable")
+
+    @property
+    def short(self) -> pd.DataFrame:
+        return self.scans[self.scans["volumes"] < SHORT_VOLUMES].sort_values("volumes", kind="stable")
+
+    @property
+    def outliers(self) -> pd.DataFrame:
+        return self.scans[self.scans["outlier"] != ""].sort_values("typicality", kind="stable")
+
+    @property
+    def fits(self) -> pd.DataFrame:
+        """The figures of `geometry`, for the atlases that have one."""
+        return self.geometry.dropna(subset="geometry")[["corpus", "atlas", "geometry", "fit", "misfits"]]
+
+    @property
+    def misfits(self) -> pd.DataFrame:
+        return self.scans[self.scans["misfit"]].sort_values("fit", kind="stable")
+
+    @property
+    def skipped(self) -> pd.DataFrame:
+        rows = [item for corpus in self.corpora for item in corpus.notes.get("skipped", {}).items()]
+        return pd.DataFrame(rows, columns=["file", "reason"])
+
+    def counts(self, column: str) -> pd.DataFrame:
+        """People and scans by `site` or `label`; empty if no scan has one."""
+        scans = self.scans if self.scans[column].notna().any() else self.scans.iloc[:0]
+        groups = scans.fillna({column: NOT_GIVEN}).groupby(column)["person"]
+        return groups.agg(people="nunique", scans="size").reset_index()
+
+    @property
+    def findings(self) -> list[str]:
+        """What needs the user's attention, the gravest first."""
+        found, pairs = [], self.duplicates
+        wrong = self.geometry.dropna(subset="misfit")
+        found += [f"{row.corpus}: {row.misfit}" for row in wrong.itertuples()]
+        if wrong.empty and len(misfits := self.misfits):
+            found.append(
+                f"{counted(len(misfits), 'scan')} that the atlas's geometry does not fit, such as "
+                f"{misfits['scan'].iloc[0]}. The regions may be in another order."
+            )
+        if len(pairs):
+            differ = int(pairs["labels_differ"].sum())
+            found.append(
+                f"{counted(len(pairs), 'pair')} of IDs that seem to be one person"
+                + f", {differ} of them with different labels" * bool(differ)
+                + ". They stay apart in the corpus, and finetune keeps each pair in one fold."
+            )
+        if self.confounding and self.confounding.is_strong:
+            found.append(
+                f"The label is confounded with site (Cramér's V {self.confounding.cramers_v:.2f}): "
+                "site alone gives an accuracy of "
+                f"{self.confounding.accuracy_from_site:.0%}, against {self.confounding.accuracy_of_majority:.0%} "
+                "for the commonest label. A model may learn the scanner."
+            )
+        for column in ("label", "site"):
+            values = pd.Series(self.scans[column].dropna().unique(), dtype=object)
+            if len(alike := values[values.str.casefold().str.rstrip(".").duplicated(keep=False)]):
+                found.append(
+                    f"A {column} may be spelled in several ways: {examples(sorted(alike, key=str.casefold), 6)}"
+                )
+        if len(dead := self.with_dead_regions):
+            found.append(
+                f"{counted(len(dead), 'scan')} with dead regions, which are masked. "
+                f"The most is {dead['dead_regions'].iloc[0]}, in {dead['scan'].iloc[0]}."
+            )
+        if len(short := self.short):
+            found.append(
+                f"{counted(len(short), 'short scan')}, of under {SHORT_VOLUMES} volumes. "
+                f"The shortest has {short['volumes'].iloc[0]:.0f}."
+            )
+        if len(outliers := self.outliers):
+            found.append(f"{counted(len(outliers), 'outlier')}, such as {outliers['scan'].iloc[0]}.")
+        if len(self.skipped):
+            found.append(f"{counted(len(self.skipped), 'file')} left out at ingest as invalid.")
+        return found
+
+    def to_json(self) -> dict[str, Any]:
+        subjects = dict(zip(self.scans["person"], self.scans["subject"], strict=True))
+        link = self.confounding
+        measures = ("cramers_v", "p_value", "accuracy_from_site", "accuracy_of_majority", "is_strong")
+        return {
+            "corpora": [str(corpus.location) for corpus in self.corpora],
+            "synthetic": self.synthetic,
+            "scans": len(self.scans),
+            "subjects": self.people,
+            "atlases": _records(self.atlases.join(self.geometry.drop(columns=["corpus", "atlas"]))),
+            "misfits": _records(self.misfits[["scan", "fit"]]),
+            "sites": _records(self.counts("site")),
+            "labels": _records(self.counts("label")),
+            "dead_regions": _records(self.with_dead_regions[["scan", "dead_regions"]]),
+            "short_scans": _records(self.short[["scan", "volumes"]]),
+            "outliers": _records(self.outliers[["scan", "outlier", "typicality", "mean_r"]]),
+            "confounding": link and {name: getattr(link, name) for name in measures},
+            "duplicates": [
+                [subjects[a], subjects[b]] for a, b in self.duplicates[["first", "second"]].values
+            ],
+            "duplicate_details": _records(self.pairs),
+            "skipped": _records(self.skipped),
+            "findings": self.findings,
+        }
+
+
+def examine(corpora: Sequence[Corpus], label: str | None = None) -> Inspection:
+    """Each corpus's scans are measured against its own, since pipelines differ."""
+    columns = {name for corpus in corpora for name in corpus.scans}
+    if label is not None and find_column(columns, label) is None:
+        raise ParcelleError(f"There is no column {label}. {suggest(label, columns)}")
+    parts, atlases, geometry, regions = [], [], [], []
+    for corpus in corpora:
+        selection = select(corpus.location)
+        for name, atlas in selection.atlases.items():
+            scans = selection.on(name)
+            measures, dead = measure(scans)
+            part = scans.scans[["scan", "cohort", "subject", "person", "atlas", "volumes", "dead_regions"]]
+            roles = {"site": "site", "label": label or "label", "age": "age"}
+            phenotypes = {role: _first_given(scans.scans, wanted) for role, wanted in roles.items()}
+            parts.append(part.join(measures).assign(corpus=corpus.location.name, **phenotypes))
+            place = {"corpus": corpus.location.name, "atlas": name}
+            atlases.append(place | _summary(parts[-1], atlas.regions))
+            geometry.append(place | _fit(parts[-1], atlas, scans.scans))
+            names = atlas.labels or [str(number + 1) for number in range(atlas.regions)]
+            regions += [
+                place | {"region": n, "scans": int(count)}
+                for n, count in zip(names, dead, strict=True)
+                if count
+            ]
+    everything = pd.concat(parts, ignore_index=True)
+    if label is not None and everything["label"].nunique() > MOST_LABELS:
+        raise ParcelleError(
+            f"Column {label} has over {MOST_LABELS} values. Give --label a column of classes."
+        )
+    if everything["label"].nunique() > MOST_LABELS:
+        everything["label"] = None
+    people = everything.drop_duplicates(["person", "site", "label"])
+    dead_regions = pd.DataFrame(regions, columns=["corpus", "atlas", "region", "scans"])
+    return Inspection(
+        corpora,
+        everything,
+        pd.DataFrame(atlases),
+        pd.DataFrame(geometry),
+        dead_regions.sort_values("scans", ascending=False, kind="stable"),
+        confounding(people["site"], people["label"]),
+        _describe_pairs(duplicates_in(corpora), everything),
+    )
+
+
+def _first_given(scans: pd.DataFrame, role: str) -> pd.Series:
+    """The role's values as text. Cohorts in one corpus may each have their own name for it."""
+    values = pd.Series(None, scans.index, dtype=object)
+    for column in find_columns(scans, role):
+        values = values.where(values.notna(), scans[column].map(cell_text, na_action="ignore"))
+    return values
+
+
+def _summary(scans: pd.DataFrame, regions: int) -> dict[str, Any]:
+    volumes = scans["volumes"].dropna()
+    span = (
+        " to ".join(f"{count:.0f}" for count in sorted({volumes.min(), volumes.max()}))
+        if len(volumes)
+        else None
+    )
+    return {"regions": regions, "people": scans["person"].nunique(), "scans": len(scans), "volumes": span}
+
+
+def _fit(scans: pd.DataFrame, atlas: Atlas, index: pd.DataFrame) -> dict[str, Any]:
+    spaces = index.reindex(columns=["space", "atlas_space"])[
+        index.get("_image", pd.Series(None, index.index)).notna()
+    ]
+    notes = (template_note(row["space"], row["atlas_space"]) for row in _records(spaces.drop_duplicates()))
+    return {
+        "geometry": atlas.geometry and (atlas.geometry.built_in or atlas.geometry.source),
+        "fit": round(scans["fit"].median(), 2) if atlas.geometry else float("nan"),
+        "misfits": int(scans["misfit"].sum()),
+        "misfit": atlas.misfit,
+        "about_geometry": describe_geometry(atlas) + "".join(notes),
+    }
+
+
+def _describe_pairs(pairs: Sequence[Duplicate], scans: pd.DataFrame) -> pd.DataFrame:
+    involved = scans[scans["person"].isin({person for pair in pairs for person in (pair.first, pair.second)})]
+    people, rows = involved.groupby("person"), []
+    for pair in pairs:
+        both = people.get_group(pair.first), people.get_group(pair.second)
+        ages, labels = ([", ".join(own[role].dropna().unique()) for own in both] for role in ("age", "label"))
+        differ = all(labels) and labels[0].casefold() != labels[1].casefold()
+        shown = [
+            " / ".join(each or "–" for each in values) if any(values) else None for values in (ages, labels)
+        ]
+        rows.append([pair.first, pair.second, pair.atlas, pair.similarity, *shown, differ, pair.overruled])
+    columns = ["first", "second", "atlas", "similarity", "ages", "labels", "labels_differ", "overruled"]
+    return pd.DataFrame(rows, columns=columns).astype(
+        {"similarity": float, "labels_differ": bool, "overruled": bool}
+    )
+
+
+def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    return table.astype(object).where(table.notna(), None).to_dict("records")

@@ -1,0 +1,73 @@
+"""What every preprocessor offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from parcelle.atlases.atlas import Atlas
+from parcelle.corpus.connectomes import Connectomes
+from parcelle.corpus.selection import Selection
+from parcelle.graph.batch import Features
+from parcelle.models.config import PretrainConfig
+
+Config = TypeVar("Config", bound=PretrainConfig)
+
+
+class Preprocessor(ABC, Generic[Config]):
+    """Turns one atlas's scans into model input. All that it learned is in `arrays`, which a bundle stores."""
+
+    def __init__(self, config: Config, atlas: Atlas, arrays: Mapping[str, np.ndarray]) -> None:
+        self.config = config
+        self.atlas = atlas
+        self.arrays = dict(arrays)
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, config: Config, scans: Selection) -> Self:
+        """Learn from training scans on one atlas, a block at a time."""
+
+    @classmethod
+    def fit_all(cls, config: Config, scans: Selection, known: Mapping[str, Any]) -> dict[str, Self]:
+        """For each atlas of a pretraining run but the `known` ones, whose preprocessors stay as they are."""
+        return {atlas: cls.fit(config, scans.on(atlas)) for atlas in scans.atlases if atlas not in known}
+
+    @classmethod
+    def unfitted(cls, config: Config, atlas: Atlas) -> Self | None:
+        """One that has seen no scan, if the atlas's geometry is enough."""
+        return None
+
+    def unlearned(self) -> Self:
+        """Without what it has learned from scans beyond a mean and a scale."""
+        return self
+
+    @property
+    def placed(self) -> bool:
+        """Whether the atlas goes through the anchors, and so through weights that all atlases share."""
+        return "projection" in self.arrays
+
+    @property
+    def mean(self) -> np.ndarray | None:
+        """The mean Pearson matrix of the training scans, if it is kept."""
+        mean = self.arrays.get("mean")
+        return mean if mean is not None and mean.shape == (self.atlas.regions,) * 2 else None
+
+    @abstractmethod
+    def transform(self, scans: Connectomes) -> Features:
+        """Features of scans in our region order. Each scan's depend on it alone, and all have one shape."""
+
+    @property
+    @abstractmethod
+    def settings(self) -> Any:
+        """The part of the config that `transform` uses. With `arrays`, it keys the feature cache."""
+
+    @property
+    def needs_series(self) -> bool:
+        return False
+
+    def __call__(self, scans: Connectomes) -> Features:
+        return self.transform(scans.aligned_to(self.atlas))
+
+    def read(self, scans: Selection) -> Features:
+        return self(scans.read(series=self.needs_series))

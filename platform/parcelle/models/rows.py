@@ -1,0 +1,110 @@
+"""Rows of the Pearson matrix, its tangent map or its logarithm as node features."""
+
+from collections.abc import Mapping
+from functools import cached_property, reduce
+from typing import Any, Self
+
+import numpy as np
+
+from parcelle.atlases.atlas import Atlas
+from parcelle.connectome.correlation import present_pairs
+from parcelle.connectome.logarithm import log_connectivity
+from parcelle.connectome.tangent import TangentSpace
+from parcelle.corpus.connectomes import Connectomes
+from parcelle.corpus.means import mean_connectome
+from parcelle.corpus.selection import Selection
+from parcelle.graph.batch import Features
+from parcelle.models.alignment import align_atlases
+from parcelle.models.preprocessor import Preprocessor
+from parcelle.models.rows_config import InputConfig, RowsConfig
+
+_SCANS_FOR_SCALE = 64
+_SCANS_TO_STANDARDISE = 1024
+_POOLED_SCANS = 10
+"""A connection's variance is drawn towards that of all connections, as if by this many more scans."""
+
+
+class ConnectivityRows(Preprocessor[RowsConfig]):
+    """An atlas that is placed on the anchors holds its `projection` and `centres`.
+
+    Where statistics are needed, it holds the `mean` Pearson matrix, and a `centre` and `scale` that give features a
+    mean square of 1: with `input.standardise`, each connection its own. Otherwise each scan is scaled by itself,
+    and nothing of the training scans is kept.
+    """
+
+    @classmethod
+    def unfitted(cls, config: RowsConfig, atlas: Atlas) -> Self | None:
+        placement = _placement(config, atlas)
+        return cls(config, atlas, placement) if placement and not config.input.needs_reference else None
+
+    @classmethod
+    def fit(cls, config: RowsConfig, scans: Selection) -> Self:
+        (atlas,) = scans.atlases.values()
+        if free := cls.unfitted(config, atlas):
+            return free
+        if not (config.reads_mean or config.input.needs_reference):
+            return cls(config, atlas, {"regions": np.arange(atlas.regions)})
+        return cls(config, atlas, cls._with_statistics(config, scans).arrays | _placement(config, atlas))
+
+    @classmethod
+    def fit_all(cls, config: RowsConfig, scans: Selection, known: Mapping[str, Any]) -> dict[str, Self]:
+        fitted = super().fit_all(config, scans, known)
+        if config.train.epochs:
+            align_atlases(fitted, known, scans)
+        return fitted
+
+    def unlearned(self) -> Self:
+        by_geometry = _placement(self.config, self.atlas) if self.placed else {}
+        return type(self)(self.config, self.atlas, self.arrays | by_geometry)
+
+    @classmethod
+    def _with_statistics(cls, config: RowsConfig, scans: Selection) -> Self:
+        (atlas,) = scans.atlases.values()
+        raw = cls(config, atlas, {"mean": mean_connectome(scans), "centre": np.zeros(1), "scale": np.ones(1)})
+        most = _SCANS_TO_STANDARDISE if config.input.standardise else _SCANS_FOR_SCALE
+        sample = scans[np.arange(len(scans)) % max(len(scans) // most, 1) == 0]
+
+        def moments(block: Selection) -> np.ndarray:
+            features = raw.read(block)
+            values = features["triangle"].astype(float)
+            return np.array(
+                [each.sum(axis=0) for each in (present_pairs(features["present"]), values, values**2)]
+            )
+
+        count, total, squares = reduce(np.add, (each for _, each in sample.map("Scales", moments)))
+        centre, variance = np.zeros(1), np.array([squares.sum() / count.sum()])
+        if config.input.standardise:
+            centre = total / np.maximum(count, 1)
+            scatter = squares - centre * total
+            variance = (scatter + _POOLED_SCANS * scatter.sum() / count.sum()) / (count + _POOLED_SCANS)
+        # One scan is its own reference, and has no spread.
+        scale = np.where(variance > 1e-8, variance, 1.0) ** -0.5
+        return cls(config, atlas, raw.arrays | {"centre": centre.astype("f4"), "scale": scale.astype("f4")})
+
+    @property
+    def settings(self) -> InputConfig:
+        return self.config.input
+
+    @cached_property
+    def _tangent(self) -> TangentSpace:
+        return TangentSpace(self.arrays["mean"], self.settings.shrinkage)
+
+    def transform(self, scans: Connectomes) -> Features:
+        triangles, pairs = scans.triangles, present_pairs(scans.present)
+        if self.settings.features == "tangent":
+            triangles = self._tangent(triangles, scans.present)
+        elif self.settings.features == "log":
+            triangles = log_connectivity(triangles, scans.present)
+        if "scale" in self.arrays:
+            scaled = np.subtract(triangles, self.arrays["centre"], dtype=np.float32)
+            scaled *= self.arrays["scale"]
+        else:
+            squares = np.einsum("be,be->b", triangles, triangles) / pairs.sum(axis=1).clip(1)
+            scaled = triangles * (squares.clip(1e-12) ** -0.5).astype(np.float32)[:, None]
+        scaled *= pairs
+        return {"triangle": scaled, "present": scans.present}
+
+
+def _placement(config: RowsConfig, atlas: Atlas) -> dict[str, np.ndarray]:
+    geometry = atlas.trusted_geometry if config.shares_weights else None
+    return {"projection": geometry.projection, "centres": geometry.centres} if geometry else {}

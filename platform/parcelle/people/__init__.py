@@ -1,0 +1,1 @@
+"""Who is the same person or a relative, and whom a model learned from."""

@@ -1,1 +1,0 @@
-"""Checks of scans, and the search for duplicate people."""

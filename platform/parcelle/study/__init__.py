@@ -1,0 +1,1 @@
+"""A labelled study: its recipe, labels, confounds and folds."""

@@ -1,0 +1,148 @@
+"""Splits that keep each person, with their duplicates and family, on one side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from parcelle.core.errors import ParcelleError
+from parcelle.study.sampling import shuffled_groups
+from parcelle.study.study import Study
+
+MAX_FOLDS = 1_000
+LEAST_FOR_REFERENCE = 150
+"""People. The mean of so many serves a tangent space as well as that of all who train."""
+_LEAST_PER_CLASS = 2
+_LEAST_FOR_REGRESSION = 5
+
+
+@dataclass(frozen=True)
+class Fold:
+    repeat: int
+    name: int | str
+    train: np.ndarray
+    """Rows of the study's units."""
+    test: np.ndarray
+
+
+def make_folds(study: Study) -> list[Fold]:
+    """The recipe's folds. Folds that could not be trained or scored are refused here, before any work."""
+    settings, units = study.recipe.folds, study.units
+    if settings.column:
+        assignments = [units.groupby("group")["fold"].transform("first").to_numpy()]
+    elif settings.protocol == "site":
+        assignments = [units["site"].to_numpy()]
+    else:
+        _require_people(study, settings.count)
+        assignments = [
+            _deal(study, settings.count, np.random.default_rng([study.recipe.seed, repeat]))
+            for repeat in range(settings.repeats)
+        ]
+    count = sum(len(set(assignment)) for assignment in assignments)
+    if not 2 <= count <= MAX_FOLDS:
+        key = "folds.column" if settings.column else f"folds.protocol={settings.protocol}"
+        raise ParcelleError(f"{key} gives {count:,} folds here, but there must be from 2 to {MAX_FOLDS:,}.")
+    folds = []
+    for repeat, assignment in enumerate(assignments):
+        if settings.column and all(name.isdecimal() and name == str(int(name)) for name in assignment):
+            assignment = assignment.astype(int)
+        for name in np.unique(assignment).tolist():
+            test = np.flatnonzero(assignment == name)
+            # Someone scanned at two sites is tested at each, and never trained on at the other.
+            folds.append(Fold(repeat, name, np.flatnonzero(~np.isin(study.groups, study.groups[test])), test))
+    _check(study, folds)
+    return folds
+
+
+def references(study: Study, folds: Sequence[Fold]) -> dict[int, np.ndarray]:
+    """By each fold's place, the training units at whose mean scan its tangent space lies. Take them in this order."""
+    return {place: units for units, places in reference_runs(study, folds) for place in places}
+
+
+def reference_runs(study: Study, folds: Sequence[Fold]) -> list[tuple[np.ndarray, list[int]]]:
+    """Each reference's units, with the places of the folds that share it.
+
+    Tangent features are most of a fold's work, so a run of folds shares them if enough people train in every one.
+    In a small study none do, and each fold takes all its training units.
+    """
+    people = pd.factorize(study.units["person"])[0]
+    atlases = study.scans.scans.groupby("atlas")["_unit"].unique()
+    # A few sites are not a fair sample, so unless folds are random, the reference needs half of the people.
+    share = 0 if _are_random(study) else 0.5
+    least = [max(LEAST_FOR_REFERENCE, share * len(np.unique(people[own]))) for own in atlases]
+    # Folds of different repeats have more people in common than folds of one, so the repeats take turns.
+    repeats = pd.Series([fold.repeat for fold in folds])
+    first, *others = repeats.groupby(repeats).cumcount().sort_values(kind="stable").index
+    runs = [(folds[first].train, [first])]
+    for place in others:
+        common = np.intersect1d(runs[-1][0], folds[place].train)
+        counts = [len(np.unique(people[np.intersect1d(common, own)])) for own in atlases]
+        if np.greater_equal(counts, least).all():
+            runs[-1] = common, [*runs[-1][1], place]
+        else:
+            runs.append((folds[place].train, [place]))
+    return runs
+
+
+def last_reference(study: Study, folds: Sequence[Fold]) -> np.ndarray:
+    """The units of the saved model's reference: in a study large enough to share one, the last folds', or else all."""
+    runs = reference_runs(study, folds)
+    return runs[-1][0] if len(runs) < len(folds) and _are_random(study) else np.arange(len(study.units))
+
+
+def _are_random(study: Study) -> bool:
+    return not study.recipe.folds.column and study.recipe.folds.protocol != "site"
+
+
+def moved(study: Study) -> list[str]:
+    """A note on the people whom `make_folds` takes out of the user's fold, to join duplicates or family."""
+    units = study.units
+    people = units["subject"][
+        units["fold"].notna() & (units["fold"] != units.groupby("group")["fold"].transform("first"))
+    ]
+    listed = ", ".join(people.unique()[:10])
+    return (
+        [f"Moved to the fold of a duplicate or relative: {people.nunique()} ({listed})."]
+        if len(people)
+        else []
+    )
+
+
+def _deal(study: Study, count: int, random: np.random.Generator) -> np.ndarray:
+    """Deal the groups out like cards, so that each fold gets its share of every class."""
+    groups = shuffled_groups(study, np.arange(len(study.units)), study.labels, random).index
+    return pd.Series(np.arange(len(groups)) % count, groups)[study.groups].to_numpy()
+
+
+def _people_by_class(study: Study, units: np.ndarray) -> dict[str, int]:
+    labels, groups = study.labels[units], study.groups[units]
+    if not study.target.classes:
+        return {f"a value of {study.target.name}": len(set(groups))}
+    return {f"class {name}": len(set(groups[labels == at])) for at, name in enumerate(study.target.classes)}
+
+
+def _require_people(study: Study, folds: int) -> None:
+    for what, people in _people_by_class(study, np.arange(len(study.units))).items():
+        if people < folds:
+            raise ParcelleError(
+                f"{people} unrelated people have {what}, which is fewer than the {folds} folds. "
+                "Add people, lower folds.count, or change label.classes."
+            )
+
+
+def _check(study: Study, folds: list[Fold]) -> None:
+    least = _LEAST_PER_CLASS if study.target.classes else _LEAST_FOR_REGRESSION
+    for atlas, units in study.scans.scans.groupby("atlas")["_unit"].unique().items():
+        for fold in folds:
+            for what, people in _people_by_class(study, np.intersect1d(fold.train, units)).items():
+                if people < least:
+                    raise ParcelleError(
+                        f"Without fold {fold.name}, {people} unrelated people on atlas {atlas} have {what}, "
+                        f"and training needs {least}. Use other folds, or choose atlases with data.atlases."
+                    )
+    if study.target.classes and all(len(set(study.labels[fold.test])) < 2 for fold in folds):
+        raise ParcelleError(
+            "Every fold has one class only, so none can be scored, and the label cannot be told from "
+            "whatever sets the folds. Use folds that mix the classes."
+        )

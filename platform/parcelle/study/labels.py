@@ -1,0 +1,78 @@
+"""Read each scan's label as a recipe declares it."""
+
+import numpy as np
+import pandas as pd
+
+from parcelle.core.errors import ParcelleError, suggest
+from parcelle.study.phenotypes import Phenotypes, as_numbers, plain
+from parcelle.study.recipe import LabelConfig
+from parcelle.study.target import Target
+
+MAX_CLASSES = 100
+KEY = "label.column"
+
+
+def read_labels(phenotypes: Phenotypes, label: LabelConfig) -> tuple[Target, pd.Series, pd.Series]:
+    """The target, each scan's label (NaN if it has none), and the reason for each that has none."""
+    text = phenotypes.text(KEY, label.column, required=True)
+    if text.isna().all():
+        names = label.column if isinstance(label.column, str) else " or ".join(label.column)
+        raise ParcelleError(f"{KEY}: no scan has a value in {names}. See `parcelle inspect`.")
+    name = phenotypes.used[KEY][0]
+    if label.also:
+        text = _among_several(pd.concat([text, phenotypes.further(KEY, label.also)], axis=1), label)
+    if label.task == "regression" or label.classes is None:
+        phenotypes.refuse_non_answers(KEY, as_numbers(text))
+    if label.task == "regression":
+        target, labels, declared = Target(name), as_numbers(text), set()
+    else:
+        target = Target(name, _classes(text, label, name))
+        places = {plain(each): place for place, each in enumerate(target.classes)}
+        labels = text.map(lambda value: places.get(plain(value), np.nan), na_action="ignore").astype(float)
+        declared = phenotypes.meanings(KEY)
+    others = text[labels.isna()].dropna()
+    unknown = [value for value in others.unique() if plain(value) not in declared]
+    if unknown and label.others == "refuse":
+        expected = (
+            f"the classes are {', '.join(target.classes)}" if target.classes else "numbers are expected"
+        )
+        raise ParcelleError(
+            f"Column {name} has labels that the recipe does not know ({', '.join(unknown[:8])}); {expected}. "
+            "Say what they mean under `coding`, list codes for no answer under `missing`, change label.classes, "
+            "or leave those scans out with label.others=leave_out."
+        )
+    reasons = text[labels.isna()].map(lambda value: f"{name} is {'missing' if pd.isna(value) else value}")
+    return target, labels, reasons
+
+
+def _among_several(diagnoses: pd.DataFrame, label: LabelConfig) -> pd.Series:
+    """The positive class if any column has it. Otherwise any other diagnosis, so that a control has none."""
+    ranks = {plain(each): 2 for each in label.classes or ()} | {plain(label.positive): 0}
+
+    def choose(row: pd.Series) -> object:
+        return min(row.dropna(), key=lambda value: ranks.get(plain(value), 1), default=np.nan)
+
+    return diagnoses.apply(choose, axis=1).astype(object)
+
+
+def _classes(text: pd.Series, label: LabelConfig, name: str) -> tuple[str, ...]:
+    classes = {plain(each): each for each in label.classes or sorted(text.dropna().unique())}
+    if len(classes) > MAX_CLASSES:
+        raise ParcelleError(
+            f"Column {name} has {len(classes)} classes, and the limit is {MAX_CLASSES}. "
+            "If it holds a measurement, use label.task=regression."
+        )
+    if len(classes) < 2:
+        raise ParcelleError(
+            f"There is one class only in {name}: {', '.join(classes.values())}. Two are needed."
+        )
+    if len(classes) > 2:
+        return tuple(classes.values())
+    if label.positive is None:
+        raise ParcelleError(f"Say which class is positive: label.positive={' or '.join(classes.values())}.")
+    if plain(label.positive) not in classes:
+        raise ParcelleError(
+            f"label.positive: {label.positive} is not a class. {suggest(label.positive, classes.values())}"
+        )
+    positive = classes.pop(plain(label.positive))
+    return (*classes.values(), positive)

@@ -1,0 +1,225 @@
+"""A study: labelled scans, gathered into the units that are scored."""
+
+import logging
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import scipy  # Its modules load on first use, so a quick command does not wait for them.
+
+from parcelle.core.errors import ParcelleError
+from parcelle.core.wording import counted
+from parcelle.corpus.columns import find_columns
+from parcelle.corpus.selection import Selection
+from parcelle.study.confounds import USUAL_CONFOUNDS, read_confounds
+from parcelle.study.labels import read_labels
+from parcelle.study.phenotypes import Phenotypes
+from parcelle.study.recipe import Recipe
+from parcelle.study.target import Target
+
+MAX_UNITS = 100_000
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Study:
+    recipe: Recipe
+    target: Target
+    scans: Selection
+    """The scans in use. Their `_unit` column is a row of `units`."""
+    units: pd.DataFrame
+    """A row for each person, visit or recording: its IDs, `label`, `site`, `sex`, `fold` and `group`.
+
+    A group is a person with their duplicates and family, and is never split.
+    """
+    confounds: pd.DataFrame
+    """A row for each unit, and a column for each confound that varies."""
+    left_out: pd.DataFrame
+    """The `cohort`, `subject`, `scan` and `reason` of each scan that is not in use."""
+    columns: dict[str, list[str]]
+    """The user's columns behind each key of the recipe."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.units["label"].to_numpy()
+
+    @property
+    def groups(self) -> np.ndarray:
+        return self.units["group"].to_numpy()
+
+    @property
+    def people(self) -> int:
+        return self.units["person"].nunique()
+
+    @property
+    def about_confounds(self) -> str:
+        """Which confounds are in use, from which columns, and which were not found."""
+        found, lacking = [], []
+        for name in self.confounds:
+            columns = [each for each in self.columns.get(f"columns.{name}", ()) if each != name]
+            found.append(f"{name} (from {', '.join(columns)})" if columns else name)
+        for name in USUAL_CONFOUNDS:
+            wanted = getattr(self.recipe.columns, name) and not find_columns([self.target.name], name)
+            if wanted and name not in self.confounds and f"columns.{name}" not in self.columns:
+                lacking.append(name)
+        text = f"Confounds in use: {', '.join(found) or 'none'}."
+        if lacking:
+            text += f" Not found: {', '.join(lacking)}. Name a column as in columns.{lacking[0]}=NAME."
+        return text
+
+    @property
+    def about_families(self) -> str:
+        if not (columns := self.columns.get("columns.family")):
+            return (
+                "No column of families is in use. If there are relatives, name it with columns.family=NAME."
+            )
+        sizes = self.units.groupby("group")["person"].nunique()
+        return (
+            f"People with the same {' or '.join(columns)} are taken as relatives, and share a fold: "
+            f"{sizes[sizes > 1].sum():,} people in {counted((sizes > 1).sum(), 'group')}."
+        )
+
+    def scans_of(self, units: np.ndarray) -> Selection:
+        return self.scans[self.scans.scans["_unit"].isin(units)]
+
+    def noting(self, *notes: str) -> "Study":
+        """The study with more warnings for its report, which are also logged now."""
+        for note in notes:
+            _log.warning(note)
+        return replace(self, notes=(*self.notes, *notes))
+
+
+def build_study(
+    scans: Selection,
+    recipe: Recipe,
+    duplicates: Iterable[tuple[str, str]] = (),
+    atlases: Collection[str] | None = None,
+    excluded: pd.DataFrame | None = None,
+) -> Study:
+    """Label `scans` and gather them into units.
+
+    `duplicates` are pairs of people who are one. Scans on other `atlases` are left out, like the
+    `excluded` ones, which come with a `reason`.
+    """
+    table = scans.scans
+    phenotypes = Phenotypes(table, recipe)
+    target, labels, reasons = read_labels(phenotypes, recipe.label)
+    confounds = read_confounds(phenotypes, table, recipe)
+    rows = table[["person", "cohort", "subject", "acquisition"]].assign(
+        label=labels,
+        site=confounds["site"],
+        sex=confounds["sex"],
+        visit=phenotypes.text("columns.visit", recipe.columns.visit).fillna(""),
+        fold=phenotypes.text("folds.column", recipe.folds.column or ()),
+    )
+    reason = reasons.reindex(table.index).astype(object)
+    if recipe.folds.column:
+        reason[reason.isna() & rows["fold"].isna()] = f"{recipe.folds.column} is missing"
+    if recipe.folds.protocol == "site":
+        reason[reason.isna() & rows["site"].isna()] = "the site is missing"
+    if atlases is not None:
+        reason[reason.isna() & ~table["atlas"].isin(atlases)] = "the model lacks its atlas"
+    used = reason.isna()
+    if not used.any():
+        raise ParcelleError(f"No scan is left to score: {'; '.join(reason.unique()[:5])}.")
+
+    # Do this before any scans are left out: an unlabelled person may be the link between two others.
+    duplicates = list(duplicates)
+    families = phenotypes.families("columns.family", recipe.columns.family)
+    rows = rows.assign(group=linked_groups(rows, duplicates, families))[used]
+    keys = ["person", *{"person": [], "visit": ["visit"], "scan": ["acquisition"]}[recipe.unit]]
+    unit = rows.groupby(keys).ngroup()
+    _check(rows, unit, recipe, target)
+    units = rows.groupby(unit).first()[[*keys, "cohort", "subject", "label", "site", "sex", "fold", "group"]]
+    units = units.assign(group=pd.factorize(units["group"])[0]).astype(
+        {"label": int if target.classes else float}
+    )
+    # The label cannot be its own confound, as age would be when age is predicted.
+    own = phenotypes.used["label.column"]
+    kept = [
+        name
+        for name in confounds
+        if not find_columns(own, name) and set(own).isdisjoint(phenotypes.used[_key_of(name, phenotypes)])
+    ]
+    left_out = pd.concat([excluded, table.assign(reason=reason)[~used]])
+    study = Study(
+        recipe,
+        target,
+        replace(scans, scans=table[used].assign(_unit=unit)),
+        units.reset_index(drop=True),
+        _per_unit(confounds.loc[used, kept], unit),
+        left_out[["cohort", "subject", "scan", "reason"]].reset_index(drop=True),
+        {key: names for key, names in phenotypes.used.items() if names},
+    )
+    return study.noting(*_about_duplicates(units, duplicates))
+
+
+def _key_of(confound: str, phenotypes: Phenotypes) -> str:
+    return next(
+        key for key in (f"columns.{confound}", f"confounds.extra.{confound}") if key in phenotypes.used
+    )
+
+
+def linked_groups(
+    rows: pd.DataFrame, duplicates: list[tuple[str, str]], families: list[pd.Series]
+) -> np.ndarray:
+    """A number for each scan, shared by all people who are linked as duplicates or as family."""
+    place, people = pd.factorize(rows["person"], sort=True)
+    links = list(duplicates)
+    for family in families:
+        kin = rows.loc[family.index]
+        links += zip(kin["person"], kin.groupby(["cohort", family])["person"].transform("first"), strict=True)
+    ends = people.get_indexer([person for link in links for person in link]).reshape(-1, 2)
+    ends = ends[(ends >= 0).all(axis=1)]
+    graph = scipy.sparse.coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(people), len(people)))
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1][place]
+
+
+def _check(rows: pd.DataFrame, unit: pd.Series, recipe: Recipe, target: Target) -> None:
+    if unit.max() >= MAX_UNITS:
+        raise ParcelleError(
+            f"There are {unit.max() + 1:,} labelled {recipe.unit}s, and the limit is {MAX_UNITS:,}. "
+            "Choose some with data.where."
+        )
+    if (mixed := rows["subject"][rows.groupby(unit)["label"].transform("nunique") > 1]).size:
+        raise ParcelleError(
+            f"Subject {mixed.iloc[0]} has several values of {target.name}, but unit={recipe.unit} scores one "
+            f"label for each {recipe.unit}. Use unit=visit or unit=scan, or choose scans with data.where."
+        )
+    if (split := rows["subject"][rows.groupby("person")["fold"].transform("nunique") > 1]).size:
+        raise ParcelleError(
+            f"folds.column puts subject {split.iloc[0]} in several folds, so that a model would be tested on "
+            "someone it was trained on. Give all of a person's scans one fold."
+        )
+    if rows["label"].nunique() < 2:
+        only = target.named(rows["label"].to_numpy(int if target.classes else float)[:1])[0]
+        raise ParcelleError(
+            f"There is one {'class' if target.classes else 'value'} only among the scans: {target.name} is "
+            f"always {only}. Check label.column and data.where."
+        )
+
+
+def _per_unit(confounds: pd.DataFrame, unit: pd.Series) -> pd.DataFrame:
+    numeric = confounds.select_dtypes("number").columns
+    grouped = confounds.groupby(unit)
+    columns = {name: grouped[name].mean() if name in numeric else grouped[name].first() for name in confounds}
+    varying = {name: values.to_numpy() for name, values in columns.items() if values.nunique() > 1}
+    return pd.DataFrame(varying, index=range(grouped.ngroups))
+
+
+def _about_duplicates(units: pd.DataFrame, duplicates: list[tuple[str, str]]) -> list[str]:
+    labels = units.groupby("person")["label"].agg(frozenset)
+    pairs = [pair for pair in duplicates if pair[0] in labels and pair[1] in labels]
+    differing = [pair for pair in pairs if labels[pair[0]] != labels[pair[1]]]
+    return [
+        f"{lead}: {'; '.join(' and '.join(pair) for pair in some[:10])}"
+        + (f"; and {len(some) - 10} more." if len(some) > 10 else ".")
+        for lead, some in (
+            ("One person seems to have two IDs, which are never split between training and test", pairs),
+            ("The labels of these duplicates differ, so check them", differing),
+        )
+        if some
+    ]

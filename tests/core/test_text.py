@@ -1,0 +1,47 @@
+import pytest
+
+from parcelle.core.config import read_settings
+from parcelle.core.errors import ParcelleError
+from parcelle.core.text import read_text
+
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+WORDS = [
+    "Zürich",
+    "São Paulo",
+    "Tromsø",
+    "Gießen",
+    "contrôle",
+    "a\xa0",
+    "5 €",
+    "it’s – so",
+    "µg",
+    "é",
+    "a+b-",
+]
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_short_western_text_reads_as_it_was_written(tmp_path, encoding):
+    for word in WORDS:
+        for text in (f"subject,site\n01,{word}\n", f"{word}\tb\n0.1\t0.2\n"):
+            (tmp_path / "a").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+            assert read_text(tmp_path / "a") == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_accent_at_the_end_of_a_long_file_counts(tmp_path, encoding):
+    text = "0.123\t0.456\n" * 40_000 + "Zürich"
+    (tmp_path / "a").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "a") == text
+
+
+def test_bytes_that_are_no_text_are_refused(tmp_path):
+    (tmp_path / "a").write_bytes(bytes(range(256)) * 4)
+    with pytest.raises(ParcelleError, match="Save it as UTF-8"):
+        read_text(tmp_path / "a")
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_settings_are_read_in_any_of_the_encodings(tmp_path, encoding):
+    (tmp_path / "a.yaml").write_bytes("label: Größe\n".encode(encoding))
+    assert read_settings("finetune", str(tmp_path / "a.yaml")) == {"label": "Größe"}

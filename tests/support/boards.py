@@ -1,0 +1,19 @@
+"""Results from made-up scores, with no model behind them."""
+
+import numpy as np
+
+from parcelle.evaluation.results import Candidate, Results
+from parcelle.evaluation.scoreboard import Scoreboard
+from parcelle.study.folds import make_folds
+from parcelle.study.target import Prediction
+
+
+def results_of(study, **scores):
+    """Each method's `scores` are one value for each unit: the log odds of the second class, or a measurement."""
+    folds, predictions = make_folds(study), {}
+    for method, values in scores.items():
+        columns = np.outer(values, [0, 1] if study.target.classes else [1])
+        prior = study.target.prior(study.labels)
+        predictions[method] = [Prediction(columns[fold.test], prior) for fold in folds]
+    board = Scoreboard(study.target, study.labels, study.groups, folds, predictions)
+    return Results(study, {"model": Candidate("brain", None, None)}, board, None)

@@ -1,0 +1,76 @@
+"""Small cohorts and models for the tests of evaluation."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from parcelle.core.storage import Location
+from parcelle.corpus.selection import Selection, select
+from parcelle.corpus.store import Corpus, commit_corpus
+from parcelle.evaluation.cross_validation import cross_validate
+from parcelle.evaluation.method_suite import MethodSuite
+from parcelle.model import Model
+from parcelle.models.backbone import Backbone
+from parcelle.models.catalogue import architecture, load_config
+from parcelle.people.training_record import Provenance
+from parcelle.study.folds import make_folds
+from parcelle.study.recipe import load_recipe
+from parcelle.study.study import build_study
+
+QUICK = ["folds.count=4", "folds.repeats=1"]
+
+
+def tiny_model(data, *overrides):
+    """An untrained encoder with the preprocessing of `data`."""
+    config = load_config(
+        "transformer",
+        ["input.features=tangent", "model.width=12", "model.layers=1", "model.heads=3", *overrides],
+    )
+    scans, kind = select(data), architecture(config.model.encoder).inputs
+    return Model(
+        Backbone.untrained(config, {atlas: kind.fit(config, scans.on(atlas)) for atlas in scans.atlases})
+    )
+
+
+def edited(source, out, edit, atlases=None):
+    """A copy of a corpus whose index is `edit(index)`."""
+    corpus = Corpus(source)
+    shutil.copytree(source, out)
+    commit_corpus(
+        Location.of(out), edit(corpus.index.copy()), atlases or corpus.atlases.values(), synthetic=True
+    )
+    return out
+
+
+def table(**columns):
+    """A selection with phenotypes and no arrays: one scan a person, unless `subject` says otherwise."""
+    scans = pd.DataFrame(columns)
+    ids = pd.Series([f"s{row:04d}" for row in range(len(scans))])
+    usual = {"subject": ids, "scan": ids, "acquisition": ids, "cohort": "c", "atlas": "a", "_source": 0}
+    scans = scans.assign(**{name: value for name, value in usual.items() if name not in scans})
+    return Selection((), scans.assign(person=scans["cohort"] + "/" + scans["subject"]))
+
+
+def study_of(scans, *overrides, recipe="synthetic", duplicates=()):
+    scans = scans if isinstance(scans, Selection) else select(scans)
+    return build_study(scans, load_recipe(recipe, overrides), duplicates)
+
+
+def validated(study, model, baselines=True):
+    return cross_validate(MethodSuite(study, [model], baselines), make_folds(study))
+
+
+def refitted(study, model):
+    backbone, head = MethodSuite(study, [model], baselines=False).refit()
+    return Model(backbone, {"synthetic": head})
+
+
+def forgetful(folder):
+    """A saved model that predicts for its own training people too."""
+    return replace(Model.load(folder), provenance=Provenance())
+
+
+def alternating(people):
+    return np.resize(["control", "patient"], people)
