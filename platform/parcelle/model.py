@@ -95,7 +95,7 @@ class Model:
         chosen = self._select(scans, atlas, tr)
         blocks = list(on_device(self.reading(chosen)).embed_blocks(chosen))
         if len({embeddings.shape[1] for _, embeddings in blocks}) > 1:
-            raise ParcelleError("These atlases' embeddings differ in length. Choose one with atlas=.")
+            raise ParcelleError("These atlases' embeddings differ in length.", "Choose one with atlas=.")
         rows = np.concatenate([chosen.scans.index.get_indexer(block.scans.index) for block, _ in blocks])
         return np.concatenate([embeddings for _, embeddings in blocks])[rows.argsort()]
 
@@ -186,8 +186,8 @@ class Model:
         """The head that `target` names, or else the one that was fine-tuned last, or else the only one."""
         if not self.heads:
             raise ParcelleError(
-                f"{self.facts.get('name', 'The model')} has not been fine-tuned, so it has no head. Run "
-                "`parcelle finetune RECIPE --model MODEL --data CORPUS --out DIR`, and give DIR/model."
+                f"{self.facts.get('name', 'The model')} has not been fine-tuned, so it has no head.",
+                "Run `parcelle finetune RECIPE --model MODEL --data CORPUS --out DIR`, and give DIR/model.",
             )
         name = (
             target or self.facts.get("target") or (next(iter(self.heads)) if len(self.heads) == 1 else None)
@@ -197,7 +197,7 @@ class Model:
                 f"The model has several heads, so choose one with --target: {', '.join(self.heads)}."
             )
         if name not in self.heads:
-            raise ParcelleError(f"--target: the model has no head {name}. {suggest(name, self.heads)}")
+            raise ParcelleError(f"--target: the model has no head {name}.", suggest(name, self.heads))
         return name
 
     def head(self, target: str | None = None) -> Head:
@@ -245,7 +245,8 @@ class Model:
         except (OSError, SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
             raise ParcelleError(
                 f"The files of the model in {Location.of(folder)} are damaged or do not belong together "
-                f"({str(error)[:300]}). Copy the whole folder again."
+                f"({str(error)[:300]}).",
+                "Copy the whole folder again.",
             ) from error
 
     @classmethod

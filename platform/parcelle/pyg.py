@@ -27,7 +27,7 @@ class CorpusDataset(Dataset):
         self.classes: list[str] = []
         self._labels: torch.Tensor | None = None
         if label and label not in self.scans:
-            raise ParcelleError(f"The scans have no column {label}. {suggest(label, self.scans)}")
+            raise ParcelleError(f"The scans have no column {label}.", suggest(label, self.scans))
         if label and pd.api.types.is_numeric_dtype(self.scans[label]):
             self._labels = torch.tensor(self.scans[label].to_numpy(np.float32))
         elif label:
@@ -70,6 +70,6 @@ def to_pyg(
     selection = select(data, where, [atlas] if atlas else None)
     if len(selection.atlases) > 1:
         raise ParcelleError(
-            f"Graphs of one dataset share an atlas. Give atlas=, one of: {', '.join(selection.atlases)}."
+            "Graphs of one dataset share an atlas.", f"Give atlas=, one of: {', '.join(selection.atlases)}."
         )
     return CorpusDataset(selection, validate(DensityConfig, {"density": density}), label)

@@ -31,8 +31,9 @@ def require_autoencoder(bundle: Model) -> AutoencoderConfig:
     """The settings of a model that must be the geometry paper's."""
     if not isinstance(bundle.backbone.objective, Reconstruction):
         raise ParcelleError(
-            f"This needs the geometry paper's autoencoder, but model.encoder is {bundle.config.model.encoder}. "
-            "Train one with `parcelle pretrain autoencoder --data CORPUS --name NAME`."
+            "This needs the geometry paper's autoencoder, but model.encoder is "
+            f"{bundle.config.model.encoder}.",
+            "Train one with `parcelle pretrain autoencoder --data CORPUS --name NAME`.",
         )
     return bundle.backbone.objective.config
 

@@ -75,7 +75,7 @@ def column_named(scans: pd.DataFrame, option: str, name: str) -> str:
     """The scans' own spelling of a column that the user gave to `--option`."""
     own = _filled(scans)
     if plain(name) not in own:
-        raise ParcelleError(f"--{option}: no scan has a value for {name}. {suggest(name, own.values())}")
+        raise ParcelleError(f"--{option}: no scan has a value for {name}.", suggest(name, own.values()))
     return own[plain(name)]
 
 

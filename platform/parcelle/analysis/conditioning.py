@@ -96,8 +96,9 @@ class Condition:
         while any(wanted.values()):
             if drawn > _MOST_DRAWS * max(count, 10):
                 raise ParcelleError(
-                    f"The generator gives too few scans like those of class {max(wanted, key=wanted.__getitem__)}. "
-                    "Leave it out of --classes, or pretrain with more people of that class."
+                    "The generator gives too few scans like those of class "
+                    f"{max(wanted, key=wanted.__getitem__)}.",
+                    "Leave it out of --classes, or pretrain with more people of that class.",
                 )
             normalised = self.generator.draw(min(self.generator.block_size, 4 * max(count, 10)), random)
             chances = self.classifier.predict_proba(normalised).cumsum(axis=1)[:, :-1]
@@ -114,7 +115,9 @@ class Condition:
 
 def _classes_of(scans: pd.DataFrame, column: str) -> pd.Series:
     if column in _RESERVED:
-        raise ParcelleError(f"--condition: generated scans have a {column} of their own. Name a phenotype.")
+        raise ParcelleError(
+            f"--condition: generated scans have a {column} of their own.", "Name a phenotype."
+        )
     try:
         labels = phenotype_of(scans, column)
     except LeftOut as reason:
@@ -122,8 +125,8 @@ def _classes_of(scans: pd.DataFrame, column: str) -> pd.Series:
     if pd.api.types.is_numeric_dtype(labels) or labels.nunique() > MAX_CLASSES:
         raise ParcelleError(
             f"--condition takes a column of up to {MAX_CLASSES} classes, but {column} has {labels.nunique()} "
-            f"different {'numbers' if pd.api.types.is_numeric_dtype(labels) else 'values'}. Ingest a column of "
-            "named groups, such as young and old."
+            f"different {'numbers' if pd.api.types.is_numeric_dtype(labels) else 'values'}.",
+            "Ingest a column of named groups, such as young and old.",
         )
     return labels
 
@@ -133,7 +136,7 @@ def _chosen(column: str, sizes: pd.Series, classes: Sequence[str], least: int) -
     known = {plain(name): name for name in sizes.index}
     if unknown := [name for name in classes if plain(name) not in known]:
         raise ParcelleError(
-            f"--classes: no training scan has {column} {unknown[0]}. {suggest(unknown[0], known.values())}"
+            f"--classes: no training scan has {column} {unknown[0]}.", suggest(unknown[0], known.values())
         )
     chosen = tuple(dict.fromkeys(known[plain(name)] for name in classes or known))
     enough, small = list(sizes.index[sizes >= least]), [name for name in chosen if sizes[name] < least]

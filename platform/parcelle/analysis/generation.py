@@ -74,12 +74,14 @@ class Generation:
             raise ParcelleError("--walk and --line set the latents themselves, so they take no --condition.")
         if detail and anonymous:
             raise ParcelleError(
-                "--detail copies each class's mean matrix, which gives its people away. Add --as-patient-data."
+                "--detail copies each class's mean matrix, which gives its people away.",
+                "Add --as-patient-data.",
             )
         if not (split := self._split()):
             raise ParcelleError(
-                "--condition learns the classes from the model's training scans, which are not where they were, or "
-                "which the model keeps no record of. Name their corpora with --data, or pretrain on your own scans."
+                "--condition learns the classes from the model's training scans, which are not where they "
+                "were, or which the model keeps no record of.",
+                "Name their corpora with --data, or pretrain on your own scans.",
             )
         return replace(
             self, condition=Condition.fit(self.generator, split, column, classes, anonymous, detail)
@@ -105,9 +107,10 @@ class Generation:
             test = worst(trace_generated(self.generator.model, self.blocks(), split))
         if test:
             raise ParcelleError(
-                f"These scans would be patient data: they must pass a membership test, with an AUC of {LIMIT} at "
-                f"most ({test}). To write them for those who may hold the training scans, add --as-patient-data. "
-                "To share freely, pretrain on more people, or with fewer autoencoder.latents or autoencoder.regions."
+                "These scans would be patient data: they must pass a membership test, with an AUC of "
+                f"{LIMIT} at most ({test}).",
+                "To write them for those who may hold the training scans, add --as-patient-data. To share "
+                "freely, pretrain on more people, or with fewer autoencoder.latents or autoencoder.regions.",
             )
 
     def write(self, location: Location, as_patient_data: bool) -> None:
@@ -160,7 +163,7 @@ def _generator(bundle: Model, atlas: str | None) -> Generator:
             f"The model can generate on several atlases, so give --atlas: {', '.join(known)}."
         )
     if atlas is not None and atlas not in known:
-        raise ParcelleError(f"--atlas: the model cannot generate on {atlas}. {suggest(atlas, known)}")
+        raise ParcelleError(f"--atlas: the model cannot generate on {atlas}.", suggest(atlas, known))
     return Generator.of(Autoencoder(bundle, atlas or known[0]))
 
 
@@ -171,7 +174,7 @@ def _ends(
     if walk is None and line is None:
         return None
     if walk is not None and line is not None:
-        raise ParcelleError("--walk and --line each set a line to follow. Give one of them.")
+        raise ParcelleError("--walk and --line each set a line to follow.", "Give one of them.")
     if count < 2:
         raise ParcelleError("A line has two ends, so --count must be 2 or more.")
     if walk is not None:

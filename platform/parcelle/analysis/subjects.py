@@ -23,15 +23,13 @@ def _atlas(bundle: Model, scans: Selection, atlas: str | None) -> str:
     shared = sorted(set(counts.index) & set(bundle.atlases))
     if not shared:
         raise ParcelleError(
-            f"The model knows {', '.join(bundle.atlases)}, but the scans are on {', '.join(counts.index)}. "
-            "Pretrain an autoencoder on their atlas."
+            f"The model knows {', '.join(bundle.atlases)}, but the scans are on {', '.join(counts.index)}.",
+            "Pretrain an autoencoder on their atlas.",
         )
     if atlas is None:
         atlas = max(shared, key=lambda name: (counts[name], bundle.atlases[name].regions))
         if len(shared) > 1:
             logger.info("Of the atlases %s, %s is analysed. Choose with --atlas.", ", ".join(shared), atlas)
     elif atlas not in shared:
-        raise ParcelleError(
-            f"--atlas: the model and the scans do not share {atlas}. {suggest(atlas, shared)}"
-        )
+        raise ParcelleError(f"--atlas: the model and the scans do not share {atlas}.", suggest(atlas, shared))
     return atlas

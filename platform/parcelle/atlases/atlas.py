@@ -42,7 +42,7 @@ class Atlas:
         geometry = built_in(stored) if isinstance(stored, str) else stored and Geometry.from_figures(stored)
         if stored and not geometry:
             raise ParcelleError(
-                f"This parcelle does not have the geometry of atlas {stored}. Upgrade parcelle."
+                f"This parcelle does not have the geometry of atlas {stored}.", "Upgrade parcelle."
             )
         return cls(value["name"], value["regions"], labels, geometry, value.get("misfit"))
 
@@ -57,9 +57,9 @@ class Atlas:
             order = ours.order_of(theirs)
             if order is None or (order >= 0).sum() < _LEAST_SHARED * self.regions:
                 raise ParcelleError(
-                    f"Atlas {self.name} has the {self.regions} regions of {ours.source}, but these scans have the "
-                    f"{other.regions} of {theirs.source}. Give both the same --geometry, or ingest the scans under "
-                    "another atlas name."
+                    f"Atlas {self.name} has the {self.regions} regions of {ours.source}, but these scans "
+                    f"have the {other.regions} of {theirs.source}.",
+                    "Give both the same --geometry, or ingest the scans under another atlas name.",
                 )
             return None if np.array_equal(order, np.arange(other.regions)) else order
         if self.labels and other.labels and self.labels != other.labels:
@@ -76,7 +76,7 @@ class Atlas:
         missing = [label for label in self.labels if label not in other.labels]
         extra = [label for label in other.labels if label not in self.labels]
         raise ParcelleError(
-            f"Atlas {self.name} has {len(missing)} regions that these scans lack "
-            f"({', '.join(missing[:5])}), and they have others ({', '.join(extra[:5])}). "
-            "Give the regions the same labels, or ingest the scans under another atlas name."
+            f"Atlas {self.name} has {len(missing)} regions that these scans lack ({', '.join(missing[:5])}), "
+            f"and they have others ({', '.join(extra[:5])}).",
+            "Give the regions the same labels, or ingest the scans under another atlas name.",
         )

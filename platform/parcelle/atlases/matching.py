@@ -45,18 +45,19 @@ def assign(geometries: Mapping[str | None, Geometry], atlases: Sequence[Atlas]) 
             meant = [atlas for atlas in atlases if atlas.name.casefold() == name.casefold()]
             meant = meant or [atlas for atlas in atlases if standard_name(atlas.name) == standard_name(name)]
         if len(meant) != 1 and name:
-            raise ParcelleError(f"--geometry: no scan is on atlas {name}. {suggest(name, by_name)}")
+            raise ParcelleError(f"--geometry: no scan is on atlas {name}.", suggest(name, by_name))
         if len(meant) != 1:
             sizes = ", ".join(f"{atlas.name} has {atlas.regions}" for atlas in atlases)
             raise ParcelleError(
-                f"--geometry: there are {geometry.regions} regions in {geometry.source}, and {sizes}. "
-                "Name its atlas, as in --geometry ATLAS=FILE."
+                f"--geometry: there are {geometry.regions} regions in {geometry.source}, and {sizes}.",
+                "Name its atlas, as in --geometry ATLAS=FILE.",
             )
         (atlas,) = meant
         if not (ordered := in_order_of(atlas, geometry)):
             raise ParcelleError(
-                f"--geometry: there are {geometry.regions} regions in {geometry.source}, but the scans on atlas "
-                f"{atlas.name} have {atlas.regions}. Give the atlas that they were parcellated with."
+                f"--geometry: there are {geometry.regions} regions in {geometry.source}, but the scans on "
+                f"atlas {atlas.name} have {atlas.regions}.",
+                "Give the atlas that they were parcellated with.",
             )
         by_name[atlas.name] = replace(atlas, geometry=ordered, misfit=None)
     return list(by_name.values())

@@ -50,17 +50,18 @@ def write_bundle(contents: Contents, folder: Location) -> None:
 
 def read_bundle(folder: Location) -> Contents:
     if not is_bundle(folder):
-        raise ParcelleError(f"{folder} is not a model: it has no {MANIFEST}. See `parcelle models list`.")
+        raise ParcelleError(f"{folder} is not a model: it has no {MANIFEST}.", "See `parcelle models list`.")
     manifest = (folder / MANIFEST).read_json()
     if (version := manifest["format_version"]) > FORMAT_VERSION:
         raise ParcelleError(
-            f"{folder} has model format {version}, and this parcelle reads up to {FORMAT_VERSION}. Upgrade parcelle."
+            f"{folder} has model format {version}, and this parcelle reads up to {FORMAT_VERSION}.",
+            "Upgrade parcelle.",
         )
     files = {name: (folder / name).read() for name in (ARRAYS, PEOPLE)}
     for name, digest in manifest.get("sha256", {}).items():
         if hashlib.sha256(files[name]).hexdigest() != digest:
             raise ParcelleError(
-                f"{folder / name} is damaged: its checksum is wrong. Copy the whole folder again."
+                f"{folder / name} is damaged: its checksum is wrong.", "Copy the whole folder again."
             )
     groups: dict[str, dict[str, np.ndarray]] = {}
     for key, array in safetensors.numpy.load(files[ARRAYS]).items():

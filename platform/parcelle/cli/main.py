@@ -74,6 +74,6 @@ def _require_lasting(out: str | None) -> None:
         and not out.startswith("~")
     ):
         raise ParcelleError(
-            f"--out {out} is inside the Ray job's working directory, which is thrown away with the job. "
-            "Give an absolute path on shared storage, or an s3:// URI."
+            f"--out {out} is inside the Ray job's working directory, which is thrown away with the job.",
+            "Give an absolute path on shared storage, or an s3:// URI.",
         )

@@ -110,8 +110,9 @@ def allocate(config: ClusterConfig, batch_size: int, most_threads: int | None = 
             return allocation
     raise ParcelleError(
         f"cluster.workers={workers} needs {'a GPU' if gpu else 'half a core'} for each worker, but Ray has "
-        f"{total('CPU')} cores and {total('GPU')} GPUs. Ask for fewer{', or for cluster.device=cpu' * gpu}; if "
-        "the cluster grows on demand, set cluster.autoscaling=true."
+        f"{total('CPU')} cores and {total('GPU')} GPUs.",
+        f"Ask for fewer{', or for cluster.device=cpu' * gpu}; if the cluster grows on demand, set "
+        "cluster.autoscaling=true.",
     )
 
 

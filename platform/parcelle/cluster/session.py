@@ -79,7 +79,7 @@ def _join(address: str) -> Iterator[None]:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, runtime_env=_our_code())
     except ConnectionError as error:
         raise ParcelleError(
-            f"No Ray answers at RAY_ADDRESS={address}. Unset it to use this machine."
+            f"No Ray answers at RAY_ADDRESS={address}.", "Unset it to use this machine."
         ) from error
     try:
         if "working_dir_files" in directory.parts:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from parcelle.core.errors import ParcelleError, suggest
+from parcelle.core.errors import ParcelleError, concerning, suggest
 from parcelle.core.text import read_text
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -51,7 +51,7 @@ def overridden(values: dict[str, Any], overrides: Sequence[str]) -> dict[str, An
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals or not key:
-            raise ParcelleError(f"{override!r} is not a setting. Write key=value, as in train.epochs=10.")
+            raise ParcelleError(f"{override!r} is not a setting.", "Write key=value, as in train.epochs=10.")
         # A filter is text, even where YAML would see a list or a comment in it.
         set_key(values, key, text if key.endswith("where") and text != "null" else _parse(text, key))
     return values
@@ -120,8 +120,9 @@ def require_read(settings: Section, in_file: Sequence[str], changed: Sequence[st
         if reasons and (key in changed or set(reasons).isdisjoint(changed)):
             read = [each for each in values if not reasons_unread(settings, each)]
             raise ParcelleError(
-                f"{key} is not read with {' '.join(f'{each}={values[each]}' for each in reasons)}, so it would "
-                f"change nothing. Leave it out. {_listed(key, read)}"
+                f"{key} is not read with {' '.join(f'{each}={values[each]}' for each in reasons)}, so it "
+                "would change nothing.",
+                f"Leave it out. {_listed(key, read)}",
             )
 
 
@@ -137,11 +138,9 @@ def read_settings(kind: str, source: str, listed: str | None = None) -> dict[str
     names = shipped(kind)
     file = Path(source) if Path(source).is_file() else names.get(source)
     if file is None:
-        raise ParcelleError(f"{source} is neither a YAML file nor a shipped name. {suggest(source, names)}")
-    try:
+        raise ParcelleError(f"{source} is neither a YAML file nor a shipped name.", suggest(source, names))
+    with concerning(file):
         text = read_text(file)
-    except ParcelleError as error:
-        raise ParcelleError(f"{file}: {error}") from error
     values = _parse(text, str(file)) or {}
     if listed and isinstance(values, list):
         return {listed: values}

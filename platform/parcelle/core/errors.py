@@ -1,11 +1,33 @@
 """The error that users see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class ParcelleError(Exception):
-    """A problem that the user can fix. The message says what is wrong, and what to do."""
+    """A problem that the user can fix.
+
+    Attributes:
+        problem: What is wrong, in whole sentences.
+        cure: What to do about it. It is empty where the problem says enough.
+    """
+
+    def __init__(self, problem: str, cure: str = "") -> None:
+        super().__init__(problem, cure)
+        self.problem, self.cure = problem, cure
+
+    def __str__(self) -> str:
+        return f"{self.problem} {self.cure}" if self.cure else self.problem
+
+
+@contextmanager
+def concerning(subject: object) -> Iterator[None]:
+    """Put `subject`, such as the file that is being read, before the problem of any error that is raised inside."""
+    try:
+        yield
+    except ParcelleError as error:
+        raise ParcelleError(f"{subject}: {error.problem}", error.cure) from error
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -55,7 +55,7 @@ def output_folder(
             _prepare(aside, folder, record)
             yield aside
             if not record.exists():  # The lock is the user's own, so another user may have been writing too.
-                raise ParcelleError(f"Something else wrote to {folder} meanwhile. Choose another --out.")
+                raise ParcelleError(f"Something else wrote to {folder} meanwhile.", "Choose another --out.")
             earlier, files = _replaceable(folder, aside, command, overwrite, shared), aside.files()
             record.write_json({"files": files, "whole": True})
             _spare_namesakes(folder, set(files) - earlier)
@@ -88,7 +88,7 @@ def _prepare(aside: Location, folder: Location, record: Location) -> None:
                 shutil.copystat(folder.uri, aside.uri)
         record.write(b"")
     except OSError as error:
-        raise ParcelleError(f"{folder} cannot be written ({error}). Choose another --out.") from error
+        raise ParcelleError(f"{folder} cannot be written ({error}).", "Choose another --out.") from error
 
 
 def _replaceable(
@@ -101,18 +101,18 @@ def _replaceable(
     )
     if not isinstance(found, dict) or found.keys() != {"files", "whole"}:
         raise ParcelleError(
-            f"{record} is damaged, so parcelle cannot tell which files are its own. Choose another --out."
+            f"{record} is damaged, so parcelle cannot tell which files are its own.", "Choose another --out."
         )
     earlier = {name for name in found["files"] if not name.startswith("/") and ".." not in name.split("/")}
     if not earlier and (folder.is_file() or (not shared and set(folder.children()) - {aside})):
         raise ParcelleError(
-            f"{folder} already exists, and `parcelle {command}` did not write it. Choose another --out."
+            f"{folder} already exists, and `parcelle {command}` did not write it.", "Choose another --out."
         )
     remains = any((folder / name).exists() for name in earlier - {record.name})
     if remains and found["whole"] and not overwrite:
         cure = "remove it" if overwrite is None else "add --overwrite"
         raise ParcelleError(
-            f"{folder} already exists, with earlier results. Choose another --out, or {cure}."
+            f"{folder} already exists, with earlier results.", f"Choose another --out, or {cure}."
         )
     return earlier
 

@@ -31,7 +31,7 @@ def table_file(out: str | os.PathLike[str] | Location, overwrite: bool = True) -
         )
     if file.exists() and not (overwrite and file.is_file()):
         cure = ", or add --overwrite" * file.is_file()
-        raise ParcelleError(f"{file} already exists. Choose another --out{cure}.")
+        raise ParcelleError(f"{file} already exists.", f"Choose another --out{cure}.")
     return file
 
 
@@ -104,8 +104,8 @@ def _flat(blocks: Iterable[pd.DataFrame], file: Location) -> Iterator[pd.DataFra
             widths |= {(name, len(vector)) for vector in block[name]}
             if len(widths) > len(dict(widths)):
                 raise ParcelleError(
-                    f"The {name} column differs in length between atlases, which {file.name} cannot hold. "
-                    "Write a .parquet file, or choose one atlas with data.atlases."
+                    f"The {name} column differs in length between atlases, which {file.name} cannot hold.",
+                    "Write a .parquet file, or choose one atlas with data.atlases.",
                 )
             numbers = pd.DataFrame(np.stack(block[name]), block.index).add_prefix(name)
             block = pd.concat([block.drop(columns=name), numbers], axis=1)
@@ -129,8 +129,9 @@ def _workbook(blocks: Iterable[pd.DataFrame], file: Location) -> bytes:
     for at, block in enumerate(blocks):
         if (count := count + len(block)) > _SHEET_ROWS or block.shape[1] > _SHEET_COLUMNS:
             raise ParcelleError(
-                f"{file.name}: a sheet holds {_SHEET_ROWS:,} rows of {_SHEET_COLUMNS:,} columns, and this table "
-                "has more. Write a .parquet or .csv file."
+                f"{file.name}: a sheet holds {_SHEET_ROWS:,} rows of {_SHEET_COLUMNS:,} columns, and this "
+                "table has more.",
+                "Write a .parquet or .csv file.",
             )
         for row in [block.columns] * (at == 0) + list(block.to_numpy(object)):
             sheet.append([cell(value) for value in row])

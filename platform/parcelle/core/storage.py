@@ -34,7 +34,7 @@ def home() -> Path:
     place = Location.of(os.environ.get("PARCELLE_HOME") or "~/parcelle_runs")
     if not place.is_local:
         raise ParcelleError(
-            f"PARCELLE_HOME must be a local folder. To keep runs in {place}, set cluster.storage."
+            "PARCELLE_HOME must be a local folder.", f"To keep runs in {place}, set cluster.storage."
         )
     path = Path(place.uri)
     try:
@@ -53,7 +53,7 @@ def alone(what: str) -> Iterator[None]:
             stack.enter_context(FileLock(home() / "locks" / f"{name}.lock", timeout=0))
         except Timeout:
             raise ParcelleError(
-                f"Another command is writing to {what}. Wait until it has finished."
+                f"Another command is writing to {what}.", "Wait until it has finished."
             ) from None
         yield
 
@@ -84,7 +84,9 @@ class Location:
             return where
         text = os.fspath(where).removeprefix("file://")
         if not text:
-            raise ParcelleError("A path is empty. If it comes from a shell variable, check that it is set.")
+            raise ParcelleError(
+                "A path is empty.", "If it comes from a shell variable, check that it is set."
+            )
         try:
             uri = text if "://" in text else str(Path(text).expanduser().resolve())
             urlsplit(uri).path.encode()  # pyarrow takes only a well-formed URI, in UTF-8.
@@ -153,7 +155,7 @@ class Location:
     def require_empty(self) -> None:
         """Refuse to write where something already is. What a killed write left does not count."""
         if self.is_file() or not all(re.fullmatch(f".*{_PARTIAL}", each.name) for each in self.children()):
-            raise ParcelleError(f"{self} already exists. Choose another place, or remove it.")
+            raise ParcelleError(f"{self} already exists.", "Choose another place, or remove it.")
 
     def remove(self) -> None:
         system, path = self.resolve()
@@ -217,7 +219,7 @@ class Location:
         try:
             return json.loads(self.read())
         except ValueError as error:
-            raise ParcelleError(f"{self} is damaged ({error}). Restore it from a copy.") from error
+            raise ParcelleError(f"{self} is damaged ({error}).", "Restore it from a copy.") from error
 
     def write_json(self, value: Any) -> None:
         self.write(json.dumps(value, indent=1).encode())

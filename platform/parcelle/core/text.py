@@ -19,5 +19,5 @@ def read_text(path: Path) -> str:
         return io.TextIOWrapper(io.BytesIO(data), str(found["encoding"])).read()
     except (LookupError, UnicodeError) as error:
         raise ParcelleError(
-            "It is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8; in Excel, as CSV UTF-8."
+            "It is not text in UTF-8, UTF-16 or Windows-1252.", "Save it as UTF-8; in Excel, as CSV UTF-8."
         ) from error

@@ -45,7 +45,7 @@ class Addition:
             location.require_empty()
         if self.before is not None and self.before.synthetic and of_scans:
             raise ParcelleError(
-                f"{location} is synthetic, and real scans can't be mixed in. Choose another --out."
+                f"{location} is synthetic, and real scans can't be mixed in.", "Choose another --out."
             )
 
     @cached_property
@@ -81,7 +81,9 @@ class Addition:
         if (current and current.fingerprint) != (self.before and self.before.fingerprint) or not all(
             (self.location / shard).exists() for shard in written
         ):
-            raise ParcelleError(f"Something else changed {self.location} meanwhile. Run the command again.")
+            raise ParcelleError(
+                f"Something else changed {self.location} meanwhile.", "Run the command again."
+            )
         atlases = assign(self._geometries, list(atlases))
         added = index if current is None else index[~index["scan"].isin(current.index["scan"])]
         for atlas in atlases:
@@ -100,8 +102,9 @@ class Addition:
             misfit = misfits(geometry, scans.triangles, scans.present).mean() > 0.5
             if misfit and (other := fits_other_order(geometry, scans.triangles, scans.present)):
                 raise ParcelleError(
-                    f"The corpus's {atlas.name} is {geometry.built_in}, but the new scans fit {other.built_in}. "
-                    f"Ingest them with --atlas {other.built_in}, or into a corpus of their own."
+                    f"The corpus's {atlas.name} is {geometry.built_in}, but the new scans fit "
+                    f"{other.built_in}.",
+                    f"Ingest them with --atlas {other.built_in}, or into a corpus of their own.",
                 )
 
     def _report_fit(self, atlas: Atlas, added: pd.DataFrame) -> None:

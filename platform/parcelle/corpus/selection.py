@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.core.errors import ParcelleError, suggest
+from parcelle.core.errors import ParcelleError, concerning, suggest
 from parcelle.core.parallel import Pass, run_pass
 from parcelle.core.progress import with_progress
 from parcelle.core.storage import Location
@@ -136,14 +136,14 @@ def select(
         known = set(scans["atlas"])
         if unknown := [name for name in atlases if name not in known]:
             raise ParcelleError(
-                f"data.atlases: no scan is on atlas {unknown[0]}. {suggest(unknown[0], known)}"
+                f"data.atlases: no scan is on atlas {unknown[0]}.", suggest(unknown[0], known)
             )
         scans = scans[scans["atlas"].isin(atlases)]
     if where:
         scans = scans[matches(scans, where)]
         if scans.empty:
             raise ParcelleError(
-                f"No scan passes data.where={where!r}. See `parcelle inspect` for the values."
+                f"No scan passes data.where={where!r}.", "See `parcelle inspect` for the values."
             )
     sources = tuple(
         Source(corpus.location, corpus.atlases, corpus.synthetic, corpus.fingerprint) for corpus in corpora
@@ -151,10 +151,8 @@ def select(
     selection = Selection(sources, scans)
     for name, atlas in selection.atlases.items():
         for source in sources:
-            try:
+            with concerning(source.location):
                 require_alike(atlas, source.atlases.get(name, atlas))
-            except ParcelleError as error:
-                raise ParcelleError(f"{source.location}: {error}") from error
     return selection
 
 

@@ -39,15 +39,16 @@ class Corpus:
         self.location = Location.of(path)
         if not (self.location / MANIFEST).exists():
             raise ParcelleError(
-                f"{self.location} is not a corpus: it has no {MANIFEST}. Make one with `parcelle ingest`."
+                f"{self.location} is not a corpus: it has no {MANIFEST}.", "Make one with `parcelle ingest`."
             )
         manifest = (self.location / MANIFEST).read_json()
         if not isinstance(manifest, dict) or manifest.get("format") != "parcelle-corpus":
-            raise ParcelleError(f"{self.location} is not a corpus. Make one with `parcelle ingest`.")
+            raise ParcelleError(f"{self.location} is not a corpus.", "Make one with `parcelle ingest`.")
         if manifest.get("format_version", 1) not in range(FORMAT_VERSION + 1):
             raise ParcelleError(
                 f"{self.location} has corpus format {manifest['format_version']}, and this parcelle reads "
-                f"up to {FORMAT_VERSION}. Upgrade parcelle."
+                f"up to {FORMAT_VERSION}.",
+                "Upgrade parcelle.",
             )
         # Format 1 has no checksum.
         if manifest.pop("checksum", None) not in (None, _checksum(manifest)) or _KEYS - manifest.keys():

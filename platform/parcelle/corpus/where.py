@@ -80,5 +80,6 @@ def _check_kinds(column: pd.Series, values: Any) -> None:
         if not isinstance(value, int | float if numeric else str):
             kind, cure = ("numbers", "without quotes") if numeric else ("text", "in quotes")
             raise ParcelleError(
-                f"data.where compares {column.name}, which holds {kind}, with {value!r}. Write the value {cure}."
+                f"data.where compares {column.name}, which holds {kind}, with {value!r}.",
+                f"Write the value {cure}.",
             )

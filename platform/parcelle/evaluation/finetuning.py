@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from parcelle.core.errors import ParcelleError
+from parcelle.core.errors import ParcelleError, concerning
 from parcelle.corpus.selection import Selection
 from parcelle.evaluation.cross_validation import MapTasks, check_label_counts, cross_validate
 from parcelle.evaluation.method_suite import MethodSuite, model_key
@@ -34,8 +34,8 @@ def starting_points(models: Mapping[str, Model], recipe: Recipe) -> dict[str, Mo
         return {f"{name} from scratch": Model(Backbone.blank(config)) for name, config in configs.items()}
     if not models:
         raise ParcelleError(
-            f"mode={recipe.mode} needs a pretrained model. Give --model (see `parcelle models list`), or ask "
-            "for random weights with mode=scratch."
+            f"mode={recipe.mode} needs a pretrained model.",
+            "Give --model (see `parcelle models list`), or ask for random weights with mode=scratch.",
         )
     return dict(models)
 
@@ -47,10 +47,8 @@ def read_by_all(models: Mapping[str, Model], scans: Selection) -> set[str]:
 
 def enter(name: str, model: Model, study: Study) -> Candidate:
     """The model with those of its heads that may serve, unless it cannot be tested on the study's people."""
-    try:
+    with concerning(name):
         model.backbone.check_for_training(study.scans)
-    except ParcelleError as error:
-        raise ParcelleError(f"{name}: {error}") from error
     backbone = model.backbone.covering(study.scans.atlases)
     if (
         unseen := [atlas for atlas in study.scans.atlases if atlas not in backbone.atlases]

@@ -64,7 +64,7 @@ def calibrated_model(
     if not len(scans := scans[status["status"].isin((OK, SHIFTED))]):
         reason = status["reason"].mode()[0] if len(status) else "none has a label"
         raise ParcelleError(
-            f"No scan can be calibrated on: {reason}. Give scans of new people, with labels or --controls."
+            f"No scan can be calibrated on: {reason}.", "Give scans of new people, with labels or --controls."
         )
     facts = {
         "kind": "calibrated",

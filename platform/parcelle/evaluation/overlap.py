@@ -30,8 +30,8 @@ def check_overlap(model: Model, name: str, scans: Selection, target: Target) -> 
         cure = f'data.where="subject not in {subjects}"' if len(subjects) <= 30 else "data.where"
         raise ParcelleError(
             f"{name} was trained on, or chosen by, the labels of {len(labelled)} of these people (such as "
-            f"{subjects[0]}), under the same or other IDs, so its score would be too good. Use a model that has "
-            f"not seen their labels, or leave them out with {cure}."
+            f"{subjects[0]}), under the same or other IDs, so its score would be too good.",
+            f"Use a model that has not seen their labels, or leave them out with {cure}.",
         )
     shaping = [record for record in model.provenance.labels if record.in_weights and record.target]
     in_weights = {each.target.name: len(met.with_labels([each])) for each in shaping if each.target}

@@ -53,7 +53,7 @@ def region_names(study: Study, known: dict[str, Atlas]) -> dict[str, list[str]]:
     for name, file in files.items():
         if name not in atlases:
             raise ParcelleError(
-                f"report.region_names: no scan in use is on atlas {name}. {suggest(name, atlases)}"
+                f"report.region_names: no scan in use is on atlas {name}.", suggest(name, atlases)
             )
         names[name] = read_region_names(Path(file), atlases[name])
     return names

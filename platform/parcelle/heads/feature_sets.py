@@ -83,9 +83,10 @@ def check_memory(scans: Selection) -> None:
     held = sum(size * (1 + (count > MOST_EXACT)) for size, count in zip(sizes, units, strict=True))
     if (needed := held + max(sizes)) > (total := psutil.virtual_memory().total):
         raise ParcelleError(
-            f"The features of {scans.scans['person'].nunique():,} people on {', '.join(units.index)} need at least "
-            f"{needed / 1e9:,.1f} GB of memory, and this machine has {total / 1e9:,.1f}. Use a larger one, or choose "
-            "fewer atlases or people with data.atlases or data.where."
+            f"The features of {scans.scans['person'].nunique():,} people on {', '.join(units.index)} need "
+            f"at least {needed / 1000000000.0:,.1f} GB of memory, and this machine has "
+            f"{total / 1000000000.0:,.1f}.",
+            "Use a larger one, or choose fewer atlases or people with data.atlases or data.where.",
         )
 
 
@@ -121,8 +122,8 @@ def table_features(study: Study, file: str) -> FeatureSet:
     found = study.scans[rows >= 0]
     if len(lacking := study.units["subject"].drop(found.scans["_unit"].unique())):
         raise ParcelleError(
-            f"{file} has no embedding for {len(lacking)} of those who are scored ({examples(lacking.unique())}). "
-            "Add them, or leave them out of every method with data.where."
+            f"{file} has no embedding for {len(lacking)} of those who are scored ({examples(lacking.unique())}).",
+            "Add them, or leave them out of every method with data.where.",
         )
     return FeatureSet.of(*unit_means(found, [(found, vectors[rows[rows >= 0]])])).slim()
 

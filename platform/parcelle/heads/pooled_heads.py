@@ -53,8 +53,9 @@ def labelled_study(name: str, recipe: Recipe, scans: Selection) -> Study:
             return replace(study, scans=study.scans[varied])
     detail = "".join(f"\n{cohort}: {reason}" for cohort, reason in reasons.items() if reason)
     raise ParcelleError(
-        f"targets: a head for {name} needs {_FEWEST_PEOPLE} or more people at sites in which its label varies. "
-        f"Add a cohort that has it, or leave {name} out.{detail}"
+        f"targets: a head for {name} needs {_FEWEST_PEOPLE} or more people at sites in which its label "
+        "varies.",
+        f"Add a cohort that has it, or leave {name} out.{detail}",
     )
 
 

@@ -127,7 +127,7 @@ def _design(head: Head, scans: Selection, recipe: Recipe) -> np.ndarray:
         # A new site is expected, and is treated as the mean of the training sites.
         if lacking := [name for name in head.design.unreadable(confounds) if name != "site"]:
             raise ParcelleError(
-                f"The model was fitted with confounds.regress, so it needs the scans' {', '.join(lacking)}. "
-                f"Ingest them, coded as in training, or name the column with columns.{lacking[0]}=NAME."
+                f"The model was fitted with confounds.regress, so it needs the scans' {', '.join(lacking)}.",
+                f"Ingest them, coded as in training, or name the column with columns.{lacking[0]}=NAME.",
             )
     return head.design(confounds)

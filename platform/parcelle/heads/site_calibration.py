@@ -34,7 +34,7 @@ def known_labels(head: Head, scans: Selection, recipe: Recipe, controls: str | N
             raise ParcelleError(str(error).replace("data.where", "--controls")) from None
         if table.empty:
             raise ParcelleError(
-                f"No scan passes --controls {controls!r}. See `parcelle inspect` for the values."
+                f"No scan passes --controls {controls!r}.", "See `parcelle inspect` for the values."
             )
     if not (controls and classes):
         return (
@@ -43,8 +43,8 @@ def known_labels(head: Head, scans: Selection, recipe: Recipe, controls: str | N
     named = [at for at, name in enumerate(classes) if name in _CONTROLS]
     if not named and not head.target.binary:
         raise ParcelleError(
-            f"No class of {', '.join(head.target.classes)} stands for controls. "
-            "Leave --controls out, to calibrate on all labelled people."
+            f"No class of {', '.join(head.target.classes)} stands for controls.",
+            "Leave --controls out, to calibrate on all labelled people.",
         )
     return pd.Series(named[0] if named else 0, table.index)
 
@@ -58,8 +58,9 @@ def calibrated(backbone: Backbone, head: Head, scans: Selection, labels: pd.Seri
         assert own is not None
         if people < FEWEST_PEOPLE:
             raise ParcelleError(
-                f"Calibrating needs {FEWEST_PEOPLE} or more people on an atlas, and {name} has {people} with a label "
-                "and a usable scan whom the head has not seen. Add people, or choose atlases with data.atlases."
+                f"Calibrating needs {FEWEST_PEOPLE} or more people on an atlas, and {name} has {people} "
+                "with a label and a usable scan whom the head has not seen.",
+                "Add people, or choose atlases with data.atlases.",
             )
         scores, scale, spread = score(backbone, head, theirs, recipe), 1.0, 0.0
         if target.classes:

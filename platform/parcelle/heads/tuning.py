@@ -85,8 +85,9 @@ class Tuning:
         )
         if missing := self._scans.keys() - examples.keys():
             raise ParcelleError(
-                f"No scan on atlas {min(missing)} is left to train on after train.validation sets people aside. "
-                "Add people, choose atlases with data.atlases, or use mode=probe."
+                f"No scan on atlas {min(missing)} is left to train on after train.validation sets people "
+                "aside.",
+                "Add people, choose atlases with data.atlases, or use mode=probe.",
             )
         backbone = self._backbone.to(local_device())
         heads = {

@@ -161,7 +161,7 @@ def examine(corpora: Sequence[Corpus], label: str | None = None) -> Inspection:
     """Each corpus's scans are measured against its own, since pipelines differ."""
     columns = {name for corpus in corpora for name in corpus.scans}
     if label is not None and find_column(columns, label) is None:
-        raise ParcelleError(f"There is no column {label}. {suggest(label, columns)}")
+        raise ParcelleError(f"There is no column {label}.", suggest(label, columns))
     parts, atlases, geometry, regions = [], [], [], []
     for corpus in corpora:
         selection = select(corpus.location)
@@ -184,7 +184,7 @@ def examine(corpora: Sequence[Corpus], label: str | None = None) -> Inspection:
     everything = pd.concat(parts, ignore_index=True)
     if label is not None and everything["label"].nunique() > MOST_LABELS:
         raise ParcelleError(
-            f"Column {label} has over {MOST_LABELS} values. Give --label a column of classes."
+            f"Column {label} has over {MOST_LABELS} values.", "Give --label a column of classes."
         )
     if everything["label"].nunique() > MOST_LABELS:
         everything["label"] = None

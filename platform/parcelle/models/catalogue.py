@@ -70,7 +70,7 @@ def _config_type(encoder: str, kind: str) -> type[PretrainConfig]:
 def _require_known(key: str, name: str, known: Sequence[str]) -> None:
     if name not in known:
         raise ParcelleError(
-            f"{key}: {name} is neither built in nor an installed plug-in. {suggest(name, known)}"
+            f"{key}: {name} is neither built in nor an installed plug-in.", suggest(name, known)
         )
 
 
@@ -87,7 +87,7 @@ def require_installed(needed: Mapping[str, str]) -> None:
     for name, package in needed.items():
         if not any(name in plugins.installed(group) for group in (plugins.ENCODERS, plugins.OBJECTIVES)):
             raise ParcelleError(
-                f"The model needs the plug-in {name}, from the package {package}. Install that."
+                f"The model needs the plug-in {name}, from the package {package}.", "Install that."
             )
 
 

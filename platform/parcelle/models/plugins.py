@@ -24,7 +24,7 @@ def load(group: str, name: str) -> Any:
         return installed(group)[name].load()
     except Exception as error:
         raise ParcelleError(
-            f"The plug-in {name} cannot be imported ({error!r}). Install it again."
+            f"The plug-in {name} cannot be imported ({error!r}).", "Install it again."
         ) from error
 
 
@@ -51,7 +51,7 @@ def with_options(config: type[Section], section: str, plugin: Any) -> Any:
     base: Any = config.model_fields[section].annotation
     if taken := options.keys() & base.model_fields.keys():
         raise ParcelleError(
-            f"A plug-in's argument {min(taken)} has the name of a key of `{section}`. Rename it."
+            f"A plug-in's argument {min(taken)} has the name of a key of `{section}`.", "Rename it."
         )
     wider = create_model(base.__name__, __base__=base, **options)
     fields: dict[str, Any] = {section: (wider, wider())}

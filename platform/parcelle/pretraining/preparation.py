@@ -44,8 +44,8 @@ class Pretraining:
     def __init__(self, config: PretrainConfig, scans: Selection) -> None:
         if architecture(config.model.encoder).needs_labels and config.train.epochs:
             raise ParcelleError(
-                f"model.encoder={config.model.encoder} learns from labels alone, so it cannot be pretrained. "
-                "Use `parcelle finetune RECIPE --data CORPUS --out DIR mode=scratch architecture=CONFIG`."
+                f"model.encoder={config.model.encoder} learns from labels alone, so it cannot be pretrained.",
+                "Use `parcelle finetune RECIPE --data CORPUS --out DIR mode=scratch architecture=CONFIG`.",
             )
         self.config = config
         if config.shares_weights and len(faults := misplaced(scans)):
@@ -139,12 +139,12 @@ class Pretraining:
         cohorts = set(scans["cohort"])
         if unknown := [name for name in config.data.weights if name not in cohorts]:
             raise ParcelleError(
-                f"data.weights: there is no cohort {unknown[0]}. {suggest(unknown[0], cohorts)}"
+                f"data.weights: there is no cohort {unknown[0]}.", suggest(unknown[0], cohorts)
             )
         groups = pd.Series("", scans.index) if config.negatives == "all" else scans["cohort"]
         if config.negatives == "site":
             if "site" not in scans:
-                raise ParcelleError("gcl.negatives=site needs a `site` column. Use gcl.negatives=cohort.")
+                raise ParcelleError("gcl.negatives=site needs a `site` column.", "Use gcl.negatives=cohort.")
             groups = groups + "/" + scans["site"].astype(str).fillna("")
         columns = (
             self.held_out.to_numpy(),

@@ -160,8 +160,8 @@ def _keep(model: Model, folder: Location) -> None:
             except OSError:
                 continue
             raise ParcelleError(
-                f"The model could not be saved in {folder} ({error}), so it is in {rescue}. "
-                f"Make room, move that folder to {folder / 'model'}, and repeat the command to register it."
+                f"The model could not be saved in {folder} ({error}), so it is in {rescue}.",
+                f"Make room, move that folder to {folder / 'model'}, and repeat the command to register it.",
             ) from error
         raise
     (folder / "checkpoints").remove()

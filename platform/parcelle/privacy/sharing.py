@@ -27,8 +27,9 @@ def for_sharing(model: Model, tests: Sequence[Membership], as_patient_data: bool
         tests = [test for test in tests if test.part != ALIGNMENT or test.atlas not in traced]
         if reason := _objection(model, tests):
             raise ParcelleError(
-                f"This model is patient data: {reason}. To export it for those who may hold its training scans, "
-                "add --as-patient-data. To share freely, pretrain `default` with no `targets`, and export that."
+                f"This model is patient data: {reason}.",
+                "To export it for those who may hold its training scans, add --as-patient-data. To share "
+                "freely, pretrain `default` with no `targets`, and export that.",
             )
         people = replace(people, scans=None)
         if traced:

@@ -32,7 +32,7 @@ class Download:
 def download_abide(folder: Path, atlases: Sequence[str], subjects: int | None, url: str | None) -> Download:
     """Fetch what `folder` lacks."""
     if unknown := [name for name in atlases if name not in ABIDE_ATLASES]:
-        raise ParcelleError(f"ABIDE has no atlas {unknown[0]}. {suggest(unknown[0], ABIDE_ATLASES)}")
+        raise ParcelleError(f"ABIDE has no atlas {unknown[0]}.", suggest(unknown[0], ABIDE_ATLASES))
     if subjects is not None and subjects < 1:
         raise ParcelleError(f"--subjects must be 1 or more, but it is {subjects}.")
     logger.warning(ABIDE_TERMS)
@@ -62,10 +62,11 @@ def _download(folder: Path, atlases: Sequence[str], subjects: int | None, url: s
             pass
     except OSError as error:
         raise ParcelleError(
-            f"The download stopped ({error}). Run the command again: it goes on from what is in {folder}."
+            f"The download stopped ({error}).", f"Run the command again: it goes on from what is in {folder}."
         ) from error
     except (ValueError, KeyError) as error:
         raise ParcelleError(
-            f"A download is not what ABIDE holds ({error}). Remove {folder / 'ABIDE_pcp'}, and run the command again."
+            f"A download is not what ABIDE holds ({error}).",
+            f"Remove {folder / 'ABIDE_pcp'}, and run the command again.",
         ) from error
     return [f"{name}_{derivative}.1D" for name in people["FILE_ID"] for derivative in derivatives]

@@ -22,13 +22,14 @@ def name_atlases(
     if atlas and len(found) > 1:
         if atlas.casefold() not in found:
             raise ParcelleError(
-                f"The scans are on several atlases ({examples(sorted(found.values()), 20)}), so --atlas must be one "
-                "of them. To rename one, choose its files with --include."
+                f"The scans are on several atlases ({examples(sorted(found.values()), 20)}), so --atlas "
+                "must be one of them.",
+                "To rename one, choose its files with --include.",
             )
         entries = [entry for entry in entries if (entry.atlas or atlas).casefold() == atlas.casefold()]
     if entries and not atlas and not found:
         raise ParcelleError(
-            f"Nothing names the atlas of scans such as {entries[0].name}. Name it with --atlas."
+            f"Nothing names the atlas of scans such as {entries[0].name}.", "Name it with --atlas."
         )
     spellings = (
         found | ({atlas.casefold(): atlas} if atlas else {}) | {name.casefold(): name for name in stored}
@@ -49,8 +50,8 @@ def name_cohorts(entries: Sequence[Entry], cohort: str | None, addition: Additio
     for entry in entries:
         if not (entry.cohort or cohort) and len(stored) > 1:
             raise ParcelleError(
-                f"{addition.location} has several cohorts ({', '.join(stored)}). "
-                "Give --cohort, to say which one these scans belong to."
+                f"{addition.location} has several cohorts ({', '.join(stored)}).",
+                "Give --cohort, to say which one these scans belong to.",
             )
         entry.cohort = entry.cohort or cohort or stored[0]
 

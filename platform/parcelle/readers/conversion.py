@@ -40,7 +40,7 @@ def convert(survey: Survey, layout: Layout, reading: Reading) -> list[Converted]
     tr = entry.tr or sheet.tr or entry.sidecar.get("tr") or None
     if survey.matrix:
         if entry.events:
-            raise ParcelleError("It is a matrix, which can't be cut by its events. Give its series.")
+            raise ParcelleError("It is a matrix, which can't be cut by its events.", "Give its series.")
         matrix, present = correlations(values, bool(sheet.fisher_z))
         matrix = _placed(_placed(matrix, places, atlas.regions).T, places, atlas.regions).T
         present = _placed(present, places, atlas.regions)
@@ -50,7 +50,7 @@ def convert(survey: Survey, layout: Layout, reading: Reading) -> list[Converted]
         ]
     if len(values) > MAX_VOLUMES:
         raise ParcelleError(
-            f"It has {len(values):,} volumes, and the limit is {MAX_VOLUMES:,}. Split it into runs."
+            f"It has {len(values):,} volumes, and the limit is {MAX_VOLUMES:,}.", "Split it into runs."
         )
     # HALFpipe and others keep a censored volume as a row without values.
     usable = ~np.isnan(values).all(axis=1) & ~flagged_volumes(entry, len(values))
@@ -72,8 +72,8 @@ def _cut(
             )
     if not scans:
         raise ParcelleError(
-            f"None of its events lasts {MIN_VOLUMES} volumes, the least for a correlation. "
-            "Ingest it whole, without --events."
+            f"None of its events lasts {MIN_VOLUMES} volumes, the least for a correlation.",
+            "Ingest it whole, without --events.",
         )
     return scans
 

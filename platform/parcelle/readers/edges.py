@@ -51,8 +51,9 @@ def triangle_edges(rows: np.ndarray, layout: str | None) -> Edges:
     """Rows that are one triangle each. In the wrong order, a triangle makes no valid correlation matrix."""
     if (side := triangle_side(rows.shape[1])) is None:
         raise ParcelleError(
-            f"It has {rows.shape[1]:,} values for a person, but N regions have N(N-1)/2 connections. Give a row "
-            "for each person and a column for each connection, or a table of scans with a column named path."
+            f"It has {rows.shape[1]:,} values for a person, but N regions have N(N-1)/2 connections.",
+            "Give a row for each person and a column for each connection, or a table of scans with a "
+            "column named path.",
         )
     rows = np.asarray(rows[:_ROWS_TO_TRY], dtype=float)
     orders = [layout] if layout in TRIANGLES else list(TRIANGLES)
@@ -67,9 +68,9 @@ def triangle_edges(rows: np.ndarray, layout: str | None) -> Edges:
     if max(faults) > 5 * min(faults) + 0.01:
         return choices[int(np.argmin(faults))]
     raise ParcelleError(
-        "It holds a triangle of connections, and nothing tells their order. Give --layout upper-triangle for "
-        "1-2, 1-3, 1-4 (NumPy's triu_indices, MATLAB's tril), or --layout lower-triangle for 2-1, 3-1, 3-2 "
-        "(nilearn, MATLAB's triu)."
+        "It holds a triangle of connections, and nothing tells their order.",
+        "Give --layout upper-triangle for 1-2, 1-3, 1-4 (NumPy's triu_indices, MATLAB's tril), or --layout "
+        "lower-triangle for 2-1, 3-1, 3-2 (nilearn, MATLAB's triu).",
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from parcelle.core.errors import ParcelleError
+from parcelle.core.errors import ParcelleError, concerning
 from parcelle.corpus.columns import find_column, find_columns
 from parcelle.readers.phenotypes import KEYS, join
 from parcelle.readers.tables import as_text, read_table, typed
@@ -20,18 +20,16 @@ def read_embeddings(path: Path, scans: pd.DataFrame) -> tuple[np.ndarray, np.nda
     """The [rows, E] vectors, and each scan's row among them, or -1."""
     text = path.suffix.lower() != ".parquet"
     table = read_table(path, "subject") if text else _read_parquet(path)
-    try:
+    with concerning(path):
         vectors = _vectors(table, text)
         return vectors, _rows(table, scans)
-    except ParcelleError as error:
-        raise ParcelleError(f"{path}: {error}") from error
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
     try:
         table = pd.read_parquet(path)
     except (OSError, pa.ArrowException) as error:
-        raise ParcelleError(f"{path} cannot be read as Parquet ({error}). Check its path.") from error
+        raise ParcelleError(f"{path} cannot be read as Parquet ({error}).", "Check its path.") from error
     return table.reset_index(drop=not any(table.index.names)).rename(columns=str)
 
 
@@ -39,15 +37,16 @@ def _vectors(table: pd.DataFrame, text: bool) -> np.ndarray:
     """Only a numbered family of columns counts, so that an age or a diagnosis beside it is never a feature."""
     if not text and (packed := find_column(table, "embedding")):
         if table[packed].map(np.shape).nunique() > 1:
-            raise ParcelleError("Its embeddings differ in length. Keep those of one atlas.")
+            raise ParcelleError("Its embeddings differ in length.", "Keep those of one atlas.")
         values = pd.DataFrame(table[packed].tolist())
     else:
         stems = {name: found[1].casefold() for name in table if (found := _NUMBERED.fullmatch(name))}
         stem, count = max(Counter(stems.values()).items(), key=lambda each: each[1], default=("", 0))
         if count < 2:
             raise ParcelleError(
-                "It has no embeddings. Give numbered columns, such as e0, e1 and so on, or in Parquet a "
-                "column of lists named embedding."
+                "It has no embeddings.",
+                "Give numbered columns, such as e0, e1 and so on, or in Parquet a column of lists named "
+                "embedding.",
             )
         values = table[
             sorted(

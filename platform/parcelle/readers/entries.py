@@ -35,7 +35,7 @@ class Reading:
 
     def __post_init__(self) -> None:
         if self.layout is not None and self.layout not in LAYOUTS:
-            raise ParcelleError(f"There is no layout {self.layout}. {suggest(self.layout, LAYOUTS)}")
+            raise ParcelleError(f"There is no layout {self.layout}.", suggest(self.layout, LAYOUTS))
         if self.tr is not None and not 0.01 <= self.tr <= 30:
             raise ParcelleError(f"--tr is in seconds, from 0.01 to 30, but it is {self.tr:g}.")
         if not 0 <= self.delay <= 30:
@@ -98,7 +98,7 @@ class Entry:
         try:
             values = numbers(np.asarray(self.source))
         except ValueError as error:
-            raise ParcelleError("Its rows differ in length. Give a time × region array.") from error
+            raise ParcelleError("Its rows differ in length.", "Give a time × region array.") from error
         labels = self.labels or (Labels.of(self.source.columns) if hasattr(self.source, "columns") else None)
         return Sheet(values) if labels is None else Sheet(values).labelled(labels)
 

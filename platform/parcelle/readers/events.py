@@ -21,7 +21,7 @@ def blocks_of(entry: Entry, volumes: int, tr: float | None, delay: float) -> lis
     """The volumes that start within each event, `delay` seconds later. Some may be too few for a scan."""
     assert entry.events is not None
     if tr is None:
-        raise ParcelleError("Cutting it by its events needs its repetition time. Give it with --tr.")
+        raise ParcelleError("Cutting it by its events needs its repetition time.", "Give it with --tr.")
     _require_all_volumes(entry, volumes)
     table = read_table(entry.events, "onset")
     onset, duration, kind = (find_column(table, name) for name in ("onset", "duration", "trial_type"))
@@ -35,8 +35,9 @@ def blocks_of(entry: Entry, volumes: int, tr: float | None, delay: float) -> lis
         start, stop = (max(math.ceil((time + shift) / tr - 1e-6), 0) for time in (begins, begins + lasts))
         if (begins + lasts + shift - delay) / tr > volumes + 1:
             raise ParcelleError(
-                f"Row {line} of {entry.events.name} ends at {begins + lasts:g} s, after its {volumes} volumes of "
-                f"{tr:g} s. Check the repetition time, and that no volumes were removed."
+                f"Row {line} of {entry.events.name} ends at {begins + lasts:g} s, after its {volumes} "
+                f"volumes of {tr:g} s.",
+                "Check the repetition time, and that no volumes were removed.",
             )
         name = table.at[line, kind] if kind else None
         block = Block(name if isinstance(name, str) and name != "n/a" else None, start, min(stop, volumes))
@@ -54,6 +55,6 @@ def _require_all_volumes(entry: Entry, volumes: int) -> None:
     listed = entry.sidecar.get("censored")
     if entry.sidecar.get("scrubbed") or (listed is not None and len(listed) != volumes):
         raise ParcelleError(
-            "Its pipeline removed volumes, so its rows no longer line up with its events. "
-            "Export it without censoring, or ingest it whole, without --events."
+            "Its pipeline removed volumes, so its rows no longer line up with its events.",
+            "Export it without censoring, or ingest it whole, without --events.",
         )

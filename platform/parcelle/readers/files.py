@@ -23,7 +23,7 @@ def read_file(
         raise ParcelleError(f"There is no such file. {cure}")
     size = path.stat().st_size
     if size == 0:
-        raise ParcelleError("It is empty. Export it again.")
+        raise ParcelleError("It is empty.", "Export it again.")
     if size > most_bytes:
         raise ParcelleError(
             f"It is {size / 2**20:,.0f} MB, and the limit is {most_bytes // 2**20:,} MB. "
@@ -34,10 +34,10 @@ def read_file(
     except ParcelleError:
         raise
     except PermissionError as error:
-        raise ParcelleError("You may not read it. Check its permissions.") from error
+        raise ParcelleError("You may not read it.", "Check its permissions.") from error
     except Exception as error:  # Each library has its own errors for a damaged file.
         cause = " ".join(str(error).split())[:120]
-        raise ParcelleError(f"It is truncated or damaged ({cause}). Export it again.") from error
+        raise ParcelleError(f"It is truncated or damaged ({cause}).", "Export it again.") from error
 
 
 def _read(path: Path, variable: str | None, atlas: str | None) -> Sheet:
@@ -59,4 +59,4 @@ def _read(path: Path, variable: str | None, atlas: str | None) -> Sheet:
         case "pickle":
             raise ParcelleError(PICKLE)
     known = ", ".join(suffix for suffix, reader in SUFFIXES.items() if reader != "pickle")
-    raise ParcelleError(f"Its suffix is not one of {known}. Save the regions' series as one of these.")
+    raise ParcelleError(f"Its suffix is not one of {known}.", "Save the regions' series as one of these.")

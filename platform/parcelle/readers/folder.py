@@ -32,7 +32,7 @@ PHENOTYPES = re.compile(
 
 def walk(folder: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
-        raise ParcelleError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.")
+        raise ParcelleError(f"Cannot list {error.filename}: {error.strerror}.", "Check its permissions.")
 
     visited = set()
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):

@@ -66,8 +66,8 @@ def match_ids(ours: Iterable[str], theirs: Iterable[str], column: str = "") -> d
             if mine and yours:
                 if len(mine) + len(yours) > 2:
                     raise ParcelleError(
-                        f"Its {' and '.join(yours)} can't be paired with the scans' {' and '.join(mine)}. "
-                        "Write these IDs as the scans have them."
+                        f"Its {' and '.join(yours)} can't be paired with the scans' {' and '.join(mine)}.",
+                        "Write these IDs as the scans have them.",
                     )
                 found[mine[0]] = yours[0]
         left, right = left - found.keys(), right - set(found.values())

@@ -92,7 +92,8 @@ def _atlas(atlas: str | Atlas | None, regions: int, known: Mapping[str, Atlas]) 
     if len(fitting) != 1:
         sizes = ", ".join(f"{each.name} ({each.regions} regions)" for each in known.values())
         raise ParcelleError(
-            f"These scans have {regions} regions. Name their atlas with atlas=. The model has seen: {sizes}."
+            f"These scans have {regions} regions.",
+            f"Name their atlas with atlas=. The model has seen: {sizes}.",
         )
     return fitting[0]
 

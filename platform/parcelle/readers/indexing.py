@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from parcelle.core.errors import ParcelleError
+from parcelle.core.errors import ParcelleError, concerning
 from parcelle.core.wording import counted, examples
 from parcelle.corpus.columns import find_column, find_columns
 from parcelle.corpus.store import ID_COLUMNS
@@ -91,10 +91,8 @@ def _note_known_people(new: pd.DataFrame, earlier: pd.DataFrame) -> None:
 
 
 def _join(everyone: pd.DataFrame, new: int, table: Table) -> Joined | None:
-    try:
+    with concerning(table.name):
         joined = join(everyone, table.cells, table.id_column, table.window)
-    except ParcelleError as error:
-        raise ParcelleError(f"{table.name}: {error}") from error
     if joined is None:
         columns = subject_columns(table.cells, table.id_column)
         theirs = examples(table.cells[columns[0]].dropna().unique()) if columns else ""
@@ -159,7 +157,7 @@ def extend(
     if rows is None:
         name = index["scan"][index["scan"].duplicated()].iloc[0]
         raise ParcelleError(
-            f"Two scans would both be named {name}. Give them other subjects, visits or runs."
+            f"Two scans would both be named {name}.", "Give them other subjects, visits or runs."
         )
     phenotypes = phenotypes.set_axis(rows)
     for news in (updates, phenotypes[~phenotypes.index.duplicated()]):

@@ -76,8 +76,8 @@ def agree_on_layout(name: str, scans: Sequence[Survey], stored: Atlas | None) ->
         raise _wrong_size(name, sizes)
     if atlas.regions > MAX_REGIONS:
         raise ParcelleError(
-            f"Atlas {name} would have {atlas.regions:,} regions, and the limit is {MAX_REGIONS:,}. "
-            "Use a coarser atlas; if these are volumes, give --layout."
+            f"Atlas {name} would have {atlas.regions:,} regions, and the limit is {MAX_REGIONS:,}.",
+            "Use a coarser atlas; if these are volumes, give --layout.",
         )
     fits = [(_fits(scan, atlas.regions), scan) for scan in scans if not scan.settled]
     ways = Counter(fit for fit, _ in fits)

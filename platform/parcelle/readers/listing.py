@@ -59,7 +59,7 @@ def read_listing(path: Path, problems: Problems, events: bool) -> list[Entry]:
             )
         )
     if not entries and not problems.reasons:
-        raise ParcelleError(f"{path} lists no scans. Add a row for each file.")
+        raise ParcelleError(f"{path} lists no scans.", "Add a row for each file.")
     _tell_apart(entries)
     return entries
 
@@ -96,12 +96,13 @@ def name_people(entries: Sequence[Entry], table: pd.DataFrame, origin: str) -> l
     rows, places = list(_rows(table)), [entry.place for entry in entries if entry.place is not None]
     if len(places) < len(entries):
         raise ParcelleError(
-            f"{origin} is only for a source that numbers its people, but these files have IDs. Leave it out."
+            f"{origin} is only for a source that numbers its people, but these files have IDs.",
+            "Leave it out.",
         )
     if len(rows) != max(places) + 1:
         raise ParcelleError(f"{origin} lists {len(rows):,} people, but the source has {max(places) + 1:,}.")
     if unnamed := [at + 1 for at, (_, row, _) in enumerate(rows) if "subject" not in row]:
-        raise ParcelleError(f"{origin} has no ID for person {examples(unnamed)}. Fill it in.")
+        raise ParcelleError(f"{origin} has no ID for person {examples(unnamed)}.", "Fill it in.")
     if twice := [
         ids[0] for ids, count in Counter(tuple(row.values()) for _, row, _ in rows).items() if count > 1
     ]:
@@ -143,7 +144,7 @@ def list_arrays(
         )
     ids = [cell_text(subject) for subject in subjects]
     if "" in ids:
-        raise ParcelleError(f"subjects[{ids.index('')}] is empty. Give each array an ID.")
+        raise ParcelleError(f"subjects[{ids.index('')}] is empty.", "Give each array an ID.")
     # nilearn's lists of labels start with one that its maskers return no column for.
     names = () if labels is None or not len(labels) else Labels.of(labels).names
     regions = Labels.named(names[names[0] == "Background" :]) if names else None

@@ -45,10 +45,11 @@ def as_matrix(sheet: Sheet, expected: bool) -> Sheet | None:
     ):
         return None
     if values.shape == (side, side):
-        raise ParcelleError("Its matrix is not symmetric, so it holds no correlations. Give Pearson's r.")
+        raise ParcelleError("Its matrix is not symmetric, so it holds no correlations.", "Give Pearson's r.")
     raise ParcelleError(
         f"Its matrix is {values.shape[0]:,} × {values.shape[1]:,}: it is truncated, or has a stray row or "
-        "column. Export it again."
+        "column.",
+        "Export it again.",
     )
 
 
@@ -73,8 +74,8 @@ def correlations(matrix: np.ndarray, fisher_z: bool) -> tuple[np.ndarray, np.nda
     others = np.where(np.outer(present, present), others, 0.0)
     if np.isnan(others).any():
         raise ParcelleError(
-            f"Its matrix lacks {np.isnan(others).sum() // 2:,} connections between regions that have others. "
-            "Export it without a threshold."
+            f"Its matrix lacks {np.isnan(others).sum() // 2:,} connections between regions that have others.",
+            "Export it without a threshold.",
         )
     diagonal, largest = np.diagonal(matrix)[present], np.abs(others).max()
     ones = np.all(np.abs(diagonal - 1) < _ROUNDING)
@@ -84,17 +85,19 @@ def correlations(matrix: np.ndarray, fisher_z: bool) -> tuple[np.ndarray, np.nda
     capped = capped and (np.isinf(diagonal).any() or diagonal.min() > 7 or np.ptp(diagonal) < _ROUNDING)
     if not (ones or capped or hollow):
         raise ParcelleError(
-            "Its diagonal is neither 1 nor 0, as in a covariance or tangent matrix. Give Pearson's r, or the series."
+            "Its diagonal is neither 1 nor 0, as in a covariance or tangent matrix.",
+            "Give Pearson's r, or the series.",
         )
     if fisher_z and ones and largest <= 1:
         raise ParcelleError(
-            "It is declared to be Fisher z, but with a diagonal of 1 and no value above 1 it looks like r. "
-            "Ingest it without --fisher-z; if it is z, set its diagonal to 0."
+            "It is declared to be Fisher z, but with a diagonal of 1 and no value above 1 it looks like r.",
+            "Ingest it without --fisher-z; if it is z, set its diagonal to 0.",
         )
     if np.count_nonzero(np.abs(others) > _MOST_Z) > max(0.01 * present.sum() ** 2, 2):
         raise ParcelleError(
-            f"Its values reach {largest:.4g}, too high for r or Fisher z. They may be z statistics, as FSLNets "
-            "makes by default, or counts of fibres. Give Pearson's r, or the series."
+            f"Its values reach {largest:.4g}, too high for r or Fisher z. They may be z statistics, as "
+            "FSLNets makes by default, or counts of fibres.",
+            "Give Pearson's r, or the series.",
         )
     if not fisher_z and (capped or largest > 1 + 1e-5):
         sign = f"its diagonal is {diagonal.max():.3g}" if capped else f"its values reach {largest:.4g}"

@@ -65,7 +65,8 @@ def combine(listed: pd.DataFrame, tables: Sequence[tuple[Table, Joined]], ids: p
                 if not (gives_way or _BOOKKEEPING.fullmatch(plain(column)) or _recoded(first, second)):
                     raise ParcelleError(
                         f"{table.name} disagrees with another table on the {column} of "
-                        f"{examples(ids.loc[differs, 'subject'].unique())}. Correct it, or rename the column."
+                        f"{examples(ids.loc[differs, 'subject'].unique())}.",
+                        "Correct it, or rename the column.",
                     )
                 del values[column]
             if differs.any():
@@ -100,9 +101,9 @@ def update(stored: pd.DataFrame, new: pd.DataFrame, asked: bool) -> pd.DataFrame
         if not asked:
             was, now = (cell_text(each.at[rows[0], column]) for each in (stored, index))
             raise ParcelleError(
-                f"This would change the stored {column} of {people} (the first from {was} to {now}). "
-                "If these are other people with the same IDs, name their study with --cohort. "
-                "To correct the stored values, add --update-phenotypes."
+                f"This would change the stored {column} of {people} (the first from {was} to {now}).",
+                "If these are other people with the same IDs, name their study with --cohort. To correct "
+                "the stored values, add --update-phenotypes.",
             )
         logger.warning("Changed the %s of %s.", column, people)
     return index
@@ -117,7 +118,7 @@ def refuse_two_diagnoses(index: pd.DataFrame) -> None:
             subject = clashing["subject"].iloc[0]
             values = clashing.loc[clashing["subject"] == subject, column].dropna().unique()
             raise ParcelleError(
-                f"{subject} has {column} {' and '.join(map(cell_text, values))} within one visit. Correct it, "
-                "tell the visits apart with a visit column, or tell two studies apart with --cohort "
-                f"(people affected: {examples(clashing['subject'].unique(), 10)})."
+                f"{subject} has {column} {' and '.join(map(cell_text, values))} within one visit.",
+                "Correct it, tell the visits apart with a visit column, or tell two studies apart with "
+                f"--cohort (people affected: {examples(clashing['subject'].unique(), 10)}).",
             )

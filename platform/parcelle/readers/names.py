@@ -170,7 +170,7 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
         if at % 2 == 0:
             expression += "[^/]*".join(map(re.escape, re.split(r"\*+", part)))
         elif part not in FIELDS:
-            raise ParcelleError(f"--pattern has no field {{{part}}}. {suggest(part, FIELDS)}")
+            raise ParcelleError(f"--pattern has no field {{{part}}}.", suggest(part, FIELDS))
         else:
             expression += f"(?P={part})" if part in seen else f"(?P<{part}>[^/]+?)"
             seen.add(part)

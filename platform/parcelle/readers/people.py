@@ -63,8 +63,9 @@ def as_edges(
         return None
     if sheet.people is not None and sheet.people.duplicated().any():
         raise ParcelleError(
-            f"It has several rows for {sheet.people[sheet.people.duplicated()].iloc[0].str.cat(sep=' ')}. If they are "
-            "scans, tell them apart by a column visit or run; if volumes, save each person's series in a file."
+            f"It has several rows for {sheet.people[sheet.people.duplicated()].iloc[0].str.cat(sep=' ')}.",
+            "If they are scans, tell them apart by a column visit or run; if volumes, save each person's "
+            "series in a file.",
         )
     if sheet.people is None and sheet.rows is None and np.isnan(sheet.values[:, 0]).any():
         filled = ~np.isnan(sheet.values).all(axis=1)
@@ -87,9 +88,10 @@ def as_edges(
             if regions in sizes or side.values.shape[1] > MAX_REGIONS:
                 return side, triangle_edges(side.values, None)
             raise ParcelleError(
-                f"Its {rows:,} × {columns:,} values may be a series, or the connections of {regions} regions for "
-                "each of several people. Give --layout time-by-region or region-by-time for a series, and "
-                "--subjects or --layout upper-triangle for people."
+                f"Its {rows:,} × {columns:,} values may be a series, or the connections of {regions} "
+                "regions for each of several people.",
+                "Give --layout time-by-region or region-by-time for a series, and --subjects or --layout "
+                "upper-triangle for people.",
             )
     return None
 

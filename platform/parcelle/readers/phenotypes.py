@@ -93,7 +93,9 @@ def join(
     if cohort and scans["cohort"].nunique() > 1 and table[cohort].isin(scans["cohort"]).any():
         ours[cohort], theirs[cohort] = scans["cohort"], table[cohort]
     elif (cohorts := scans[people.notna()].groupby("subject")["cohort"].nunique()).max() > 1:
-        raise ParcelleError(f"Several cohorts have a {cohorts.idxmax()}. Add a cohort column to the table.")
+        raise ParcelleError(
+            f"Several cohorts have a {cohorts.idxmax()}.", "Add a cohort column to the table."
+        )
 
     repeats = [name for name in find_columns(table, "subject") if table[name].equals(table[column])]
     phenotypes = own_columns(table.drop(columns=[*ours, *repeats]))

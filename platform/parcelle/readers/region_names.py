@@ -40,7 +40,7 @@ def read_region_names(path: Path, atlas: Atlas) -> list[str]:
     try:
         if not path.is_file() or path.stat().st_size > _MOST_BYTES:
             raise ParcelleError(
-                f"There is no such label file of at most {_MOST_BYTES // 2**20} MB. Check its path."
+                f"There is no such label file of at most {_MOST_BYTES // 2**20} MB.", "Check its path."
             )
         text = read_text(path)
         names = _from_xml(text) if text.lstrip().startswith("<") else _from_lines(text, atlas)
@@ -75,7 +75,9 @@ def _from_lines(text: str, atlas: Atlas) -> pd.DataFrame:
     numbers = [name for name in cells if cells[name].str.fullmatch(_INTEGER).mean(skipna=True) > 0.9]
     words = [name for name in cells if cells[name].str.fullmatch(_WORD, na=False).mean() > 0.5]
     if not words:
-        raise ParcelleError("It has no column of names. Give one name a line, or a label value and a name.")
+        raise ParcelleError(
+            "It has no column of names.", "Give one name a line, or a label value and a name."
+        )
     # Without a header, the name is the longest text, and the label value the first number that tells rows apart.
     name = _first(words, _NAME_HEADERS) or max(
         words, key=lambda each: (cells[each].nunique(), cells[each].str.len().sum())
@@ -139,7 +141,7 @@ def _for_atlas(table: pd.DataFrame, atlas: Atlas) -> list[str]:
     ):
         table = table.iloc[1:]
     if table["value"].dropna().duplicated().any():
-        raise ParcelleError("It gives one label value to several regions. Keep one row for each.")
+        raise ParcelleError("It gives one label value to several regions.", "Keep one row for each.")
     names, labels = list(table["name"]), list(atlas.labels or ())
     if labels and set(labels) <= set(names):
         return labels
@@ -152,7 +154,7 @@ def _for_atlas(table: pd.DataFrame, atlas: Atlas) -> list[str]:
         return [by_value[label] for label in labels]
     if len(names) != atlas.regions:
         raise ParcelleError(
-            f"It has {len(names)} names, but atlas {atlas.name} has {atlas.regions} regions. "
-            "Give the label file of the atlas that the scans were parcellated with."
+            f"It has {len(names)} names, but atlas {atlas.name} has {atlas.regions} regions.",
+            "Give the label file of the atlas that the scans were parcellated with.",
         )
     return names

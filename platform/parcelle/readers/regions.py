@@ -56,7 +56,7 @@ def common_labels(atlas: str, named: Sequence[Labels], positional: Sequence[Labe
 def places_in(atlas: Atlas, labels: Labels | None, regions: int) -> np.ndarray | None:
     """Where each of a scan's regions belongs in the atlas; None if they are the atlas's, in order."""
     if labels and "" in labels.names:
-        raise ParcelleError(f"Its region {labels.names.index('') + 1} has no label. Give each region one.")
+        raise ParcelleError(f"Its region {labels.names.index('') + 1} has no label.", "Give each region one.")
     if labels is None or labels.positional or atlas.labels is None:
         if regions != atlas.regions:
             raise ParcelleError(
@@ -72,7 +72,8 @@ def places_in(atlas: Atlas, labels: Labels | None, regions: int) -> np.ndarray |
         if len(set(names)) < len(names):
             raise ParcelleError(
                 f"Its labels differ from those of atlas {atlas.name}, and with several regions labelled "
-                f"{Counter(names).most_common(1)[0][0]} they can't be matched. Give each region a label of its own."
+                f"{Counter(names).most_common(1)[0][0]} they can't be matched.",
+                "Give each region a label of its own.",
             )
     places = {name: place for place, name in enumerate(atlas.labels)}
     if others := [name for name in labels.names if name not in places]:
@@ -89,13 +90,13 @@ def refuse_copies(labels: Labels | None, values: np.ndarray) -> None:
     """Refuse a column that was made from the others. Regions may share a label, but not their values too."""
     if labels and SUMMARY.fullmatch(labels.names[-1]):
         raise ParcelleError(
-            f"Its {labels.names[-1]} is no region. Remove it, or leave it out with --columns."
+            f"Its {labels.names[-1]} is no region.", "Remove it, or leave it out with --columns."
         )
     first: dict[str, int] = {}
     for place, name in enumerate(labels.names if labels else ()):
         own = values[:, place]
         if first.setdefault(name, place) != place and (own == values[:, first[name]]).all() and np.ptp(own):
-            raise ParcelleError(f"It has region {name} twice. Remove the copy.")
+            raise ParcelleError(f"It has region {name} twice.", "Remove the copy.")
 
 
 def _overlap(names: Sequence[str], known: set[str]) -> bool:

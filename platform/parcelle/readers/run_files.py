@@ -51,14 +51,16 @@ def flagged_volumes(entry: Entry, volumes: int) -> np.ndarray:
     elif censored.any():
         raise ParcelleError(
             f"It has {volumes:,} volumes, but its outliers.tsv lists {len(censored):,} and censors "
-            f"{censored.sum():,}, so they can't be matched. Use the files of one run of XCP-D."
+            f"{censored.sum():,}, so they can't be matched.",
+            "Use the files of one run of XCP-D.",
         )
     # A series that is shorter than its confounds has had its first volumes removed.
     if len(non_steady) == volumes:
         flagged |= non_steady
     elif len(non_steady) < volumes and non_steady.any():
         raise ParcelleError(
-            f"It has {volumes:,} volumes, but its table of confounds has {len(non_steady):,}. Use its run's table."
+            f"It has {volumes:,} volumes, but its table of confounds has {len(non_steady):,}.",
+            "Use its run's table.",
         )
     return flagged
 

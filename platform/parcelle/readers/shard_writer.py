@@ -132,8 +132,9 @@ class ShardWriter:
                 name = names[content]
             elif name in contents:
                 raise ParcelleError(
-                    f"The corpus already has scan {name}, with other values. If this is another recording, give it "
-                    "a visit or run; if another study's, give --cohort; to replace it, ingest into a new corpus."
+                    f"The corpus already has scan {name}, with other values.",
+                    "If this is another recording, give it a visit or run; if another study's, give "
+                    "--cohort; to replace it, ingest into a new corpus.",
                 )
         return {"scan": name, "acquisition": acquisition, "block": scan.block, "trial_type": scan.trial_type}
 

@@ -132,7 +132,7 @@ def check_scan(shape: tuple[int, ...]) -> None:
 def check_type(dtype: np.dtype) -> None:
     if dtype.kind not in "fiu":
         held = "pickled Python objects, which are never loaded" if dtype.hasobject else f"{dtype} values"
-        raise ParcelleError(f"It holds {held}. Save it as an array of real numbers.")
+        raise ParcelleError(f"It holds {held}.", "Save it as an array of real numbers.")
 
 
 def numbers(array: np.ndarray) -> np.ndarray:

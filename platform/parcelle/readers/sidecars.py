@@ -88,7 +88,7 @@ def read_columns(file: Path, names: str) -> pd.DataFrame:
         )
         return table.replace(",", ".", regex=True).astype(float)
     except (OSError, ValueError, ParcelleError) as error:
-        raise ParcelleError(f"Its {file.name} can't be read ({error}). Export it again.") from error
+        raise ParcelleError(f"Its {file.name} can't be read ({error}).", "Export it again.") from error
 
 
 def _facts(file: Path) -> dict[str, float]:

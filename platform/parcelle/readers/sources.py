@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from parcelle.core.errors import ParcelleError
+from parcelle.core.errors import ParcelleError, concerning
 from parcelle.core.storage import local_path
 from parcelle.core.text import read_text
 from parcelle.corpus.columns import find_column
@@ -81,8 +81,9 @@ def find_scans(
 def require_events(entries: Sequence[Entry]) -> None:
     if not any(entry.events for entry in entries):
         raise ParcelleError(
-            "No scan has an events file. Give --events the BIDS folder that holds the *_events.tsv, "
-            "or give a scans table an events column."
+            "No scan has an events file.",
+            "Give --events the BIDS folder that holds the *_events.tsv, or give a scans table an events "
+            "column.",
         )
 
 
@@ -121,17 +122,15 @@ def _is_listing(path: Path) -> bool:
         return suffix not in SUFFIXES
     if suffix == ".1d" or "sub" in entities_of(stem) or path.stat().st_size > MAX_FILE_BYTES:
         return False
-    try:
+    with concerning(path):
         cells = re.split(f"[{SEPARATORS}\n]", read_text(path)[: 2**15])
-    except ParcelleError as error:
-        raise ParcelleError(f"{path}: {error}") from error
     return find_column(cells, "path") is not None
 
 
 def existing(place: File) -> Path:
     path = Path(os.path.abspath(local_path(place)))  # noqa: PTH100 (a link's own name may be the subject's)
     if not path.exists():
-        raise ParcelleError(f"There is no {place}. Give a folder or a scans table on this machine.")
+        raise ParcelleError(f"There is no {place}.", "Give a folder or a scans table on this machine.")
     return path
 
 

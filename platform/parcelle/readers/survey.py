@@ -67,13 +67,13 @@ def _one_scan(entry: Entry, reading: Reading) -> Sheet:
         table, edges = found
         if len(table.values) > 1:
             raise ParcelleError(
-                "It has a row of connections for each person. Give it as the source by itself."
+                "It has a row of connections for each person.", "Give it as the source by itself."
             )
         return replace(edges.matrix(table.values[0]), fisher_z=sheet.fisher_z)
     check_scan(sheet.values.shape)
     if sheet.values.shape[1] == 3 and (sheet.values % 1 == 0).all(axis=0).tolist() == [True, True, False]:
         raise ParcelleError(
-            "It lists a connection on each line. Save it as a matrix, or as one row of connections."
+            "It lists a connection on each line.", "Save it as a matrix, or as one row of connections."
         )
     return sheet
 

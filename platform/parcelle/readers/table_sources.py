@@ -61,7 +61,9 @@ def _files_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     if not (files := [file for file in walk(path) if PHENOTYPES.fullmatch(file.name)]):
-        raise ParcelleError(f"{path} has no participants.tsv or sub-*_sessions.tsv. Name the table itself.")
+        raise ParcelleError(
+            f"{path} has no participants.tsv or sub-*_sessions.tsv.", "Name the table itself."
+        )
     return files
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from parcelle.core.errors import ParcelleError
+from parcelle.core.errors import ParcelleError, concerning
 from parcelle.core.text import read_text
 from parcelle.core.wording import examples
 from parcelle.corpus.columns import find_column
@@ -42,29 +42,27 @@ def read_table(path: Path, key: str) -> pd.DataFrame:
     """
     table, *others = read_sheets(path, key)
     if others:
-        raise ParcelleError(f"{path} has sheets with other columns for the same rows. Keep one of them.")
+        raise ParcelleError(f"{path} has sheets with other columns for the same rows.", "Keep one of them.")
     return table
 
 
 def read_sheets(path: Path, key: str) -> list[pd.DataFrame]:
     """As `read_table`, with a table for each kind of sheet in a workbook."""
     if not path.is_file():
-        raise ParcelleError(f"There is no table {path}. Check its path.")
-    try:
+        raise ParcelleError(f"There is no table {path}.", "Check its path.")
+    with concerning(path):
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ParcelleError(
-                f"It is larger than the limit of {MAX_FILE_BYTES // 2**20} MB. Drop some columns."
+                f"It is larger than the limit of {MAX_FILE_BYTES // 2**20} MB.", "Drop some columns."
             )
         if path.suffix.lower() in (".xls", ".ods", ".sav", ".numbers"):
-            raise ParcelleError("Tables are read from CSV, TSV and xlsx. Save it as one of these.")
+            raise ParcelleError("Tables are read from CSV, TSV and xlsx.", "Save it as one of these.")
         if path.suffix.lower() in (".xlsx", ".xlsm"):
             return _gathered(
                 {name: _frame(rows, key) for name, rows in _workbook_rows(path, key).items()}, key
             )
         rows, separator = _text_rows(path, key)
         table = _frame(rows, key)
-    except ParcelleError as error:
-        raise ParcelleError(f"{path}: {error}") from error
     table.attrs["semicolons"] = separator == ";"
     return [table]
 
@@ -210,7 +208,9 @@ def _text_rows(path: Path, key: str) -> tuple[list[list[str]], str]:
     try:
         rows.extend(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
     except csv.Error as error:
-        raise ParcelleError(f"Row {len(rows) + 1:,} can't be read: {error}. Save the table again.") from error
+        raise ParcelleError(
+            f"Row {len(rows) + 1:,} can't be read: {error}.", "Save the table again."
+        ) from error
     for line, row in enumerate(rows, 1):
         # A quote that is never closed swallows the whole rows below it.
         below = (part for cell in row if "\n" in cell for part in cell.split("\n")[1:])
@@ -231,7 +231,7 @@ def _workbook_rows(path: Path, key: str) -> dict[str, list[list[str]]]:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > 2 * MAX_FILE_BYTES:
                 raise ParcelleError(
-                    f"It unpacks to more than {2 * MAX_FILE_BYTES // 2**20} MB. Drop some columns."
+                    f"It unpacks to more than {2 * MAX_FILE_BYTES // 2**20} MB.", "Drop some columns."
                 )
         with closing(load_workbook(path, read_only=True, data_only=True)) as book:
             shown = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
@@ -243,7 +243,7 @@ def _workbook_rows(path: Path, key: str) -> dict[str, list[list[str]]]:
     except ParcelleError:
         raise
     except Exception as error:  # openpyxl passes on the errors of whatever it uses.
-        raise ParcelleError(f"It is not a readable xlsx file ({error}). Save it again.") from error
+        raise ParcelleError(f"It is not a readable xlsx file ({error}).", "Save it again.") from error
     raise _no_header(key, "")
 
 
@@ -277,8 +277,8 @@ def _frame(rows: list[list[str]], key: str) -> pd.DataFrame:
             continue
         if any(cells[len(header) :]):
             raise ParcelleError(
-                f"Row {line:,} has {len(cells)} cells, and the header {len(header)}. "
-                "Put quotes around a value that holds the separator."
+                f"Row {line:,} has {len(cells)} cells, and the header {len(header)}.",
+                "Put quotes around a value that holds the separator.",
             )
         body[line] = [cell or None for cell in cells[: len(header)]] + [None] * (len(header) - len(cells))
     cells_by_place = pd.DataFrame(list(body.values()), list(body), range(len(header)), dtype=object)
@@ -289,5 +289,5 @@ def _frame(rows: list[list[str]], key: str) -> pd.DataFrame:
             continue
         name = spelling.setdefault(name.casefold(), name)
         if not columns.setdefault(name, cells_by_place[place]).equals(cells_by_place[place]):
-            raise ParcelleError(f"It has two columns named {name}, with different values. Rename one.")
+            raise ParcelleError(f"It has two columns named {name}, with different values.", "Rename one.")
     return pd.DataFrame(columns, index=cells_by_place.index)

@@ -54,9 +54,9 @@ def match_visits(
             nearest = _nearest(people, days, table[subject], theirs, window or 0)
             if window is None and nearest.count() <= half:
                 raise ParcelleError(
-                    f"Its visits ({name}: {examples(table[name].dropna().unique())}) fall on other days than the "
-                    f"scans ({examples(labels.dropna().unique())}). Give each scan the nearest visit within a "
-                    "number of days, as in --nearest-visit 180."
+                    f"Its visits ({name}: {examples(table[name].dropna().unique())}) fall on other days "
+                    f"than the scans ({examples(labels.dropna().unique())}).",
+                    "Give each scan the nearest visit within a number of days, as in --nearest-visit 180.",
                 )
             # A row without a day cannot be matched to a scan.
             return Visits(name, nearest, theirs.fillna(np.inf), days - nearest)
@@ -107,7 +107,7 @@ def _days_in(table: pd.DataFrame, name: str, like: pd.Series) -> pd.Series | Non
     if len(unread := table[name][days.isna() & cells.notna()]):
         form = "dates as 2011-06-02" if dated else "whole numbers of days, such as 1450"
         raise ParcelleError(
-            f"Column {name} has {unread.iloc[0]!r}, which cannot be read as one day. Write {form}."
+            f"Column {name} has {unread.iloc[0]!r}, which cannot be read as one day.", f"Write {form}."
         )
     return days
 

@@ -126,8 +126,8 @@ def _require_people(study: Study, folds: int) -> None:
     for what, people in _people_by_class(study, np.arange(len(study.units))).items():
         if people < folds:
             raise ParcelleError(
-                f"{people} unrelated people have {what}, which is fewer than the {folds} folds. "
-                "Add people, lower folds.count, or change label.classes."
+                f"{people} unrelated people have {what}, which is fewer than the {folds} folds.",
+                "Add people, lower folds.count, or change label.classes.",
             )
 
 
@@ -139,10 +139,12 @@ def _check(study: Study, folds: list[Fold]) -> None:
                 if people < least:
                     raise ParcelleError(
                         f"Without fold {fold.name}, {people} unrelated people on atlas {atlas} have {what}, "
-                        f"and training needs {least}. Use other folds, or choose atlases with data.atlases."
+                        f"and training needs {least}.",
+                        "Use other folds, or choose atlases with data.atlases.",
                     )
     if study.target.classes and all(len(set(study.labels[fold.test])) < 2 for fold in folds):
         raise ParcelleError(
             "Every fold has one class only, so none can be scored, and the label cannot be told from "
-            "whatever sets the folds. Use folds that mix the classes."
+            "whatever sets the folds.",
+            "Use folds that mix the classes.",
         )

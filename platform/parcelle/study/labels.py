@@ -17,7 +17,7 @@ def read_labels(phenotypes: Phenotypes, label: LabelConfig) -> tuple[Target, pd.
     text = phenotypes.text(KEY, label.column, required=True)
     if text.isna().all():
         names = label.column if isinstance(label.column, str) else " or ".join(label.column)
-        raise ParcelleError(f"{KEY}: no scan has a value in {names}. See `parcelle inspect`.")
+        raise ParcelleError(f"{KEY}: no scan has a value in {names}.", "See `parcelle inspect`.")
     name = phenotypes.used[KEY][0]
     if label.also:
         text = _among_several(pd.concat([text, phenotypes.further(KEY, label.also)], axis=1), label)
@@ -37,9 +37,9 @@ def read_labels(phenotypes: Phenotypes, label: LabelConfig) -> tuple[Target, pd.
             f"the classes are {', '.join(target.classes)}" if target.classes else "numbers are expected"
         )
         raise ParcelleError(
-            f"Column {name} has labels that the recipe does not know ({', '.join(unknown[:8])}); {expected}. "
-            "Say what they mean under `coding`, list codes for no answer under `missing`, change label.classes, "
-            "or leave those scans out with label.others=leave_out."
+            f"Column {name} has labels that the recipe does not know ({', '.join(unknown[:8])}); {expected}.",
+            "Say what they mean under `coding`, list codes for no answer under `missing`, change "
+            "label.classes, or leave those scans out with label.others=leave_out.",
         )
     reasons = text[labels.isna()].map(lambda value: f"{name} is {'missing' if pd.isna(value) else value}")
     return target, labels, reasons
@@ -59,8 +59,8 @@ def _classes(text: pd.Series, label: LabelConfig, name: str) -> tuple[str, ...]:
     classes = {plain(each): each for each in label.classes or sorted(text.dropna().unique())}
     if len(classes) > MAX_CLASSES:
         raise ParcelleError(
-            f"Column {name} has {len(classes)} classes, and the limit is {MAX_CLASSES}. "
-            "If it holds a measurement, use label.task=regression."
+            f"Column {name} has {len(classes)} classes, and the limit is {MAX_CLASSES}.",
+            "If it holds a measurement, use label.task=regression.",
         )
     if len(classes) < 2:
         raise ParcelleError(
@@ -72,7 +72,7 @@ def _classes(text: pd.Series, label: LabelConfig, name: str) -> tuple[str, ...]:
         raise ParcelleError(f"Say which class is positive: label.positive={' or '.join(classes.values())}.")
     if plain(label.positive) not in classes:
         raise ParcelleError(
-            f"label.positive: {label.positive} is not a class. {suggest(label.positive, classes.values())}"
+            f"label.positive: {label.positive} is not a class.", suggest(label.positive, classes.values())
         )
     positive = classes.pop(plain(label.positive))
     return (*classes.values(), positive)

@@ -133,9 +133,10 @@ class Phenotypes:
         if codes := sorted(low | {value for value in large if value > 3 * max(scale)}):
             name, listed = self.used[key][0], ",".join(map(spelled, codes))
             raise ParcelleError(
-                f"Column {name} runs from {min(scale):g} to {max(scale):g}, but also has {listed}, which studies "
-                f"use for a missing answer. Leave these out with missing=[{listed}]. If they are real values, "
-                f"code each as itself: coding: {{{name}: {{{spelled(codes[0])}: {spelled(codes[0])}}}}}."
+                f"Column {name} runs from {min(scale):g} to {max(scale):g}, but also has {listed}, which "
+                "studies use for a missing answer.",
+                f"Leave these out with missing=[{listed}]. If they are real values, code each as itself: "
+                f"coding: {{{name}: {{{spelled(codes[0])}: {spelled(codes[0])}}}}}.",
             )
 
     def _named(self, names: Iterable[str]) -> list[str]:

@@ -181,24 +181,27 @@ def linked_groups(
 def _check(rows: pd.DataFrame, unit: pd.Series, recipe: Recipe, target: Target) -> None:
     if unit.max() >= MAX_UNITS:
         raise ParcelleError(
-            f"There are {unit.max() + 1:,} labelled {recipe.unit}s, and the limit is {MAX_UNITS:,}. "
-            "Choose some with data.where."
+            f"There are {unit.max() + 1:,} labelled {recipe.unit}s, and the limit is {MAX_UNITS:,}.",
+            "Choose some with data.where.",
         )
     if (mixed := rows["subject"][rows.groupby(unit)["label"].transform("nunique") > 1]).size:
         raise ParcelleError(
-            f"Subject {mixed.iloc[0]} has several values of {target.name}, but unit={recipe.unit} scores one "
-            f"label for each {recipe.unit}. Use unit=visit or unit=scan, or choose scans with data.where."
+            f"Subject {mixed.iloc[0]} has several values of {target.name}, but unit={recipe.unit} scores "
+            f"one label for each {recipe.unit}.",
+            "Use unit=visit or unit=scan, or choose scans with data.where.",
         )
     if (split := rows["subject"][rows.groupby("person")["fold"].transform("nunique") > 1]).size:
         raise ParcelleError(
-            f"folds.column puts subject {split.iloc[0]} in several folds, so that a model would be tested on "
-            "someone it was trained on. Give all of a person's scans one fold."
+            f"folds.column puts subject {split.iloc[0]} in several folds, so that a model would be tested "
+            "on someone it was trained on.",
+            "Give all of a person's scans one fold.",
         )
     if rows["label"].nunique() < 2:
         only = target.named(rows["label"].to_numpy(int if target.classes else float)[:1])[0]
         raise ParcelleError(
             f"There is one {'class' if target.classes else 'value'} only among the scans: {target.name} is "
-            f"always {only}. Check label.column and data.where."
+            f"always {only}.",
+            "Check label.column and data.where.",
         )
 
 

@@ -44,7 +44,7 @@ class SweepRun:
     def require_own(self, out: Location) -> None:
         marker = out / _MARKER
         if marker.exists() and marker.read_json() != {"sweep": self.key} and (out / _TRIALS).exists():
-            raise ParcelleError(f"{out} holds the results of another sweep. Choose another --out.")
+            raise ParcelleError(f"{out} holds the results of another sweep.", "Choose another --out.")
 
     def finish(self, out: Location) -> SweepResults:
         """Run the trials that are left, register the winner, and write the table of trials."""

@@ -73,8 +73,9 @@ class TrialScorer:
         )
         if scans["_unit"][scans["atlas"].isin(chosen)].nunique() < len(self.study.units):
             raise ParcelleError(
-                f"Some labelled people have no scan on {', '.join(chosen)}, so the trials cannot be scored on the "
-                "same folds. Keep those who have, with recipe.data.atlases or recipe.data.where."
+                f"Some labelled people have no scan on {', '.join(chosen)}, so the trials cannot be scored "
+                "on the same folds.",
+                "Keep those who have, with recipe.data.atlases or recipe.data.where.",
             )
         return chosen
 

@@ -63,7 +63,8 @@ class Setting:
         if config.cluster.model_dump(include=sized) != self.config({}).cluster.model_dump(include=sized):
             raise ParcelleError(
                 "Every trial reserves the same workers, so cluster.workers, cluster.device and whether "
-                "train.zero_stage is 0 cannot vary in a sweep. Set them for the whole of it."
+                "train.zero_stage is 0 cannot vary in a sweep.",
+                "Set them for the whole of it.",
             )
         run = Pretraining(config, self.scans(config))
         self.scorer.atlases_for(run.scans.atlases)

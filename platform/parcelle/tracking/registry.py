@@ -33,7 +33,7 @@ class Version:
 def require_valid_name(name: str) -> None:
     if not re.fullmatch(_NAME, name):
         raise ParcelleError(
-            f"{name!r} cannot name a model. Use up to 100 letters, digits, dots, dashes and underscores."
+            f"{name!r} cannot name a model.", "Use up to 100 letters, digits, dots, dashes and underscores."
         )
 
 
@@ -76,14 +76,14 @@ def resolve(model: str) -> Version:
     """The version that NAME, NAME@ALIAS or models:/NAME/VERSION stands for."""
     if not (parts := _REFERENCE.fullmatch(model)):
         raise ParcelleError(
-            f"{model!r} is not a registered model. Write NAME, NAME@ALIAS or models:/NAME/VERSION."
+            f"{model!r} is not a registered model.", "Write NAME, NAME@ALIAS or models:/NAME/VERSION."
         )
     name, wanted = parts[1] or parts[3], parts[2] or parts[4] or "latest"
     known = versions(name)
     if not known:
         names = {version.name for version in versions()}
         raise ParcelleError(
-            f"{name} is neither a model's folder nor registered at {shown_uri()}. {suggest(name, names)}"
+            f"{name} is neither a model's folder nor registered at {shown_uri()}.", suggest(name, names)
         )
     choices = {key: each for each in known for key in (str(each.version), *each.aliases, "latest")}
     if wanted not in choices:
@@ -103,7 +103,8 @@ def downloaded(version: Version) -> Iterator[Path]:
 def set_alias(version: Version, alias: str) -> None:
     if not re.fullmatch(r"[A-Za-z][\w-]*", alias) or re.fullmatch(r"latest|v\d+", alias, re.IGNORECASE):
         raise ParcelleError(
-            f"{alias!r} cannot be an alias. Use a word such as champion; `latest` and `v1`, `v2`… are reserved."
+            f"{alias!r} cannot be an alias.",
+            "Use a word such as champion; `latest` and `v1`, `v2`… are reserved.",
         )
     with connect() as client:
         client.set_registered_model_alias(version.name, alias, str(version.version))

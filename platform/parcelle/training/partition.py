@@ -31,7 +31,7 @@ def partition(scans: Selection, config: DataConfig, seed: int) -> tuple[Selectio
             held -= set(on_atlas)
     if share and not held:
         raise ParcelleError(
-            f"data.validation={share} holds out whole people, and {len(people)} are too few. "
-            "Add scans, or set data.validation=0."
+            f"data.validation={share} holds out whole people, and {len(people)} are too few.",
+            "Add scans, or set data.validation=0.",
         )
     return used, used.scans["person"].isin(held)

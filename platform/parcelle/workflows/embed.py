@@ -53,4 +53,4 @@ def _require_replaceable(file: Location) -> None:
     if file.exists() and not file.is_empty():
         columns = columns_of(file)
         if columns[: len(IDS)] != IDS or not {"embedding", "embedding0"} & set(columns):
-            raise ParcelleError(f"{file} exists, and is not a file of embeddings. Choose another --out.")
+            raise ParcelleError(f"{file} exists, and is not a file of embeddings.", "Choose another --out.")

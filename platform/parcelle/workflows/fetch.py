@@ -30,7 +30,7 @@ def fetch(
         url: A mirror of the `ABIDE_Initiative` folder.
     """
     if dataset != "abide":
-        raise ParcelleError(f"There is no dataset {dataset} to fetch. {suggest(dataset, ['abide'])}")
+        raise ParcelleError(f"There is no dataset {dataset} to fetch.", suggest(dataset, ["abide"]))
     Addition(Location.of(out))  # Refuse a place that is taken before the download, not after it.
     folder = local_path(downloads) if downloads else home() / "downloads"
     found = download_abide(folder, [atlases] if isinstance(atlases, str) else atlases, subjects, url)

@@ -42,9 +42,9 @@ def synth(
         hubs: Plant the disorder in four tightly coupled regions (of 44 by default), where guidance should help.
     """
     if atlases and regions is not None:
-        raise ParcelleError("An atlas has its own number of regions. Give --atlas or --regions, not both.")
+        raise ParcelleError("An atlas has its own number of regions.", "Give --atlas or --regions, not both.")
     if atlases and hubs:
-        raise ParcelleError("The cohort with hubs has no geometry. Give --atlas or --hubs, not both.")
+        raise ParcelleError("The cohort with hubs has no geometry.", "Give --atlas or --hubs, not both.")
     if regions is None:
         regions = 44 if hubs else 100
     for name, value, least, most in (

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from parcelle.core.config import Section, has_key, overridden, read_settings, set_key, validate
-from parcelle.core.errors import ParcelleError, suggest
+from parcelle.core.errors import ParcelleError, concerning, suggest
 from parcelle.core.storage import Location
 from parcelle.study.recipe import Recipe, Text
 
@@ -88,23 +88,21 @@ def load_suite(
     folder = Path(source).resolve().parent if Path(source).is_file() else Path.cwd()
     tasks: dict[str, Task] = {}
     for number, entry in enumerate(suite.tasks, 1):
-        try:
+        with concerning(f"Task {number} of {source}"):
             config, changes = _split(entry)
             name = config.name or _name(config)
             if name in tasks and config.name:
-                raise ParcelleError(f"Another task is named {name}. Give each a name of its own.")
+                raise ParcelleError(f"Another task is named {name}.", "Give each a name of its own.")
             name = f"{name}-{number}" if name in tasks else name
             values = _recipe(config.recipe, folder, [suite.overrides, changes, config.overrides])
             if not validate(Recipe, values).report.label_counts:
                 set_key(values, "report.label_counts", suite.label_counts)
             recipe = validate(Recipe, overridden(values, [each for each in overrides if each not in own]))
-        except ParcelleError as error:
-            raise ParcelleError(f"Task {number} of {source}: {error}") from error
         corpora = tuple(_place(each, Location.of(folder if root is None else root)) for each in config.corpus)
         tasks[name] = Task(name, recipe, config.synth or corpora)
     for pattern in suite.only:
         if not any(_matches(name, pattern) for name in tasks):
-            raise ParcelleError(f"only: no task is named {pattern}. {suggest(pattern, tasks)}")
+            raise ParcelleError(f"only: no task is named {pattern}.", suggest(pattern, tasks))
     return suite, [
         task for task in tasks.values() if any(_matches(task.name, each) for each in suite.only or ["*"])
     ]

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from parcelle.core.errors import ParcelleError
+from parcelle.core.errors import ParcelleError, concerning
 from parcelle.core.progress import with_progress
 from parcelle.core.storage import Location, run_storage
 from parcelle.corpus.store import MANIFEST
@@ -33,7 +33,7 @@ class Benchmarking:
         self, suite: SuiteConfig, tasks: list[Task], models: Mapping[str, Model], synth: Callable[..., Any]
     ) -> None:
         if not models:
-            raise ParcelleError("A benchmark needs a model. Give --model (see `parcelle models list`).")
+            raise ParcelleError("A benchmark needs a model.", "Give --model (see `parcelle models list`).")
         self._suite, self._models, self._synth = suite, models, synth
         self._folder = run_storage(suite.storage) / "benchmarks"
         _require_corpora(tasks)
@@ -48,12 +48,10 @@ class Benchmarking:
 
     def _scorer(self, task: Task) -> TaskScorer:
         _log.info("Checking %s.", task.name)
-        try:
+        with concerning(f"Task {task.name}"):
             data = self._made(task.data) if isinstance(task.data, SynthConfig) else task.data
             study = open_study(data, task.recipe, partial(read_by_all, self._models))
             return TaskScorer(task.name, study, self._models, self._suite.draws)
-        except ParcelleError as error:
-            raise ParcelleError(f"Task {task.name}: {error}") from error
 
     def _made(self, config: SynthConfig) -> Location:
         settings = config.model_dump(exclude_none=True)
@@ -78,8 +76,9 @@ def _require_corpora(tasks: list[Task]) -> None:
         for place in task.data if isinstance(task.data, tuple) else ():
             if not place.exists():
                 raise ParcelleError(
-                    f"Task {task.name} needs the corpus {place}, which does not exist. Name the folder of the "
-                    "corpora with --data, or choose other tasks with only=[NAME,NAME]."
+                    f"Task {task.name} needs the corpus {place}, which does not exist.",
+                    "Name the folder of the corpora with --data, or choose other tasks with "
+                    "only=[NAME,NAME].",
                 )
 
 

@@ -59,8 +59,8 @@ class CoarseInput(Preprocessor[GraphLevelConfig]):
         ((name, atlas),), target = scans.atlases.items(), _own_settings(config).carry_to
         if target not in (None, name):
             raise ParcelleError(
-                f"The model carries scans to atlas {target}, and has not learned to for {name}. Add it with "
-                "`parcelle pretrain autoencoder --data CORPUS --name NEW start_from=MODEL`."
+                f"The model carries scans to atlas {target}, and has not learned to for {name}.",
+                "Add it with `parcelle pretrain autoencoder --data CORPUS --name NEW start_from=MODEL`.",
             )
         fitted = cls._with_regions(config, atlas, scans)
         fitted._fit_components([(fitted, scans, 1.0)])
@@ -72,7 +72,7 @@ class CoarseInput(Preprocessor[GraphLevelConfig]):
         if name is None:
             return super().fit_all(config, scans, known)
         if name not in known and name not in atlases:
-            raise ParcelleError(f"autoencoder.carry_to: no scan is on atlas {name}. {suggest(name, atlases)}")
+            raise ParcelleError(f"autoencoder.carry_to: no scan is on atlas {name}.", suggest(name, atlases))
         target = known.get(name) or cls._with_regions(config, atlases[name], scans.on(name))
         fitted = {
             atlas: target if atlas == name else target._carrying(scans.on(atlas))
@@ -119,15 +119,16 @@ class CoarseInput(Preprocessor[GraphLevelConfig]):
         source, target = atlas.trusted_geometry, self.atlas.trusted_geometry
         if not (source and target):
             raise ParcelleError(
-                f"autoencoder.carry_to goes through the anchors, but atlas {self.atlas.name if source else atlas.name} "
-                "has no geometry that its scans fit. Give it with `parcelle ingest --geometry`, or choose other "
-                "atlases with data.atlases."
+                "autoencoder.carry_to goes through the anchors, but atlas "
+                f"{self.atlas.name if source else atlas.name} has no geometry that its scans fit.",
+                "Give it with `parcelle ingest --geometry`, or choose other atlases with data.atlases.",
             )
         members = carried_members(source, target, self.arrays["clusters"])
         if (covered := np.asarray(members.any(axis=0))).sum() < _FEWEST_REGIONS:
             raise ParcelleError(
                 f"autoencoder.carry_to: atlas {atlas.name} covers {covered.sum()} of the coarse regions of "
-                f"{self.atlas.name}, which is too few. Leave it out with data.atlases."
+                f"{self.atlas.name}, which is too few.",
+                "Leave it out with data.atlases.",
             )
         carried = type(self)(self.config, atlas, {"members": members})
         own = carried._mean(scans)

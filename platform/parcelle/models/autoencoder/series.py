@@ -35,7 +35,8 @@ def fit_timing(settings: DynamicsConfig, scans: Selection) -> np.ndarray:
     if unknown.size:
         raise ParcelleError(
             f"Series are resampled to one TR, but {len(unknown)} of {len(table)} scans state none, such as "
-            f"{unknown.iloc[0]}. Ingest them with a tr column, or leave them out with data.where='tr > 0'."
+            f"{unknown.iloc[0]}.",
+            "Ingest them with a tr column, or leave them out with data.where='tr > 0'.",
         )
     tr = settings.tr or table["tr"].mode().iloc[0]
     return np.array([tr, settings.volumes or np.ceil((table["volumes"] * table["tr"] / tr).max())])
@@ -48,8 +49,9 @@ def padded_series(scans: Connectomes, clusters: np.ndarray, timing: np.ndarray) 
     volumes = np.zeros(len(scans), dtype=np.int64)
     if np.isnan(target) and len(np.unique(scans.tr[~np.isnan(scans.tr)])) > 1:
         raise ParcelleError(
-            "These scans differ in TR, and the model cannot resample them because its training scans stated "
-            "none. Train it on a corpus with a tr column."
+            "These scans differ in TR, and the model cannot resample them because its training scans "
+            "stated none.",
+            "Train it on a corpus with a tr column.",
         )
     for row, (series, tr) in enumerate(zip(scans.series, scans.tr, strict=True)):
         if series is None:
@@ -58,8 +60,8 @@ def padded_series(scans: Connectomes, clusters: np.ndarray, timing: np.ndarray) 
         if not np.isnan(target):
             if np.isnan(tr):
                 raise ParcelleError(
-                    f"The model reads series at a TR of {target:g} s, but a scan has no TR. "
-                    "Ingest it with a tr column, or give tr= to `embed`."
+                    f"The model reads series at a TR of {target:g} s, but a scan has no TR.",
+                    "Ingest it with a tr column, or give tr= to `embed`.",
                 )
             merged = resample(merged, float(tr), target)
         volumes[row] = min(len(merged), limit)

@@ -15,7 +15,7 @@ def read_cifti(path: Path) -> Sheet:
     check_size(image.shape)
     rows, columns = (image.header.get_axis(axis) for axis in (0, 1))
     if not isinstance(columns, cifti2.ParcelsAxis):
-        raise ParcelleError("It is not parcellated. Run `wb_command -cifti-parcellate` on it.")
+        raise ParcelleError("It is not parcellated.", "Run `wb_command -cifti-parcellate` on it.")
     values, labels = numbers(np.asarray(image.dataobj)), Labels.named(columns.name)
     if isinstance(rows, cifti2.ParcelsAxis):
         return Sheet(values, Labels.of(rows.name), labels)

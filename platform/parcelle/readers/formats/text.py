@@ -49,7 +49,7 @@ def read_delimited(text: str) -> Sheet:
     lines = [_Line(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip(" ")]
     filled = [line for line in lines if line.text.strip(SEPARATORS + ' "') and not _is_comment(line)]
     if not filled:
-        raise ParcelleError("It is empty. Export it again.")
+        raise ParcelleError("It is empty.", "Export it again.")
     typical = filled[len(filled) // 2]
     # Decimal commas are as many as the separators, while a label holds one or two.
     counts = {each: typical.text.count(each) for each in SEPARATORS}
@@ -126,8 +126,8 @@ def _refuse_measures(cells: list[str], body: list[_Line]) -> None:
 
 def _not_a_number(line: _Line, cell: str) -> ParcelleError:
     return ParcelleError(
-        f"Line {line.number:,} has {cell[:40]!r} among its numbers. "
-        "Write plain numbers with one kind of decimal mark, and n/a for a missing one."
+        f"Line {line.number:,} has {cell[:40]!r} among its numbers.",
+        "Write plain numbers with one kind of decimal mark, and n/a for a missing one.",
     )
 
 
@@ -149,8 +149,9 @@ def _find_body(lines: list[_Line], separator: str | None, width: int) -> tuple[l
     start = next((at for at, line in enumerate(lines) if _is_data(line, separator)), None)
     if start is None:
         raise ParcelleError(
-            "It has no rows of numbers, separated by tabs, commas, semicolons or spaces. "
-            "If it is not a scan, choose the files with --include. A table of scans needs a column named path."
+            "It has no rows of numbers, separated by tabs, commas, semicolons or spaces.",
+            "If it is not a scan, choose the files with --include. A table of scans needs a column named "
+            "path.",
         )
     corner, *others = lines[start].cells(separator)
     if _names_subject([corner, *others]) or (
@@ -197,7 +198,8 @@ def _split(body: list[_Line], separator: str | None, width: int) -> pa.ListArray
     if (uneven := np.flatnonzero(lengths != width)).size:
         raise ParcelleError(
             f"Line {body[uneven[0]].number:,} has {lengths[uneven[0]]:,} cells where others have {width:,}: "
-            "the file is truncated or damaged. Export it again."
+            "the file is truncated or damaged.",
+            "Export it again.",
         )
     return rows
 
@@ -267,8 +269,8 @@ def _label(
         # R leaves out the header's cell above the row names.
         if len(header) not in (values.shape[1], values.shape[1] + leading):
             raise ParcelleError(
-                f"Its header has {len(header):,} names, but its rows have {values.shape[1]:,} numbers. "
-                "Give each column one name."
+                f"Its header has {len(header):,} names, but its rows have {values.shape[1]:,} numbers.",
+                "Give each column one name.",
             )
         header, spare_columns = header[-values.shape[1] :], 0
     check_size(values[keep].shape)

@@ -44,13 +44,13 @@ def _choose(shapes: Mapping[str, tuple[int, ...]], wanted: str | None) -> str:
     """The array that is named, the only one, a series beside its matrices, or r beside its Fisher z."""
     if wanted is not None:
         if wanted not in shapes:
-            raise ParcelleError(f"It has no array of numbers named {wanted}. {suggest(wanted, shapes)}")
+            raise ParcelleError(f"It has no array of numbers named {wanted}.", suggest(wanted, shapes))
         return wanted
     arrays = [name for name, shape in shapes.items() if sum(side >= MIN_REGIONS for side in shape) >= 2]
     arrays = arrays or [name for name, shape in shapes.items() if np.prod(shape) > MIN_REGIONS]
     if not arrays:
         raise ParcelleError(
-            "It holds no array of numbers. Save the scan as a variable, outside any struct or cell."
+            "It holds no array of numbers.", "Save the scan as a variable, outside any struct or cell."
         )
     oblong = [name for name in arrays if len(set(shapes[name])) > 1]
     beside_matrices = all(shapes[name][0] in shapes[series] for name in arrays for series in oblong)
@@ -63,5 +63,5 @@ def _choose(shapes: Mapping[str, tuple[int, ...]], wanted: str | None) -> str:
         if len(choice) == 1:
             return choice[0]
     raise ParcelleError(
-        f"It holds several arrays ({', '.join(arrays[:8])}). Name the scan's with --variable."
+        f"It holds several arrays ({', '.join(arrays[:8])}).", "Name the scan's with --variable."
     )

@@ -48,7 +48,7 @@ class Denoising:
 
 def known_strategy(name: str | None) -> str:
     if name and name not in STRATEGIES:
-        raise ParcelleError(f"There is no --denoise {name}. {suggest(name, STRATEGIES)}")
+        raise ParcelleError(f"There is no --denoise {name}.", suggest(name, STRATEGIES))
     return name or STRATEGIES[0]
 
 
@@ -61,13 +61,13 @@ def read_denoising(bold: Bold, strategy: str) -> Denoising:
         volumes = image.shape[-1 if bold.desc else 0]
     if volumes > MAX_VOLUMES:
         raise ParcelleError(
-            f"It has {volumes:,} volumes, and the limit is {MAX_VOLUMES:,}. Split it into runs."
+            f"It has {volumes:,} volumes, and the limit is {MAX_VOLUMES:,}.", "Split it into runs."
         )
     regressors, kept = _load_confounds(table, strategy)
     if len(regressors) != volumes:
         raise ParcelleError(
-            f"It has {volumes:,} volumes, but its table of confounds has {len(regressors):,} rows. "
-            "Use the image and table of one run of fMRIPrep, both uncut."
+            f"It has {volumes:,} volumes, but its table of confounds has {len(regressors):,} rows.",
+            "Use the image and table of one run of fMRIPrep, both uncut.",
         )
     kept = np.arange(volumes) if kept is None else kept
     if len(kept) < (least := regressors.shape[1] + MIN_VOLUMES):
@@ -76,7 +76,9 @@ def read_denoising(bold: Bold, strategy: str) -> Denoising:
             f"--denoise {strategy} need {least} or more."
         )
     if not np.isfinite(regressors[kept]).all():
-        raise ParcelleError("Its table of confounds has missing values. Give the table as fMRIPrep wrote it.")
+        raise ParcelleError(
+            "Its table of confounds has missing values.", "Give the table as fMRIPrep wrote it."
+        )
     return Denoising(regressors, kept)
 
 
@@ -99,7 +101,8 @@ def _load_confounds(file: Path, strategy: str) -> tuple[np.ndarray, np.ndarray |
     except (ValueError, LookupError, TypeError) as error:
         cause = " ".join(str(error).replace(str(copy.with_suffix("")), file.stem).split())[:300].rstrip(".")
         raise ParcelleError(
-            f"--denoise {strategy} can't use its table of confounds ({cause}). Give the table as fMRIPrep wrote it."
+            f"--denoise {strategy} can't use its table of confounds ({cause}).",
+            "Give the table as fMRIPrep wrote it.",
         ) from error
     finally:
         shutil.rmtree(folder)

@@ -34,7 +34,7 @@ def download_atlas(name: str) -> tuple[Path, str]:
             )
     except (OSError, ValueError) as error:
         raise ParcelleError(
-            f"Atlas {name} could not be downloaded ({error}). Try again, or give --geometry {name}=IMAGE."
+            f"Atlas {name} could not be downloaded ({error}).", f"Try again, or give --geometry {name}=IMAGE."
         ) from error
     logger.info("Atlas %s is %s.", name, fetched.maps)
     return Path(fetched.maps), template

@@ -12,7 +12,7 @@ import pandas as pd
 from parcelle.atlases.catalogue import recognised
 from parcelle.atlases.geometry import Geometry
 from parcelle.atlases.placing import from_centres, from_voxels, outside_brain
-from parcelle.core.errors import ParcelleError
+from parcelle.core.errors import ParcelleError, concerning
 from parcelle.core.storage import local_path
 from parcelle.corpus.columns import find_column
 from parcelle.readers.images.label_images import SUFFIXES, LabelVolume, read_label_volume
@@ -37,10 +37,10 @@ def name_files(given: GeometryFiles) -> dict[str | None, Path]:
         pairs.append((name, file) if equals and name and not Path(each).exists() else (None, each))
     files = {name: local_path(file) for name, file in pairs}
     if len(files) < len(pairs):
-        raise ParcelleError("--geometry takes one file for each atlas. Name each one's, as in ATLAS=FILE.")
+        raise ParcelleError("--geometry takes one file for each atlas.", "Name each one's, as in ATLAS=FILE.")
     for path in files.values():
         if not path.is_file():
-            raise ParcelleError(f"--geometry: there is no file {path}. Check its path.")
+            raise ParcelleError(f"--geometry: there is no file {path}.", "Check its path.")
     return files
 
 
@@ -58,23 +58,23 @@ def geometry_of(volume: LabelVolume, path: Path) -> Geometry:
 
 def _read(path: Path) -> Geometry:
     table = None if path.name.lower().endswith(SUFFIXES) else read_table(path, "x")
-    try:
+    with concerning(path):
         return geometry_of(read_label_volume(path), path) if table is None else _of_table(table, path)
-    except ParcelleError as error:
-        raise ParcelleError(f"{path}: {error}") from error
 
 
 def _of_table(table: pd.DataFrame, path: Path) -> Geometry:
     """Rows are in the regions' order, or in any order if a column numbers them."""
     axes = [find_column(table, axis) for axis in "xyz"]
     if None in axes:
-        raise ParcelleError("A table of centres needs the columns x, y and z, in mm. Check its header.")
+        raise ParcelleError("A table of centres needs the columns x, y and z, in mm.", "Check its header.")
     if not 3 <= len(table) <= MAX_REGIONS:
-        raise ParcelleError(f"It has {len(table):,} rows. Give one for each of 3 to {MAX_REGIONS:,} regions.")
+        raise ParcelleError(
+            f"It has {len(table):,} rows.", f"Give one for each of 3 to {MAX_REGIONS:,} regions."
+        )
     table = typed(table)
     centres = table[axes].apply(pd.to_numeric, errors="coerce").astype(float)
     if len(bad := centres.index[~np.isfinite(centres).all(axis=1)]):
-        raise ParcelleError(f"Row {bad[0]:,} lacks a number for x, y or z. Give each region its centre.")
+        raise ParcelleError(f"Row {bad[0]:,} lacks a number for x, y or z.", "Give each region its centre.")
     _require_mni(centres.to_numpy(), "centres")
     numbers, names = _distinct_column(table, _NUMBERS, True), _distinct_column(table, _NAMES, False)
     rows = table.index if numbers is None else numbers.sort_values().index
@@ -101,4 +101,4 @@ def _require_mni(points: np.ndarray, kind: str) -> None:
         cause = f"its {kind} span only {extent:.2g} mm"
     else:
         return
-    raise ParcelleError(f"It is not in MNI space: {cause}. Give the atlas in MNI coordinates, in mm.")
+    raise ParcelleError(f"It is not in MNI space: {cause}.", "Give the atlas in MNI coordinates, in mm.")

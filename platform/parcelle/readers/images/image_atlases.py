@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from parcelle.atlases.geometry import Geometry
-from parcelle.core.errors import ParcelleError, suggest
+from parcelle.core.errors import ParcelleError, concerning, suggest
 from parcelle.readers.images.downloads import download_atlas
 from parcelle.readers.images.geometry_files import GeometryFiles, geometry_of, name_files
 from parcelle.readers.images.label_images import DLABEL, SUFFIXES, opened, read_label_volume, whole_labels
@@ -100,13 +100,13 @@ def read_image_atlases(
     for name in by_name:
         if name.casefold() not in wanted:
             raise ParcelleError(
-                f"--geometry is for {name}, which --atlas does not name. {suggest(name, names)}"
+                f"--geometry is for {name}, which --atlas does not name.", suggest(name, names)
             )
     given = {name.casefold(): file for name, file in by_name.items()}
     if not download and (lacking := [name for key, name in wanted.items() if key not in given]):
         raise ParcelleError(
-            f"To cut images, atlas {lacking[0]} needs its label image, which parcelle does not ship. "
-            f"Give --geometry {lacking[0]}=IMAGE, or --download."
+            f"To cut images, atlas {lacking[0]} needs its label image, which parcelle does not ship.",
+            f"Give --geometry {lacking[0]}=IMAGE, or --download.",
         )
     return [
         _read(name, *((given[key], None) if key in given else download_atlas(name)))
@@ -115,7 +115,7 @@ def read_image_atlases(
 
 
 def _read(name: str, path: Path, template: str | None) -> ImageAtlas:
-    try:
+    with concerning(path):
         if not path.name.lower().endswith(SUFFIXES):
             raise ParcelleError("Images are cut by a label image or a dlabel.nii, and it is neither.")
         return (
@@ -123,8 +123,6 @@ def _read(name: str, path: Path, template: str | None) -> ImageAtlas:
             if path.name.lower().endswith(DLABEL)
             else _read_volume(name, path, template)
         )
-    except ParcelleError as error:
-        raise ParcelleError(f"{path}: {error}") from error
 
 
 def _read_volume(name: str, path: Path, template: str | None) -> ImageAtlas:
@@ -141,7 +139,7 @@ def _read_dlabel(name: str, path: Path) -> ImageAtlas:
     """The regions are those of its table, so one that no vertex has keeps its place."""
     with opened(path) as image:
         if image.shape[0] != 1:
-            raise ParcelleError(f"It has {image.shape[0]} maps. Save the one that is the atlas by itself.")
+            raise ParcelleError(f"It has {image.shape[0]} maps.", "Save the one that is the atlas by itself.")
         keys, table = whole_labels(np.asarray(image.dataobj[0])), image.header.get_axis(0).label[0]
         models = image.header.get_axis(1)
     values = sorted({*table, *np.unique(keys).tolist()} - {0})

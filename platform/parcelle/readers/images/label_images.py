@@ -34,24 +34,26 @@ def opened(path: Path) -> Iterator[Any]:
     except (ParcelleError, MemoryError):
         raise
     except Exception as error:  # nibabel passes on the errors of whatever it uses.
-        raise ParcelleError(f"It is not a readable image ({error}). Copy or make it again.") from error
+        raise ParcelleError(f"It is not a readable image ({error}).", "Copy or make it again.") from error
 
 
 def read_label_volume(path: Path) -> LabelVolume:
     if path.name.lower().endswith(DLABEL):
         raise ParcelleError(
-            "A dlabel file does not say where its vertices lie. Give the atlas's volume, or its centres."
+            "A dlabel file does not say where its vertices lie.", "Give the atlas's volume, or its centres."
         )
     with opened(path) as image:
         if len(image.shape) < 3 or np.prod(image.shape[3:]) > 1:
             raise ParcelleError(
-                f"It has shape {image.shape}, and a label image is one 3-D volume. "
-                "If it holds a map for each region, label each voxel with its likeliest region."
+                f"It has shape {image.shape}, and a label image is one 3-D volume.",
+                "If it holds a map for each region, label each voxel with its likeliest region.",
             )
         if np.prod(image.shape) > _MOST_VOXELS:
-            raise ParcelleError(f"It has over {_MOST_VOXELS:,} voxels. Resample it to 1 mm.")
+            raise ParcelleError(f"It has over {_MOST_VOXELS:,} voxels.", "Resample it to 1 mm.")
         if not image.header.get("sform_code", 1) and not image.header.get("qform_code", 1):
-            raise ParcelleError("Its header does not say where it lies in MNI space. Set its sform or qform.")
+            raise ParcelleError(
+                "Its header does not say where it lies in MNI space.", "Set its sform or qform."
+            )
         labels = whole_labels(np.asarray(image.dataobj).reshape(image.shape[:3]))
     values = set(np.unique(labels[labels > 0]))
     for name, stray in STRAY_VALUES.items():
@@ -66,13 +68,13 @@ def whole_labels(values: np.ndarray) -> np.ndarray:
     # A header's scale factor can leave labels a little off whole numbers.
     if (found < 0).any() or (np.abs(found - np.rint(found)) > 0.01).any():
         raise ParcelleError(
-            "It is not a label image: its values are not all whole numbers from 0 up. "
-            "If it was resampled, do that again with nearest-neighbour interpolation."
+            "It is not a label image: its values are not all whole numbers from 0 up.",
+            "If it was resampled, do that again with nearest-neighbour interpolation.",
         )
     if not 3 <= count <= MAX_REGIONS:
         raise ParcelleError(
-            f"It is not a label image of 3 to {MAX_REGIONS:,} regions: it has {count:,} values besides 0. "
-            "Give an image in which each region's voxels hold that region's number."
+            f"It is not a label image of 3 to {MAX_REGIONS:,} regions: it has {count:,} values besides 0.",
+            "Give an image in which each region's voxels hold that region's number.",
         )
     return (
         np.rint(np.nan_to_num(values)).astype(np.int32)

@@ -8,7 +8,7 @@ import numpy as np
 from isal import igzip
 from scipy import sparse
 
-from parcelle.core.errors import ParcelleError
+from parcelle.core.errors import concerning
 from parcelle.readers.images.denoising import read_denoising
 from parcelle.readers.images.image_atlases import ImageAtlas, resampled
 from parcelle.readers.images.label_images import opened
@@ -36,11 +36,8 @@ def regional_series(bold: Bold, atlases: Sequence[ImageAtlas], strategy: str) ->
 def _brain_mask(bold: Bold, image: Any) -> np.ndarray | bool:
     if bold.mask is None:
         return True
-    try:
-        with opened(bold.mask) as mask:
-            inside = np.asarray(mask.dataobj).reshape(mask.shape[:3]) > 0
-    except ParcelleError as error:
-        raise ParcelleError(f"{bold.mask.name}: {error}") from error
+    with concerning(bold.mask.name), opened(bold.mask) as mask:
+        inside = np.asarray(mask.dataobj).reshape(mask.shape[:3]) > 0
     return resampled(inside, mask.affine, image.shape[:3], image.affine) > 0
 
 

@@ -54,7 +54,8 @@ class Bold:
         if file := next((file for file in found if file.is_file()), None):
             return file
         raise ParcelleError(
-            "Its table of confounds, *_desc-confounds_timeseries.tsv, is not beside it. Copy it from fMRIPrep's output."
+            "Its table of confounds, *_desc-confounds_timeseries.tsv, is not beside it.",
+            "Copy it from fMRIPrep's output.",
         )
 
 
@@ -86,7 +87,7 @@ def find_runs(folder: Path, files: Iterable[Path], include: Sequence[str]) -> li
             run = found["run"] if found["space"] else re.sub(r"_echo-[^_]+", "", found["run"])
             runs[file.parent, run].append(Bold(file, run, found["space"], found["desc"]))
     if not runs:
-        raise ParcelleError(f"No image in {folder} fits --include {' '.join(include)}. Check the pattern.")
+        raise ParcelleError(f"No image in {folder} fits --include {' '.join(include)}.", "Check the pattern.")
     return list(runs.values())
 
 
@@ -112,7 +113,8 @@ def choose(images: Sequence[Bold], atlas: ImageAtlas, strategy: str) -> Bold:
     if not (standard := [image for image in volumes if _ADULT_MNI.fullmatch(image.space or "")]):
         spaces = " and ".join(sorted({image.space or "native" for image in volumes}))
         raise ParcelleError(
-            f"It is in {spaces} space, and atlases are in MNI space. Run fMRIPrep with --output-spaces {FSL_TEMPLATE}."
+            f"It is in {spaces} space, and atlases are in MNI space.",
+            f"Run fMRIPrep with --output-spaces {FSL_TEMPLATE}.",
         )
 
     def distance(bold: Bold) -> tuple[bool, bool, float]:
@@ -129,6 +131,6 @@ def _choose_surface(images: Sequence[Bold], atlas: ImageAtlas) -> Bold:
             if atlas.has_mesh_of(image):
                 return bold
     raise ParcelleError(
-        f"Its run has no *_bold.dtseries.nii on the surface mesh of atlas {atlas.name}. "
-        "Run fMRIPrep with the --cifti-output of that mesh, or give a volume atlas."
+        f"Its run has no *_bold.dtseries.nii on the surface mesh of atlas {atlas.name}.",
+        "Run fMRIPrep with the --cifti-output of that mesh, or give a volume atlas.",
     )

@@ -31,13 +31,13 @@ def read_netcc(text: str) -> Sheet:
     head, *blocks = _BLOCK.split(text)
     rows = [line.split() for line in head.splitlines() if line.strip() and not line.startswith("#")]
     if blocks[:1] != ["CC"] or not rows:
-        raise ParcelleError("It lacks the labels and the block CC that 3dNetCorr writes. Export it again.")
+        raise ParcelleError("It lacks the labels and the block CC that 3dNetCorr writes.", "Export it again.")
     values = read_delimited("\n" * head.count("\n") + blocks[1]).values
     named = len(rows[0]) == len(rows[-1]) and not all(map(str.isdecimal, rows[0]))
     labels = Labels.named(rows[0] if named else rows[-1])
     if values.shape != (len(labels.names),) * 2:
         raise ParcelleError(
-            f"Its block CC is incomplete for its {len(labels.names)} regions. Export it again."
+            f"Its block CC is incomplete for its {len(labels.names)} regions.", "Export it again."
         )
     return Sheet(values, columns=labels, fisher_z=False)
 
@@ -49,5 +49,7 @@ def read_netts(text: str, path: Path) -> Sheet:
         return sheet
     labels = read_netcc(read_text(netcc)).columns
     if labels is None or len(labels.names) != sheet.values.shape[1]:
-        raise ParcelleError("Its rows do not match the number of regions in its .netcc. Export both again.")
+        raise ParcelleError(
+            "Its rows do not match the number of regions in its .netcc.", "Export both again."
+        )
     return replace(sheet, columns=labels)

@@ -59,7 +59,8 @@ def _read_results(variables: Variables, atlas: str | None) -> Sheet:
     z, sources, targets = (variables[name].load() for name in ("Z", "names", "names2"))
     if z.shape[:2] != (len(sources), len(targets)) or not set(sources) <= set(targets):
         raise ParcelleError(
-            "Its Z does not join each of its names to all others. Use the same ROIs as sources and targets."
+            "Its Z does not join each of its names to all others.",
+            "Use the same ROIs as sources and targets.",
         )
     rows = _regions(sources, atlas)
     columns = rows if targets[: len(sources)] == sources else [targets.index(sources[row]) for row in rows]
