@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from benchmarks.false_verdicts import simulate
+from benchmarks.accuracy.false_verdicts import simulate
 from parcelle.evaluation.metrics import measure
 from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.study.folds import Fold

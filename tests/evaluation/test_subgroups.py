@@ -3,7 +3,7 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 
-from benchmarks.subgroup_coverage import coverage
+from benchmarks.accuracy.subgroup_coverage import coverage
 from tests.support.boards import results_of
 from tests.support.cohorts import alternating, study_of, table
 

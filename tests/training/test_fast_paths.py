@@ -121,9 +121,9 @@ def test_the_step_benchmark_runs_without_ray_deepspeed_and_mlflow():
 import runpy, sys
 sys.modules.update(ray=None, deepspeed=None, mlflow=None)
 sys.argv[1:] = 'step autoencoder --regions 16 --batch 2'.split()
-import benchmarks.step
-benchmarks.step.LARGE = {'cpu': 64, 'cuda': 64}
-runpy.run_module('benchmarks', run_name='__main__')
+import benchmarks.speed.step
+benchmarks.speed.step.LARGE = {'cpu': 64, 'cuda': 64}
+runpy.run_module('benchmarks.speed.ratios', run_name='__main__')
 """
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=Path(__file__).parents[2], capture_output=True, text=True

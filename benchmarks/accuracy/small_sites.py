@@ -1,6 +1,6 @@
 """What five small sites of ABIDE gain from a model that was fine-tuned on the other ten.
 
-Run from the repository's root: python -m benchmarks.small_sites MODEL ABIDE_CORPUS
+Run from the repository's root: python -m benchmarks.accuracy.small_sites MODEL ABIDE_CORPUS
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Search a large synthetic cohort for a few people who were ingested again, with noise, under other IDs.
 
-python benchmarks/duplicates.py [--scans 60000] [--regions 100]
+python -m benchmarks.speed.duplicates [--scans 60000] [--regions 100]
 """
 
 import argparse

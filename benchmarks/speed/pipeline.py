@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.timing import ATLAS, Row, model_for, synthetic_features
+from benchmarks.speed.timing import ATLAS, Row, model_for, synthetic_features
 from parcelle.core.process import environment, keep_freed_memory
 from parcelle.graph.batch import GraphBatch
 from parcelle.models.catalogue import load_config

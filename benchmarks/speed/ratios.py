@@ -1,6 +1,6 @@
 """Every speed ratio in one run, as one table.
 
-Run from the repository's root, on an idle machine: python -m benchmarks [PART ...] [--regions N ...]
+Run from the repository's root, on an idle machine: python -m benchmarks.speed.ratios [PART ...] [--regions N ...]
 `step` and `autoencoder` use a GPU if there is one, and need neither Ray, DeepSpeed nor MLflow.
 """
 
@@ -16,7 +16,7 @@ PARTS = ("step", "autoencoder", "features", "startup", "pipeline", "commands")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed.ratios", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--regions", type=int, nargs="+", default=[110, 200])
     parser.add_argument("--batch", type=int, default=32, help="scans in a step of `step` and `pipeline`")
@@ -36,10 +36,10 @@ def main() -> None:
         print("| Work | Beside | Regions | parcelle | The other | Ratio |\n|---|---|---|---|---|---|")
     for part in by_regions:
         for regions in options.regions:
-            for row in import_module(f"benchmarks.{part}").rows(regions, options):
+            for row in import_module(f"benchmarks.speed.{part}").rows(regions, options):
                 print(row, flush=True)
     if "commands" in parts:
-        print("", *import_module("benchmarks.commands").table(options), sep="\n")
+        print("", *import_module("benchmarks.speed.commands").table(options), sep="\n")
 
 
 if __name__ == "__main__":

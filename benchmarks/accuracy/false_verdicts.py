@@ -1,4 +1,4 @@
-"""How often are two equally good methods called different? Run: python -m benchmarks.false_verdicts [TRIALS]
+"""How often are two equally good methods called different? Run: python -m benchmarks.accuracy.false_verdicts [TRIALS]
 
 Each trial draws 150 new people. Two ridge classifiers see independent features with the same signal, and
 are trained and compared on the default recipe's folds.

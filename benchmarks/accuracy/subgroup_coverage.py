@@ -1,4 +1,4 @@
-"""How often does a site's 95% interval hold its true AUC? Run: python -m benchmarks.subgroup_coverage [TRIALS]
+"""How often does a site's 95% interval hold its true AUC? Run: python -m benchmarks.accuracy.subgroup_coverage [TRIALS]
 
 Each trial draws 150 new people, and cross-validates a ridge classifier on the default recipe's folds. The true
 AUC is that of such a classifier on new people, as a mean over all the trials' training sets.
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.false_verdicts import PEOPLE, TARGET, draw, folds_of, ridge
+from benchmarks.accuracy.false_verdicts import PEOPLE, TARGET, draw, folds_of, ridge
 from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.evaluation.subgroups import estimate_among
 from parcelle.study.folds import Fold

@@ -1,6 +1,6 @@
 """Ingesting fMRIPrep's images on four atlases, beside a script that runs nilearn's masker for each.
 
-Run from the repository's root: python -m benchmarks.images [--runs N] [--volumes T]
+Run from the repository's root: python -m benchmarks.speed.images [--runs N] [--volumes T]
 The script loads each image once. CPU time counts all threads, so it gives parcelle no credit for using several.
 """
 

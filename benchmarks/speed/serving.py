@@ -10,8 +10,8 @@ from urllib.request import ProxyHandler, Request, build_opener
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.peers import each_atlas
-from benchmarks.timing import median_ms
+from benchmarks.speed.peers import each_atlas
+from benchmarks.speed.timing import median_ms
 from parcelle.tracking.client import connect
 from tests.support.servers import answers, free_ports, running, wait_for
 

@@ -12,7 +12,7 @@ from itertools import count, islice
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.timing import Row, median_ms
+from benchmarks.speed.timing import Row, median_ms
 from parcelle.connectome.correlation import MeanConnectome, pearson
 from parcelle.connectome.gradients import gradients
 from parcelle.connectome.tangent import TangentSpace

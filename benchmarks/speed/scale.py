@@ -1,6 +1,6 @@
 """Every command's time and memory on 6,000 and then 60,000 synthetic scans of 100 regions.
 
-Run from the repository's root: python -m benchmarks.scale [COMMAND ...] [--cluster]
+Run from the repository's root: python -m benchmarks.speed.scale [COMMAND ...] [--cluster]
 It needs about 8 GB of disk for the larger size, in a temporary folder.
 """
 

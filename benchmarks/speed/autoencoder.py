@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
-from benchmarks.features import complete_series
-from benchmarks.timing import ATLAS, Row, median_ms
+from benchmarks.speed.features import complete_series
+from benchmarks.speed.timing import ATLAS, Row, median_ms
 from parcelle.connectome.correlation import pack, pearson
 from parcelle.connectome.gradients import gradients
 from parcelle.graph.batch import GraphBatch

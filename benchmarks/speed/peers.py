@@ -1,7 +1,7 @@
 """What a user could do instead of each command, with nilearn and scikit-learn, or else a floor.
 
-python -m benchmarks.peers NAME FOLDER runs one on the files that FOLDER/scans.csv lists. Each imports what it needs
-and returns its work, so that the two can be timed apart.
+python -m benchmarks.speed.peers NAME FOLDER runs one on the files that FOLDER/scans.csv lists. Each imports what it
+needs and returns its work, so that the two can be timed apart.
 """
 
 import pickle
@@ -28,7 +28,7 @@ def each_atlas(folder: Path) -> Iterator[tuple[str, pd.DataFrame, list[np.ndarra
 def tangent_for(scans: list[np.ndarray]) -> Any:
     from nilearn.connectome import ConnectivityMeasure
 
-    from benchmarks.given_matrix import GivenMatrix
+    from benchmarks.speed.given_matrix import GivenMatrix
 
     given = {"cov_estimator": GivenMatrix()} if len(scans[0]) == scans[0].shape[1] else {}
     return ConnectivityMeasure(kind="tangent", vectorize=True, discard_diagonal=True, **given)

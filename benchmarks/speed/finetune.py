@@ -1,7 +1,7 @@
 """Time `parcelle finetune` as a user runs it, report included, in a new home.
 
-python benchmarks/finetune.py --people 5000 20000 50000    synthetic cohorts of 100 regions, one repeat
-python benchmarks/finetune.py --abide CORPUS [--nilearn]   ABIDE on cc200, after pretraining on it
+python -m benchmarks.speed.finetune --people 5000 20000 50000    synthetic cohorts of 100 regions, one repeat
+python -m benchmarks.speed.finetune --abide CORPUS [--nilearn]   ABIDE on cc200, after pretraining on it
 
 Only commands are run, so another release can be timed by putting it on PYTHONPATH.
 """

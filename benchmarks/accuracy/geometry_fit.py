@@ -1,6 +1,6 @@
 """How often single scans pass the check of their geometry, as they are and when spoiled.
 
-python benchmarks/geometry_fit.py CORPUS...
+python -m benchmarks.accuracy.geometry_fit CORPUS...
 """
 
 import sys

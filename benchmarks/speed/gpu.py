@@ -1,6 +1,6 @@
 """All that needs a GPU, in one command: the CUDA tests, and then training in bf16 with DeepSpeed, as one table.
 
-Run from the repository's root: python -m benchmarks.gpu
+Run from the repository's root: python -m benchmarks.speed.gpu
 Each config runs as it is and with train.compile=true, which on a GPU means CUDA graphs.
 """
 
@@ -12,8 +12,8 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.pipeline import on_cores, pretrain_rate
-from benchmarks.timing import figure
+from benchmarks.speed.pipeline import on_cores, pretrain_rate
+from benchmarks.speed.timing import figure
 from parcelle.core.parallel import cores
 from parcelle.core.process import environment
 from parcelle.models.catalogue import load_config

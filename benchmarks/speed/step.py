@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 import torch
 
-from benchmarks.timing import ATLAS, Row, flops, median_ms, model_for, synthetic_features
+from benchmarks.speed.timing import ATLAS, Row, flops, median_ms, model_for, synthetic_features
 from parcelle.graph.batch import Features, GraphBatch
 from parcelle.graph.cpu import fast_products, onednn_is_better
 from parcelle.models.catalogue import load_config
@@ -27,7 +27,7 @@ def dense_step(name: str, features: Features, compiled: bool = False) -> Callabl
 
 
 def sparse_step(name: str, features: Features) -> Callable[[], object]:
-    from benchmarks.sparse_baseline import SparseModel, precompute
+    from benchmarks.speed.sparse_baseline import SparseModel, precompute
 
     config, device = load_config(name), local_device()
     model = SparseModel(config, features["present"].shape[1]).to(device)

@@ -1,6 +1,6 @@
 """The diffusion paper's Table 2 for our models: parameters, FLOPs and inference time for one scan.
 
-Run from the repository's root: python -m benchmarks.model_costs
+Run from the repository's root: python -m benchmarks.speed.model_costs
 FLOPs count matrix products, kernels included, as two for each multiplication.
 """
 
@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 
-from benchmarks.timing import ATLAS, flops, median_ms, model_for, synthetic_features
+from benchmarks.speed.timing import ATLAS, flops, median_ms, model_for, synthetic_features
 from parcelle.graph.batch import GraphBatch
 from parcelle.models.catalogue import load_config
 

@@ -16,7 +16,7 @@ from itertools import count
 from pathlib import Path
 from statistics import median
 
-from benchmarks.timing import Row, median_ms
+from benchmarks.speed.timing import Row, median_ms
 
 _names = count()
 

@@ -22,9 +22,9 @@ import numpy as np
 import pandas as pd
 
 import parcelle
-from benchmarks.peers import FOLDS
-from benchmarks.serving import over_rest
-from benchmarks.timing import figure
+from benchmarks.speed.peers import FOLDS
+from benchmarks.speed.serving import over_rest
+from benchmarks.speed.timing import figure
 from parcelle.cli.main import main
 from parcelle.core.parallel import cores
 from parcelle.core.process import environment
@@ -129,7 +129,7 @@ def call(words: list[str]) -> None:
 def time_peer(peer: str, files: Path) -> tuple[float, float]:
     """The seconds of its start and of its work. Commands that follow each other share them."""
     start = time.perf_counter()
-    work = float(python("-m", "benchmarks.peers", peer, files).split()[-1])
+    work = float(python("-m", "benchmarks.speed.peers", peer, files).split()[-1])
     return time.perf_counter() - start - work, work * (FOLDS / cores() if peer == "cross_validate" else 1)
 
 

@@ -1,6 +1,6 @@
 """Time `parcelle ingest` on text scans of 200 volumes × 200 regions, and measure its peak memory.
 
-python benchmarks/ingest.py [--scans 1000 10000]
+python -m benchmarks.speed.ingest [--scans 1000 10000]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Features and embeddings on two nodes of one core against one, with the workers already started.
 
-Run from the repository's root, on an idle machine with three cores or more: python -m benchmarks.nodes
+Run from the repository's root, on an idle machine with three cores or more: python -m benchmarks.speed.nodes
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.scale import VOLUMES, cluster, cpu_seconds, workers_of
+from benchmarks.speed.scale import VOLUMES, cluster, cpu_seconds, workers_of
 from parcelle.cluster.passes import passes_on_cluster
 from parcelle.cluster.session import ray_session
 from parcelle.core.process import environment

@@ -1,6 +1,6 @@
 """Task decoding from frozen latents, with the autoencoder itself trained anew in each fold of people.
 
-python -m benchmarks.geometry_tasks CONFIG CORPUS [key=value ...]
+python -m benchmarks.accuracy.geometry_tasks CONFIG CORPUS [key=value ...]
 """
 
 import argparse

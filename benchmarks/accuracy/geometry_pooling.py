@@ -1,6 +1,6 @@
 """What other cohorts add to an autoencoder of 100 new people, and how much of that is PCA's.
 
-python -m benchmarks.geometry_pooling NEW:ATLAS OTHER:ATLAS... [--where FILTER] [--set key=value ...]
+python -m benchmarks.accuracy.geometry_pooling NEW:ATLAS OTHER:ATLAS... [--where FILTER] [--set key=value ...]
 
 Each argument is a corpus with one of its atlases. 100 people of the first train, and its other people are scored,
 but for relatives of those 100. People of the other corpora who seem to be in the first too are left out.
