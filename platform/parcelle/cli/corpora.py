@@ -27,6 +27,39 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("--url", help="a mirror of the ABIDE_Initiative folder")
 
+    parser = add_command(commands, "synth", _synth)
+    parser.add_argument(
+        "--scans",
+        type=int,
+        required=True,
+        metavar="N",
+        help="the number of people, who have one scan on each atlas",
+    )
+    parser.add_argument(
+        "--atlas",
+        action="append",
+        default=[],
+        dest="atlases",
+        metavar="NAME",
+        help="a built-in atlas; may be repeated",
+    )
+    parser.add_argument(
+        "--regions", type=int, metavar="N", help="the number of regions, if there is no --atlas; default: 100"
+    )
+    parser.add_argument(
+        "--sites", type=int, default=4, metavar="N", help="the number of sites; default: %(default)s"
+    )
+    parser.add_argument(
+        "--volumes", type=int, default=150, metavar="N", help="the length of a scan; default: %(default)s"
+    )
+    parser.add_argument(
+        "--effect", type=float, default=1.0, help="the disorder's strength; default: 1, none: 0"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="another seed gives other people and sites")
+    parser.add_argument("--hubs", action="store_true", help="plant the disorder where guidance should help")
+    parser.add_argument("--out", required=True, metavar="CORPUS", help="a new folder")
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier synthetic cohort")
+
     add_command(commands, "atlases", _atlases)
 
     parser = add_command(commands, "inspect", _inspect)
@@ -49,6 +82,14 @@ def _fetch(arguments: argparse.Namespace) -> None:
 
     options = options_of(arguments)
     print_corpus(fetch(atlases=options.pop("atlas") or ["cc200"], **options))
+
+
+def _synth(arguments: argparse.Namespace) -> None:
+    """Write a synthetic cohort with a planted disorder."""
+    from parcelle.workflows.synth import synth
+
+    corpus = synth(**options_of(arguments))
+    print(f"Wrote {len(corpus.index)} synthetic scans to {corpus.location}")
 
 
 def _atlases(arguments: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""demo."""
+"""The command that shows the whole product on synthetic cohorts."""
 
 import argparse
 

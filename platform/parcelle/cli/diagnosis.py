@@ -1,10 +1,18 @@
-"""Commands that make, test and use diagnostic models."""
+"""Commands that make, test, compare and use diagnostic models."""
 
 import argparse
 from typing import TYPE_CHECKING
 
-from parcelle.cli.arguments import MODEL_HELP, Commands, add_command, add_data, add_overrides, options_of
-from parcelle.cli.printing import printable
+from parcelle.cli.arguments import (
+    MODEL_HELP,
+    Commands,
+    add_command,
+    add_data,
+    add_overrides,
+    is_override,
+    options_of,
+)
+from parcelle.cli.printing import print_table, printable
 
 if TYPE_CHECKING:
     from parcelle.evaluation.results import Results
@@ -35,6 +43,18 @@ def register(commands: Commands) -> None:
         metavar="FILTER",
         help="learn only from the controls that this filter picks, as in \"dx == 'HC'\"",
     )
+
+    parser = add_command(commands, "benchmark", _benchmark)
+    parser.add_argument("suite", metavar="SUITE", help="a YAML file, or a shipped name: synthetic or public")
+    parser.add_argument(
+        "--model", action="extend", nargs="+", required=True, help=f"one or more: {MODEL_HELP}"
+    )
+    parser.add_argument(
+        "--data", metavar="DIR", help="the folder of the suite's corpora (default: that of the suite's file)"
+    )
+    parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the report")
+    parser.add_argument("--overwrite", action="store_true", help="replace earlier results")
+    add_overrides(parser, "keys of the suite, or of every task's recipe")
 
 
 def _add_common(parser: argparse.ArgumentParser, out: str, about_out: str, about_keys: str) -> None:
@@ -110,3 +130,23 @@ def print_results(results: "Results", out: str) -> None:
         if warning not in results.study.notes:  # Those were shown as they arose.
             print(f"\n{warning}")
     print(f"\nReport: {Location.of(out) / 'report.html'}")
+
+
+def _benchmark(arguments: argparse.Namespace) -> None:
+    """Compare models on a suite of tasks, from no labels to all, and say which to use."""
+    from parcelle.core.storage import Location
+    from parcelle.report.benchmark import pretraining, summary, verdict, warnings
+    from parcelle.workflows.benchmark import benchmark
+
+    # argparse hands --model every word after it, key=value too.
+    settings = [word for word in arguments.model if is_override(word)]
+    arguments.model = [word for word in arguments.model if word not in settings]
+    arguments.overrides = [*arguments.overrides, *settings]
+    results = benchmark(**options_of(arguments))
+    for sentence in ["Synthetic data. " * results.synthetic + verdict(results), *pretraining(results)]:
+        print(printable(sentence))
+    print("\nAUC or r, as a mean over tasks:", end="")
+    print_table(summary(results))
+    for note in warnings(results):
+        print(f"\n{printable(note)}")
+    print(f"\nReport: {Location.of(arguments.out) / 'report.html'}")

@@ -1,4 +1,4 @@
-"""ingest."""
+"""The command that reads a lab's files into a corpus."""
 
 import argparse
 

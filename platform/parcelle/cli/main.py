@@ -9,26 +9,48 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from parcelle import __version__
-from parcelle.cli import benchmark, cluster, corpora, demo, diagnosis, geometry, ingest, models, pretraining
+from parcelle.cli import autoencoder, corpora, demo, diagnosis, ingest, models, pretraining
+from parcelle.cli.arguments import list_commands, spread_corpora
 from parcelle.cli.log import command_log, logger
 from parcelle.core.errors import ParcelleError
 from parcelle.core.process import keep_freed_memory
+
+_TASKS = {
+    "try it": (demo,),
+    "get scans in, and check them": (ingest, corpora),
+    "pretrain": (pretraining,),
+    "diagnose": (diagnosis,),
+    "use an autoencoder": (autoencoder,),
+    "keep and share models": (models,),
+}
+"""The headings of `parcelle --help`, each with the modules whose commands stand under it."""
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="parcelle",
-        description="Pretrain graph foundation models on brain connectomes, and test them as diagnostic models.",
+        description="Pretrain graph foundation models on brain connectomes,\nand test them as diagnostic models.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"parcelle {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for group in (demo, ingest, corpora, pretraining, diagnosis, benchmark, geometry, cluster, models):
-        group.register(commands)
+    commands = parser.add_subparsers(
+        metavar="COMMAND", required=True, help="one of those below; add --help for its options"
+    )
+    sections = []
+    for task, modules in _TASKS.items():
+        earlier = len(commands.choices)
+        for module in modules:
+            module.register(commands)
+        sections.append(list_commands(task, list(commands.choices.values())[earlier:]))
+    parser.epilog = "\n\n".join(sections)
     return parser
 
 
 def command() -> int:
-    """`main` as a whole process. Collecting garbage during imports and at exit would take a third of a quick one."""
+    """Run `main` as a whole process.
+
+    The garbage collector is held back, since its passes during imports and at exit take a third of a quick command.
+    """
     gc.set_threshold(100_000)
     keep_freed_memory()
     for number in (signal.SIGINT, signal.SIGTERM):  # Both unwind and clean up, in a background job too.
@@ -40,14 +62,14 @@ def command() -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = build_parser()
-    arguments, rest = parser.parse_known_args(argv)
+    parser, words = build_parser(), sys.argv[1:] if argv is None else argv
+    arguments, rest = parser.parse_known_args(spread_corpora(words))
     # argparse takes a list of positionals only once, but key=value may stand anywhere.
     if rest and (not hasattr(arguments, "overrides") or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
         arguments.overrides = [*arguments.overrides, *rest]
-    with command_log(sys.argv[1:] if argv is None else argv) as log:
+    with command_log(words) as log:
         try:
             _require_lasting(getattr(arguments, "out", None))
             arguments.run(arguments)

@@ -1,18 +1,22 @@
-"""models list, show, promote and export."""
+"""Commands that list, show, promote and export registered models."""
 
 import argparse
 import json
 from datetime import datetime
 
-from parcelle.cli.arguments import MODEL_HELP, Commands, add_command
+from parcelle.cli.arguments import MODEL_HELP, Commands, add_command, list_commands
 from parcelle.cli.printing import printable
 
 _LISTED = ("kind", "atlases", "heads", "score")
 
 
 def register(commands: Commands) -> None:
-    group = commands.add_parser("models", help="List, show, promote and export registered models.")
-    actions = group.add_subparsers(metavar="ACTION", required=True)
+    group = commands.add_parser(
+        "models",
+        description="List, show, promote and export registered models.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    actions = group.add_subparsers(metavar="ACTION", required=True, help="one of those below")
     add_command(actions, "list", _list).add_argument("--json", action="store_true", help="print JSON")
 
     parser = add_command(actions, "show", _show)
@@ -31,6 +35,7 @@ def register(commands: Commands) -> None:
         action="store_true",
         help="export a model that could reveal who it was trained on, such as one with heads",
     )
+    group.epilog = list_commands("actions", actions.choices.values())
 
 
 def _list(arguments: argparse.Namespace) -> None:

@@ -1,44 +1,12 @@
-"""synth, pretrain and embed."""
+"""Commands that pretrain and use a model without labels."""
 
 import argparse
 
-from parcelle.cli.arguments import MODEL_HELP, Commands, add_command, add_data, add_overrides, options_of
+from parcelle.cli.arguments import MODEL_HELP, Commands, add_command, add_data, add_overrides
+from parcelle.core.errors import ParcelleError
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "synth", _synth)
-    parser.add_argument(
-        "--scans",
-        type=int,
-        required=True,
-        metavar="N",
-        help="the number of people, who have one scan on each atlas",
-    )
-    parser.add_argument(
-        "--atlas",
-        action="append",
-        default=[],
-        dest="atlases",
-        metavar="NAME",
-        help="a built-in atlas; may be repeated",
-    )
-    parser.add_argument(
-        "--regions", type=int, metavar="N", help="the number of regions, if there is no --atlas; default: 100"
-    )
-    parser.add_argument(
-        "--sites", type=int, default=4, metavar="N", help="the number of sites; default: %(default)s"
-    )
-    parser.add_argument(
-        "--volumes", type=int, default=150, metavar="N", help="the length of a scan; default: %(default)s"
-    )
-    parser.add_argument(
-        "--effect", type=float, default=1.0, help="the disorder's strength; default: 1, none: 0"
-    )
-    parser.add_argument("--seed", type=int, default=0, help="another seed gives other people and sites")
-    parser.add_argument("--hubs", action="store_true", help="plant the disorder where guidance should help")
-    parser.add_argument("--out", required=True, metavar="CORPUS", help="a new folder")
-    parser.add_argument("--overwrite", action="store_true", help="replace an earlier synthetic cohort")
-
     parser = add_command(commands, "pretrain", _pretrain)
     parser.add_argument("config", metavar="CONFIG", help="a YAML file, or a shipped name such as default")
     add_data(parser)
@@ -51,13 +19,23 @@ def register(commands: Commands) -> None:
     parser.add_argument("--out", required=True, metavar="FILE", help="a .parquet, .csv, .tsv or .xlsx file")
     add_overrides(parser, "data.atlases and data.where, which choose scans")
 
+    parser = add_command(commands, "sweep", _sweep)
+    parser.add_argument("sweep", metavar="SWEEP", help="a YAML file, or a shipped name such as kernel")
+    add_data(parser)
+    parser.add_argument(
+        "--eval-data",
+        action="append",
+        metavar="CORPUS",
+        help="the labelled scans that score each trial; default: --data",
+    )
+    parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the report")
+    parser.add_argument("--name", help="the name to register the winner under; default: sweep-SWEEP")
+    add_overrides(parser, "keys of the sweep, of pretraining or, after `recipe.`, of the recipe")
 
-def _synth(arguments: argparse.Namespace) -> None:
-    """Write a synthetic cohort with a planted disorder."""
-    from parcelle.workflows.synth import synth
-
-    corpus = synth(**options_of(arguments))
-    print(f"Wrote {len(corpus.index)} synthetic scans to {corpus.location}")
+    add_overrides(
+        add_command(commands, "doctor", _doctor),
+        "the cluster keys, train.precision and train.zero_stage of the run that you plan",
+    )
 
 
 def _pretrain(arguments: argparse.Namespace) -> None:
@@ -84,3 +62,44 @@ def _embed(arguments: argparse.Namespace) -> None:
 
     table = embed(arguments.model, arguments.data, arguments.out, chosen.atlases, chosen.where)
     print(f"Wrote {len(table)} embeddings to {arguments.out}")
+
+
+def _sweep(arguments: argparse.Namespace) -> None:
+    """Run a grid of ablations or a search, and register the winner. Repeat the command to resume."""
+    from parcelle.sweeps.config import load_sweep
+
+    plan, pretraining, _ = load_sweep(arguments.sweep, arguments.overrides)
+    plan.config({}, pretraining)  # Refuse a mistyped key before the slow imports.
+    from parcelle.report.sweep import differences_table, summary_table, verdict
+    from parcelle.workflows.sweep import sweep
+
+    results = sweep(
+        arguments.sweep,
+        arguments.data,
+        arguments.out,
+        arguments.overrides,
+        arguments.eval_data,
+        arguments.name,
+    )
+    print("Synthetic data. " * results.synthetic + verdict(results))
+    if results.summary is not None:
+        print(summary_table(results).to_string(index=False, float_format="{:.3f}".format))
+        if not (differences := differences_table(results)).empty:
+            print(f"\nHow much the rows differ, where 0 is not at all:\n{differences.to_string(index=False)}")
+    if failed := (results.trials["status"] == "failed").sum():
+        print(f"{failed} trial(s) failed; the report says why.")
+    print(
+        f"Report: {arguments.out}/report.html. Best pretrained model: {results.registered or 'not registered'}"
+    )
+
+
+def _doctor(arguments: argparse.Namespace) -> None:
+    """Run 20 real training steps across every node, and check devices, storage and MLflow."""
+    from parcelle.pretraining.health import Check
+    from parcelle.workflows.doctor import doctor
+
+    def show(check: Check) -> None:
+        print(f"{'ok' if check.passed else 'FAILED':<7}{check.name:<12}{check.detail}", flush=True)
+
+    if failed := [check.name for check in doctor(arguments.overrides, show) if not check.passed]:
+        raise ParcelleError(f"These checks failed: {', '.join(failed)}.")

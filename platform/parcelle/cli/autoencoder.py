@@ -1,4 +1,4 @@
-"""analyze and generate."""
+"""Commands that analyse an autoencoder, and generate scans from it."""
 
 import argparse
 
