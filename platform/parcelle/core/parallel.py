@@ -2,8 +2,6 @@
 
 import hashlib
 import io
-import math
-import os
 import pickle
 import sys
 from collections import deque
@@ -12,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -31,15 +29,12 @@ LARGE_PASS = 2_000
 """Scans. A pass over fewer is done before a worker has started, and is not worth resuming."""
 
 
+@cache
 def cores() -> int:
     """Cores allowed by the affinity mask (Slurm, taskset) and the container's quota."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limit = Path("/sys/fs/cgroup/cpu.max")
-    if limit.exists():
-        quota, period = limit.read_text().split()
-        if quota != "max":
-            count = min(count, math.ceil(int(quota) / int(period)))
-    return count
+    import joblib
+
+    return joblib.cpu_count()
 
 
 def read_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 1) -> Iterator[Result]:
@@ -90,6 +85,51 @@ def by_rows(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndar
         return function(*arrays)
     pieces = zip(*(np.array_split(each, parts) for each in arrays), strict=True)
     return np.concatenate(list(threaded_map(lambda piece: function(*piece), pieces)))
+
+
+@dataclass(frozen=True)
+class Work:
+    """What an executor must know about a `map`: either a pass over scans, or fits such as folds."""
+
+    name: str
+    """For the log."""
+    scans: int | None = None
+    """How many scans a pass reads, which says whether it is worth sending to a cluster.
+
+    None is for fits. Each is long enough to send, and on one machine they run in turn, each on all the cores.
+    """
+    reads: Callable[[Any], Iterable["Location | Path"]] = lambda item: ()
+    """The files that a node must be able to open to work on an item."""
+    writes: Sequence["Location"] = ()
+    """Folders that every node must share."""
+    gpu: bool = False
+    """Whether each fit gets a GPU, if the cluster has any."""
+
+
+class Executor:
+    """Maps a function over items on this machine. `cluster.executor.open_executor` gives one that uses a cluster."""
+
+    def map(
+        self,
+        function: Callable[[Item], Any],
+        items: Sequence[Item],
+        work: Work,
+        then: Callable[[Any], Any] = lambda result: result,
+    ) -> Iterator[Any]:
+        """`then(function(item))` for each item, in order.
+
+        On a cluster both are pickled, and may run twice for one item, so they should hold only what all items share.
+        In a pass on this machine, `function` runs in threads, and `then` in the caller's thread, as torch needs.
+        """
+        if work.scans is None:
+            yield from map(then, map(function, items))
+            return
+        in_threads = len(items) > 1  # A lone item can share out its own rows.
+        with one_blas_thread():
+            yield from map(then, (threaded_map if in_threads else map)(function, items))
+
+
+LOCAL = Executor()
 
 
 @dataclass(frozen=True)
