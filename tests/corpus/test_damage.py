@@ -8,7 +8,7 @@ import pytest
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Corpus
-from tests.releases.test_0_1_0 import RELEASE
+from tests.support.releases import FIRST
 from tests.workflows.test_ingest import add
 
 
@@ -42,7 +42,7 @@ def test_no_flipped_bit_is_used_as_if_it_were_right(tmp_path, pattern):
 
 
 def test_the_index_of_a_0_1_0_corpus_is_checked_too(tmp_path):
-    (index,) = shutil.copytree(RELEASE / "corpus", tmp_path / "corpus").glob("scans-*")
+    (index,) = shutil.copytree(FIRST.folder / "corpus", tmp_path / "corpus").glob("scans-*")
     flip(index, 200)
     with pytest.raises(ParcelleError, match=f"{index.name} is missing or damaged"):
         len(Corpus(tmp_path / "corpus").scans)

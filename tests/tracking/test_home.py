@@ -12,17 +12,17 @@ from parcelle.tracking.client import connect
 from parcelle.tracking.runs import TrackedRun
 from parcelle.workflows.finetune import finetune
 from parcelle.workflows.pretrain import pretrain
-from tests.releases.test_0_1_0 import old_home  # noqa: F401
 from tests.support.cohorts import QUICK as QUICK_RECIPE
+from tests.support.releases import FIRST
 
 QUICK = ["cluster.engine=torch", "train.epochs=1"]
 SERIES = [np.random.default_rng(0).normal(size=(50, 20))]
 
 
-def test_a_home_of_0_1_0_works_after_each_move_whatever_its_path(old_home, cohort, monkeypatch):  # noqa: F811
+def test_a_home_of_0_1_0_works_after_each_move_whatever_its_path(tmp_path, cohort, monkeypatch):
     import mlflow.pyfunc
 
-    home, names = old_home, ["brain@champion"]
+    home, names = FIRST.copy_home(tmp_path / "home"), ["brain@champion"]
     for at, folder in enumerate(["50% #1 ?x=ü%20'", "plain"]):
         home = home.rename(home.with_name(folder))
         monkeypatch.setenv("PARCELLE_HOME", str(home))
@@ -67,7 +67,7 @@ def test_a_damaged_database_is_named_and_kept(tmp_path, monkeypatch):
     assert (tmp_path / "mlflow.db").read_text().startswith("import shutil")
 
 
-def test_a_deleted_experiment_stays_deleted_and_work_goes_on(old_home, cohort):  # noqa: F811
+def test_a_deleted_experiment_stays_deleted_and_work_goes_on(old_home, cohort):
     with connect() as client:
         client.delete_experiment(client.get_experiment_by_name("parcelle").experiment_id)
     assert parcelle.load(pretrain("default", cohort, "after", QUICK).uri).embed(SERIES).shape[0] == 1
@@ -77,7 +77,7 @@ def test_a_deleted_experiment_stays_deleted_and_work_goes_on(old_home, cohort): 
         assert [run.info.run_name for run in client.search_runs(experiments)] == ["after"]
 
 
-def test_no_subject_in_a_filter_reaches_mlflow(old_home, cohort, tmp_path):  # noqa: F811
+def test_no_subject_in_a_filter_reaches_mlflow(old_home, cohort, tmp_path):
     where = "data.where=subject != 'synthetic-00007'"
     model = pretrain("default", cohort, "choosy", [*QUICK, where]).uri
     finetune("synthetic", model, cohort, tmp_path / "results", [*QUICK_RECIPE, where])
