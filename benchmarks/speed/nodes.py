@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.speed.scale import VOLUMES, cluster, cpu_seconds, workers_of
-from parcelle.cluster.passes import passes_on_cluster
+from parcelle.cluster.executor import open_executor
 from parcelle.cluster.session import ray_session
 from parcelle.core.process import environment
 from parcelle.core.storage import Location
@@ -48,7 +48,7 @@ def main() -> None:
         model = Model(Backbone.untrained(config, {rows.atlas.name: rows}))
         head = stack.enter_context(cluster(root))
         stack.enter_context(ray_session())
-        stack.enter_context(passes_on_cluster())
+        scans = select(root / "corpus", executor=stack.enter_context(open_executor()))
         import ray
 
         works = {

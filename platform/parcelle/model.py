@@ -16,7 +16,6 @@ from parcelle.bundle.contents import HEAD, Contents, Part
 from parcelle.bundle.files import read_bundle, write_bundle
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.core.storage import Location
-from parcelle.corpus.kept import Kept
 from parcelle.corpus.selection import Selection, select
 from parcelle.corpus.store import Corpus, Place
 from parcelle.heads.head import Head
@@ -109,7 +108,6 @@ class Model:
         subjects: Sequence[Any] | None = None,
         phenotypes: pd.DataFrame | None = None,
         overrides: Sequence[str] = (),
-        kept: Kept | None = None,
     ) -> pd.DataFrame:
         """The table of `parcelle predict`: each scan's IDs, `status`, `reason`, `score` and prediction.
 
@@ -121,14 +119,13 @@ class Model:
             subjects: The arrays' IDs. Without them, a training person is recognised only by the very same scan.
             phenotypes: A row for each array, for a model that was fitted with `confounds.regress`.
             overrides: `key=value` settings that say how the phenotypes are read.
-            kept: Where the `predict` command keeps finished work, so that it can resume. Leave it out.
         """
         head, chosen = self.head(target), self._select(scans, atlas, tr, subjects, phenotypes)
         backbone, recipe = self.reading(chosen), frozen_recipe(head, overrides)
         scorable(backbone, head, chosen)
         table = chosen.scans[IDS].join(self.statuses(chosen, target))
         ranked = chosen[table["status"].isin((OK, SHIFTED))]
-        said, rows = Prediction(score(backbone, head, ranked, recipe, kept), head.shares), ranked.scans.index
+        said, rows = Prediction(score(backbone, head, ranked, recipe), head.shares), ranked.scans.index
         table = table.join(pd.DataFrame(said.ranking(head.target), rows))
         table = table.join(pd.DataFrame(said.columns(head.target), rows)[table["status"][rows] == OK])
         return table.assign(**{"synthetic": True} if chosen.synthetic or self.synthetic else {}).reset_index(
@@ -146,7 +143,7 @@ class Model:
 
         return Embedder(self, atlas, tr)
 
-    def embedding_tables(self, scans: Selection, kept: Kept | None = None) -> Iterator[pd.DataFrame]:
+    def embedding_tables(self, scans: Selection) -> Iterator[pd.DataFrame]:
         """The table of `parcelle embed`, a block of rows at a time."""
         backbone = on_device(self.reading(scans))
         if known := [name for name in scans.atlases if name in backbone.atlases]:
@@ -158,7 +155,7 @@ class Model:
         scored = "target" in self.facts and all(self.head().on(name, backbone) for name in scans.atlases)
         status = self.statuses(scans) if scored else statuses(backbone, None, scans)
         _log.info("Scans: %s.", counts_of(status["status"]))
-        for block, embeddings in backbone.embed_blocks(scans, kept=kept):
+        for block, embeddings in backbone.embed_blocks(scans, cache_as="embeddings"):
             synthetic = [block.sources[source].synthetic for source in block.scans["_source"]]
             yield (
                 block.scans[IDS]

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import parcelle
-from parcelle.cluster.passes import passes_on_cluster
+from parcelle.cluster.executor import open_executor
 from parcelle.cluster.session import ray_session
 from parcelle.core.storage import Location
 from parcelle.corpus.selection import select
@@ -64,8 +64,8 @@ def whole_job(files, images, atlas, root):
     corpus = parcelle.ingest(files, root / "corpus")
     cut = parcelle.ingest(images, root / "cut", geometry={"mine": atlas})
     quality = parcelle.inspect(corpus.location).scans[["scan", "typicality", "mean_r", "outlier"]]
-    with passes_on_cluster():
-        scans = select(corpus.location)
+    with open_executor() as executor:
+        scans = select(corpus.location, executor=executor)
         fitted = ConnectivityRows.fit(load_config("gmae", ["input.features=tangent"]), scans)
         cache = cache_features(fitted, scans, root)
     parcelle.embed(MODEL, corpus.location, root / "embeddings.parquet")
@@ -138,8 +138,8 @@ def test_a_lost_node_costs_only_its_unfinished_block(servers, large_cohort, tmp_
             worker.kill()
         return block.read().digests()
 
-    with ray_session(), passes_on_cluster():
-        scans = select(large_cohort)
+    with ray_session(), open_executor() as executor:
+        scans = select(large_cohort, executor=executor)
         digests = [digest for _, found in scans.map("Noted", note) for digest in found]
         assert (tmp_path / "lost").exists() and sum(node["Alive"] for node in ray.nodes()) == 1
     assert digests == scans.scans["_digest"].tolist() and "by itself" not in log.text

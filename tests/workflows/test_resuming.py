@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import parcelle
+from parcelle.core.cache import Entry
 from parcelle.corpus.additions import Addition
-from parcelle.corpus.kept import Kept
 from parcelle.models.backbone import Backbone
 from parcelle.readers import shard_writer
 from tests.support.large import MODEL, SCANS, write_files
@@ -46,9 +46,9 @@ def test_a_killed_ingest_stores_again_only_the_shard_whose_file_has_changed(tmp_
 def test_a_stopped_command_does_only_the_blocks_that_are_left(
     command, first, left, large_cohort, tmp_path, monkeypatch
 ):
-    out, written, write = tmp_path / "out.parquet", count(), Kept.write
+    out, written, write = tmp_path / "out.parquet", count(), Entry.write
     with monkeypatch.context() as stopped, pytest.raises(KeyboardInterrupt):
-        stopped.setattr(Kept, "write", lambda *given: write(*given) if next(written) < 4 else stop())
+        stopped.setattr(Entry, "write", lambda *given: write(*given) if next(written) < 4 else stop())
         command(first, large_cohort, out)
     embedded = calls_of(monkeypatch, Backbone, "embed_features")
     command(MODEL, large_cohort, out)

@@ -1,14 +1,11 @@
-"""Work on all the cores that this process may use, or on a cluster's."""
+"""Parallel work: the executor that maps a function over items, and the threads that it uses on one machine."""
 
-import hashlib
-import io
-import pickle
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -16,8 +13,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
-
-from parcelle import __version__
 
 if TYPE_CHECKING:
     from parcelle.core.storage import Location
@@ -66,21 +61,25 @@ def threaded_map(function: Callable[[Item], Result], items: Iterable[Item]) -> I
         yield from read_ahead(partial(on_one_core, function), items, cores())
 
 
-_has_one_core = ContextVar("has_one_core", default=False)
+class _Thread(threading.local):
+    has_one_core = False
+
+
+_thread = _Thread()
 
 
 def on_one_core(function: Callable[[Item], Result], item: Item) -> Result:
     """`function(item)`, for a caller whose other cores are in use already."""
-    before = _has_one_core.set(True)
+    before, _thread.has_one_core = _thread.has_one_core, True
     try:
         return function(item)
     finally:
-        _has_one_core.reset(before)
+        _thread.has_one_core = before
 
 
 def by_rows(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
     """`function(*arrays)`, where each row is treated alone. The rows are shared among the cores, if those are free."""
-    parts = 1 if _has_one_core.get() else min(cores(), len(arrays[0]))
+    parts = 1 if _thread.has_one_core else min(cores(), len(arrays[0]))
     if parts < 2:
         return function(*arrays)
     pieces = zip(*(np.array_split(each, parts) for each in arrays), strict=True)
@@ -130,52 +129,3 @@ class Executor:
 
 
 LOCAL = Executor()
-
-
-@dataclass(frozen=True)
-class Pass:
-    """What a cluster must know of a pass over scans."""
-
-    name: str
-    """For the log."""
-    scans: int
-    """How many it reads, which says whether it is worth sending."""
-    reads: Callable[[Any], Iterable["Location | Path"]]
-    """The files that a node must be able to open to work on an item."""
-    writes: Sequence["Location"] = ()
-    """Folders that every node must share."""
-
-
-executor = ContextVar[Callable[[Pass, Callable[[Any], Any], Sequence[Any]], Iterator[Any]] | None](
-    "executor", default=None
-)
-"""Gives the results of a pass's first items: all, some or none. Other threads and processes do not inherit it."""
-
-
-def run_pass(
-    work: Pass | None,
-    function: Callable[[Item], Any],
-    items: Sequence[Item],
-    then: Callable[[Any], Any] = lambda result: result,
-) -> Iterator[Any]:
-    """`then(function(item))` for each item, in order: on the cluster where it can, and else on this machine.
-
-    Both may be pickled, and may run twice for one item. They should hold what all items share and no more.
-    On this machine `function` runs in threads, and `then` in the caller's, as torch needs. Without `work`, stay here.
-    """
-    done = 0
-    if work and (elsewhere := executor.get()):
-        for result in elsewhere(work, partial(on_one_core, lambda item: then(function(item))), items):
-            done += 1
-            yield result
-    in_threads = len(items) - done > 1  # A lone item can share out its own rows.
-    with one_blas_thread():
-        yield from map(then, (threaded_map if in_threads else map)(function, items[done:]))
-
-
-def digest(things: object) -> str:
-    """A name for finished work that depends on plain values and arrays. It changes with any, and with the release."""
-    pickler = pickle.Pickler(stream := io.BytesIO())
-    pickler.fast = True  # Otherwise the digest would depend on which equal values are the same object.
-    pickler.dump((__version__, things))
-    return hashlib.sha256(stream.getbuffer()).hexdigest()[:32]

@@ -23,7 +23,7 @@ from parcelle.corpus.store import MANIFEST, Corpus, commit_corpus
 logger = logging.getLogger(__name__)
 
 _OWN_FILE = re.compile(
-    r"(?:[0-9a-f]{32}\.parquet|scans-[0-9a-f]{16}\.parquet|manifest\.json|first-ingest\.unfinished)"
+    r"(?:[0-9a-f]{32}\.(?:parquet|entry)|scans-[0-9a-f]{16}\.parquet|manifest\.json|first-ingest\.unfinished)"
     r"(?:\.[0-9a-f]{32}\.partial)?"
 )
 _UNFINISHED = "first-ingest.unfinished"

@@ -2,15 +2,16 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
+from parcelle.core.cache import Cache
 from parcelle.core.errors import ParcelleError, concerning, suggest
-from parcelle.core.parallel import Pass, run_pass
+from parcelle.core.parallel import LOCAL, Executor, Work
 from parcelle.core.progress import with_progress
 from parcelle.core.storage import Location
 from parcelle.corpus.connectomes import Connectomes
@@ -41,6 +42,10 @@ class Selection:
 
     A scan keeps its row label in every subset.
     """
+    executor: Executor = field(default=LOCAL, kw_only=True)
+    """Where work on these scans runs."""
+    finished: Cache | None = field(default=None, kw_only=True)
+    """Where a long command stores each block's embeddings or scores, so that it can resume."""
 
     def __len__(self) -> int:
         return len(self.scans)
@@ -102,16 +107,16 @@ class Selection:
         then: Callable[[Any], Any] = lambda result: result,
         writes: Sequence[Location] = (),
     ) -> Iterator[tuple["Selection", Any]]:
-        """Each block, or each of `pieces` of this selection, with its result from `run_pass`. See that.
+        """Each block, or each of `pieces` of this selection, with its result from `Executor.map`.
 
         `function` gets no phenotypes: only the columns of `_SENT`. Give it others under names that begin with _.
         """
-        pieces, empty = list(self.blocks() if pieces is None else pieces), replace(self, scans=pd.DataFrame())
+        pieces = list(self.blocks() if pieces is None else pieces)
+        empty = replace(self, scans=pd.DataFrame(), executor=LOCAL)
         rows = [piece.scans.filter(regex=_SENT) for piece in pieces]
         total = sum(map(len, pieces))
-        # Arrays in memory have no source.
-        work = Pass(name, total, self._a_shard_of_each, writes) if self.sources else None
-        results = run_pass(work, lambda scans: function(replace(empty, scans=scans)), rows, then)
+        work = Work(name, total, self._a_shard_of_each, writes)
+        results = self.executor.map(lambda scans: function(replace(empty, scans=scans)), rows, work, then)
         return with_progress(
             zip(pieces, results, strict=True), name, total, "scans", lambda done: len(done[0])
         )
@@ -123,7 +128,10 @@ class Selection:
 
 
 def select(
-    data: Place | Sequence[Place], where: str | None = None, atlases: Sequence[str] | None = None
+    data: Place | Sequence[Place],
+    where: str | None = None,
+    atlases: Sequence[str] | None = None,
+    executor: Executor = LOCAL,
 ) -> Selection:
     """The scans of the corpora in `data` that are on one of `atlases` and pass the `where` filter."""
     places = [data] if isinstance(data, str) or not isinstance(data, Sequence) else data
@@ -148,7 +156,7 @@ def select(
     sources = tuple(
         Source(corpus.location, corpus.atlases, corpus.synthetic, corpus.fingerprint) for corpus in corpora
     )
-    selection = Selection(sources, scans)
+    selection = Selection(sources, scans, executor=executor)
     for name, atlas in selection.atlases.items():
         for source in sources:
             with concerning(source.location):

@@ -8,7 +8,6 @@ import numpy as np
 
 from parcelle.core.config import overridden, validate
 from parcelle.core.errors import ParcelleError
-from parcelle.corpus.kept import Kept
 from parcelle.corpus.means import tangent_of
 from parcelle.corpus.selection import Selection
 from parcelle.heads.head import AtlasHead, Head
@@ -80,14 +79,12 @@ def score_blocks(backbone: Backbone, head: Head, scans: Selection, recipe: Recip
             yield Scored(block, *parts)
 
 
-def score(
-    backbone: Backbone, head: Head, scans: Selection, recipe: Recipe, kept: Kept | None = None
-) -> np.ndarray:
+def score(backbone: Backbone, head: Head, scans: Selection, recipe: Recipe) -> np.ndarray:
     """[scans, K], in the order of the scans."""
     scores, backbone = np.zeros((len(scans), head.target.outputs)), on_device(backbone)
     for own, theirs in _by_atlas(backbone, head, scans, recipe):
-        place = kept and kept.depending_on(head.stored(), np.stack(theirs.scans["_design"].tolist()))
-        for block, mixed in backbone.embed_blocks(theirs, _Scorer(own).mixed, place):
+        inputs = scans.finished and (head.stored(), np.stack(theirs.scans["_design"].tolist()))
+        for block, mixed in backbone.embed_blocks(theirs, _Scorer(own).mixed, inputs):
             scores[scans.scans.index.get_indexer(block.scans.index)] = mixed
     return scores
 

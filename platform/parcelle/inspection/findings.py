@@ -9,6 +9,7 @@ import pandas as pd
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.matching import describe_geometry
 from parcelle.core.errors import ParcelleError, suggest
+from parcelle.core.parallel import LOCAL, Executor
 from parcelle.core.wording import counted, examples
 from parcelle.corpus.columns import find_column, find_columns
 from parcelle.corpus.selection import select
@@ -157,14 +158,14 @@ class Inspection:
         }
 
 
-def examine(corpora: Sequence[Corpus], label: str | None = None) -> Inspection:
+def examine(corpora: Sequence[Corpus], label: str | None = None, executor: Executor = LOCAL) -> Inspection:
     """Each corpus's scans are measured against its own, since pipelines differ."""
     columns = {name for corpus in corpora for name in corpus.scans}
     if label is not None and find_column(columns, label) is None:
         raise ParcelleError(f"There is no column {label}.", suggest(label, columns))
     parts, atlases, geometry, regions = [], [], [], []
     for corpus in corpora:
-        selection = select(corpus.location)
+        selection = select(corpus.location, executor=executor)
         for name, atlas in selection.atlases.items():
             scans = selection.on(name)
             measures, dead = measure(scans)

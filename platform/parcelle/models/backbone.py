@@ -11,8 +11,6 @@ from torch import Tensor
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.core.errors import ParcelleError
-from parcelle.core.storage import Location
-from parcelle.corpus.kept import Kept
 from parcelle.corpus.selection import Selection
 from parcelle.graph.batch import Features, GraphBatch
 from parcelle.graph.cpu import fast_products
@@ -108,57 +106,52 @@ class Backbone:
                 raise ParcelleError(f"{atlas.misfit} Or give their atlas a name of its own.")
 
     def embed_blocks(
-        self, scans: Selection, then: Then = lambda _, embeddings: embeddings, kept: Kept | None = None
+        self, scans: Selection, then: Then = lambda _, embeddings: embeddings, cache_as: object = None
     ) -> Iterator[tuple[Selection, Any]]:
-        """Embed scans in bounded memory: each one-atlas block, with what `then` makes of its [B, E] embeddings."""
+        """Embed scans in bounded memory: each one-atlas block, with what `then` makes of its [B, E] embeddings.
+
+        `cache_as` is all that `then` depends on. With it, results go through `scans.finished`, if there is one.
+        """
 
         def embed(block: Selection, features: Features) -> Any:
             (atlas,) = block.atlases
             return then(block, self.embed_features(atlas, features))
 
-        return self.on_features(scans, embed, kept)
-
-    def on_features(
-        self, scans: Selection, use: Use, kept: Kept | None = None
-    ) -> Iterator[tuple[Selection, Any]]:
-        """Each one-atlas block, with what `use` makes of its features on the network's device.
-
-        With `kept`, that must be rows of numbers. They are written there first, unless they are there already.
-        """
-        self.check(scans)
-        if kept is None:
-            return self._map(scans, scans.blocks(), use)
-        own = kept.depending_on(
+        if scans.finished is None or cache_as is None:
+            return self.on_features(scans, embed)
+        blocks = list(scans.blocks())
+        cache = scans.finished.within(
+            cache_as,
             self.config.model_dump_json(),
             {name: each.cpu().numpy() for name, each in self.objective.state_dict().items()},
             [(each.atlas.to_json(), sorted(each.arrays.items())) for each in self.preprocessors.values()],
             [each.to_json() for source in scans.sources for each in source.atlases.values()],
             scans.fingerprint,
-            scans.scans["tr"].to_dict(),
+            scans.scans["tr"].tolist(),
         )
-        missing = (block for block in scans.blocks() if not own.has(block))
-        for _ in self._map(
-            scans, missing, lambda block, found: own.write(block, use(block, found)), own.folder
-        ):
-            pass
-        return ((block, own.read(block)) for block in scans.blocks())
 
-    def _map(
-        self, scans: Selection, blocks: Iterable[Selection], use: Use, *writes: Location
+        def embed_some(positions: list[int]) -> Iterator[Any]:
+            return (result for _, result in self.on_features(scans, embed, [blocks[at] for at in positions]))
+
+        return zip(blocks, cache.get_each(range(len(blocks)), embed_some), strict=True)
+
+    def on_features(
+        self, scans: Selection, use: Use, blocks: Iterable[Selection] | None = None
     ) -> Iterator[tuple[Selection, Any]]:
-        """On a cluster the workers do all of it, unless the network is on a GPU, which they then feed."""
+        """Each one-atlas block, or each of `blocks`, with what `use` makes of its features.
+
+        On a cluster the workers do all of it, unless the network is on a GPU here, which they then feed.
+        """
+        self.check(scans)
         preprocessors = self.preprocessors
 
         def prepare(block: Selection) -> tuple[Selection, Features]:
             (atlas,) = block.atlases
             return block, preprocessors[atlas].read(block)
 
-        def embed(prepared: tuple[Selection, Features]) -> Any:
-            return use(*prepared)
-
         if self.device.type == "cpu":
-            return scans.map("Embeddings", prepare, blocks, embed, writes)
-        return ((block, embed(each)) for block, each in scans.map("Features", prepare, blocks))
+            return scans.map("Embeddings", prepare, blocks, lambda prepared: use(*prepared))
+        return ((block, use(*prepared)) for block, prepared in scans.map("Features", prepare, blocks))
 
     @property
     def device(self) -> torch.device:

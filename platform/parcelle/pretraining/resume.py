@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from parcelle.bundle.files import is_bundle
 from parcelle.bundle.migrations import former_config
+from parcelle.core.parallel import LOCAL, Executor
 from parcelle.core.storage import Location, run_storage
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Place
@@ -16,12 +17,16 @@ logger = logging.getLogger(__name__)
 
 
 def plan_run(
-    source: str | os.PathLike[str], data: Place | Sequence[Place], name: str, overrides: Sequence[str]
+    source: str | os.PathLike[str],
+    data: Place | Sequence[Place],
+    name: str,
+    overrides: Sequence[str],
+    executor: Executor = LOCAL,
 ) -> tuple[Pretraining, Location]:
     """The run that a command stands for, and its folder."""
     config = requested_config(os.fspath(source), overrides)
     scans, runs = (
-        select(data, config.data.where, config.data.atlases),
+        select(data, config.data.where, config.data.atlases, executor),
         run_storage(config.cluster.storage) / "runs",
     )
     stopped = {

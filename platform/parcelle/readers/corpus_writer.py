@@ -10,7 +10,7 @@ from itertools import chain
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.core.parallel import LARGE_PASS, Pass, run_pass
+from parcelle.core.parallel import LARGE_PASS, LOCAL, Executor, Work
 from parcelle.core.progress import with_progress
 from parcelle.core.wording import counted
 from parcelle.corpus.additions import Addition
@@ -38,11 +38,11 @@ class AtlasPlan:
 
 
 def plan_atlases(
-    entries: Sequence[Entry], reading: Reading, addition: Addition, problems: Problems
+    entries: Sequence[Entry], reading: Reading, addition: Addition, problems: Problems, executor: Executor
 ) -> list[AtlasPlan]:
     """For each atlas, the files that will be its scans."""
     chosen = without_copies(entries)
-    surveys = _survey(chosen, reading, problems)
+    surveys = _survey(chosen, reading, problems, executor)
     # A series' own matrix is not stored, but its size tells the series' regions from its volumes.
     read = set(map(id, chosen))
     unread = {entry.atlas: entry for entry in entries if entry.kind == "matrix" and id(entry) not in read}
@@ -73,12 +73,14 @@ def plan_atlases(
     return plans
 
 
-def _survey(entries: Sequence[Entry], reading: Reading, problems: Problems) -> list[Survey]:
+def _survey(
+    entries: Sequence[Entry], reading: Reading, problems: Problems, executor: Executor
+) -> list[Survey]:
     size = _FILES_PER_TASK if len(entries) < LARGE_PASS else _FILES_PER_LARGE_TASK
     tasks = [entries[start : start + size] for start in range(0, len(entries), size)]
-    work = Pass("Checking", len(entries), files_of) if in_files(entries) else None
+    work, executor = Work("Checking", len(entries), files_of), executor if in_files(entries) else LOCAL
     results = chain.from_iterable(
-        run_pass(work, lambda task: [take_survey(each, reading) for each in task], tasks)
+        executor.map(lambda task: [take_survey(each, reading) for each in task], tasks, work)
     )
     surveys, in_fisher_z = [], set()
     for entry, result in with_progress(zip(entries, results, strict=True), "Checking", len(entries), "files"):
@@ -107,12 +109,13 @@ def store_scans(
     addition: Addition,
     problems: Problems,
     skip_invalid: bool,
+    executor: Executor,
 ) -> tuple[pd.DataFrame, dict[str, Atlas]]:
     """The rows of `write_shards`, and the corpus's atlases. `described` has a row for each entry."""
     set_repetition_times(entries, described, reading)
-    plans = plan_atlases(entries, reading, addition, problems)
+    plans = plan_atlases(entries, reading, addition, problems, executor)
     places = {id(entry): place for place, entry in enumerate(entries)}
-    scans = write_shards(plans, places, addition, reading, problems, skip_invalid)
+    scans = write_shards(plans, places, addition, reading, problems, skip_invalid, executor)
     problems.settle(go_on=skip_invalid and len(scans) > 0)
     if blocks := scans["block"].count():
         logger.info("Cut %s. An event of under %s volumes makes none.", counted(blocks, "block"), MIN_VOLUMES)
@@ -152,6 +155,7 @@ def write_shards(
     reading: Reading,
     problems: Problems,
     skip_invalid: bool,
+    executor: Executor,
 ) -> pd.DataFrame:
     """A row for each scan: its names, its `_entry` from `places`, and if it is new, where it is stored."""
     entries = [survey.entry for plan in plans for survey in plan.surveys]
@@ -167,14 +171,16 @@ def write_shards(
         for plan in plans
         for part in _shard_sized(plan)
     ]
-    work, write = None, writer.write
+    shards = addition.location / "shards"
+    work = Work(
+        "Storing", len(entries), lambda task: files_of([each.entry for each in task.surveys]), [shards]
+    )
     if len(entries) >= LARGE_PASS and in_files(entries):
-        shards, write = addition.location / "shards", writer.write_once
-        work = Pass(
-            "Storing", len(entries), lambda task: files_of([each.entry for each in task.surveys]), [shards]
-        )
+        results = executor.map(writer.write_once, tasks, work)
+    else:
+        results = LOCAL.map(writer.write, tasks, work)
     parts = []
-    for written in with_progress(run_pass(work, write, tasks), "Storing", len(tasks), "shards"):
+    for written in with_progress(results, "Storing", len(tasks), "shards"):
         parts.append(written.rows)
         for name, reason in written.problems.reasons.items():
             problems.add(name, reason)

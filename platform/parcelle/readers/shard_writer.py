@@ -1,5 +1,6 @@
 """Read one shard's worth of scans, and store those that are new. Any process may do it."""
 
+import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from parcelle.core.cache import Cache
 from parcelle.core.errors import ParcelleError
-from parcelle.core.parallel import digest
 from parcelle.core.storage import Location
 from parcelle.corpus.additions import unreadable
 from parcelle.corpus.connectomes import Connectomes
@@ -94,7 +95,7 @@ class ShardWriter:
         return Written(table, problems, mended)
 
     def write_once(self, task: Task) -> Written:
-        """`write`, unless a killed ingest has done just the same. Its receipt goes with that ingest's leftovers."""
+        """`write`, but skip a shard that an interrupted ingest wrote. The receipt is deleted at clean-up."""
         entries = [survey.entry for survey in task.surveys]
         layout = self.layouts[entries[0].atlas or ""]
         described = (
@@ -108,10 +109,9 @@ class ShardWriter:
             ),
             [(stat.st_size, stat.st_ctime_ns) for stat in map(Path.stat, files_of(entries))],
         )
-        receipt = self.corpus / f"shards/{digest(described)}.parquet"
-        if receipt.exists():
-            with receipt.open() as stream:
-                rows = pd.read_parquet(stream)
+        receipt = Cache(self.corpus / "shards").entry(described)
+        if stored := receipt.read():
+            rows = pd.read_parquet(io.BytesIO(stored))
             if (self.corpus / rows["_shard"].dropna().iloc[0]).exists():
                 return Written(rows)
         written = self.write(task)

@@ -6,7 +6,7 @@ from typing import Any
 from parcelle.analysis.columns import Columns
 from parcelle.analysis.sections import Analysis
 from parcelle.analysis.subjects import analysed_scans
-from parcelle.cluster.passes import passes_on_cluster
+from parcelle.cluster.executor import open_executor
 from parcelle.core.output_folder import output_folder
 from parcelle.core.parallel import one_blas_thread
 from parcelle.corpus.selection import select
@@ -15,7 +15,6 @@ from parcelle.report.analysis import write_analysis
 from parcelle.tracking.models import ModelLike, load, name_of
 
 
-@passes_on_cluster()
 def analyze(
     model: ModelLike,
     data: Place | Sequence[Place],
@@ -46,9 +45,10 @@ def analyze(
         phenotypes: The columns to predict from the latents. The default is diagnosis, age, sex and any behaviour.
         family: The column of families, which folds keep whole. The default is any with a usual name.
     """
-    autoencoder, scans = analysed_scans(load(model), select(data, where), atlas)
-    columns = Columns.find(scans.scans, task, behaviour, covariates, phenotypes, family)
-    with output_folder(out, "analyze", overwrite) as location, one_blas_thread():
-        analysis = Analysis(name_of(model), autoencoder, scans, columns, seed)
-        write_analysis(analysis, location)
-    return analysis.metrics()
+    with open_executor() as executor:
+        autoencoder, scans = analysed_scans(load(model), select(data, where, executor=executor), atlas)
+        columns = Columns.find(scans.scans, task, behaviour, covariates, phenotypes, family)
+        with output_folder(out, "analyze", overwrite) as location, one_blas_thread():
+            analysis = Analysis(name_of(model), autoencoder, scans, columns, seed)
+            write_analysis(analysis, location)
+        return analysis.metrics()

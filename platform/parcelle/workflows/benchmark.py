@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from functools import partial
 
-from parcelle.cluster.passes import passes_on_cluster
 from parcelle.cluster.tasks import map_tasks
 from parcelle.core.output_folder import output_folder
 from parcelle.corpus.store import Place
@@ -16,7 +15,6 @@ from parcelle.tracking.models import ModelLike, load_each
 from parcelle.workflows.synth import synth
 
 
-@passes_on_cluster()
 def benchmark(
     suite: str | os.PathLike[str],
     model: ModelLike | Sequence[ModelLike],

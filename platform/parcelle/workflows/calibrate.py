@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from parcelle.cluster.passes import passes_on_cluster
 from parcelle.core.output_folder import output_folder
 from parcelle.corpus.store import Place
 from parcelle.evaluation.frozen import calibrated_model
@@ -10,7 +9,6 @@ from parcelle.model import Model
 from parcelle.tracking.models import ModelLike, load
 
 
-@passes_on_cluster()
 def calibrate(
     model: ModelLike,
     data: Place | Sequence[Place],

@@ -4,18 +4,17 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from parcelle.cluster.passes import passes_on_cluster
+from parcelle.cluster.executor import open_executor
 from parcelle.core.errors import ParcelleError
 from parcelle.core.output_table import columns_of, table_file, write_table
 from parcelle.core.storage import Location
-from parcelle.corpus.kept import keeping
+from parcelle.corpus.resumable import resumable
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Place
 from parcelle.model import IDS
 from parcelle.tracking.models import ModelLike, load
 
 
-@passes_on_cluster()
 def embed(
     model: ModelLike,
     data: Place | Sequence[Place],
@@ -35,17 +34,17 @@ def embed(
     file = None if out is None else table_file(out)
     if file:
         _require_replaceable(file)
-    scans, described = select(data, where, atlases), []
+    described = []
 
     def describe(table: pd.DataFrame) -> pd.DataFrame:
         described.append(table.drop(columns="embedding"))
         return table
 
-    with keeping(file, scans) as kept:
-        tables = load(model).embedding_tables(scans, kept)
+    with open_executor() as executor, resumable(select(data, where, atlases, executor), file) as scans:
+        tables = load(model).embedding_tables(scans)
         if file:
             write_table(file, map(describe, tables))
-    return pd.concat(described or tables, ignore_index=True)
+        return pd.concat(described or tables, ignore_index=True)
 
 
 def _require_replaceable(file: Location) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from parcelle.cluster.passes import passes_on_cluster
 from parcelle.core.output_folder import output_folder
 from parcelle.corpus.store import Place
 from parcelle.evaluation.frozen import tested_outside
@@ -11,7 +10,6 @@ from parcelle.report.results_folder import write_results
 from parcelle.tracking.models import ModelLike, load, name_of
 
 
-@passes_on_cluster()
 def evaluate(
     model: ModelLike,
     data: Place | Sequence[Place],

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from parcelle.cluster.passes import passes_on_cluster
 from parcelle.cluster.tasks import map_tasks
 from parcelle.core.output_folder import output_folder
 from parcelle.core.storage import Location
@@ -19,7 +18,6 @@ from parcelle.tracking import registry
 from parcelle.tracking.models import ModelLike, load_each, register_tuned, tuned_name
 
 
-@passes_on_cluster()
 def finetune(
     recipe: str | os.PathLike[str],
     model: ModelLike | Sequence[ModelLike] | None,

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from parcelle.cluster.passes import passes_on_cluster
+from parcelle.cluster.executor import open_executor
 from parcelle.core.storage import Location
 from parcelle.corpus.additions import add_geometry, adding_to
 from parcelle.corpus.store import Corpus, Place
@@ -21,7 +21,6 @@ from parcelle.readers.sources import File, find_scans, one_atlas
 from parcelle.readers.table_sources import Phenotypes, files_of, read_tables
 
 
-@passes_on_cluster()
 def ingest(
     source: File | Sequence[Any] | None,
     out: Place,
@@ -89,10 +88,10 @@ def ingest(
         cutters = read_image_atlases(atlas, geometry, download)
         images = find_images(source, cutters, denoise, reading, problems, include, events)
         tables = read_tables(phenotypes, images.tables, id_column, nearest_visit)
-        with adding_to(Location.of(out), images.geometries) as addition:
+        with open_executor() as executor, adding_to(Location.of(out), images.geometries) as addition:
             before = None if addition.before is None else addition.before.index
             name_cohorts(images.entries, cohort, addition)
-            writer = ImageWriter(images, addition, problems, skip_invalid)
+            writer = ImageWriter(images, addition, problems, skip_invalid, executor)
             writer.check()
             described, updates = describe(images.entries, before, tables, update_phenotypes)
             scans, atlases = writer.store(described, reading)
@@ -114,11 +113,11 @@ def ingest(
         labels=labels,
     )
     tables = read_tables(phenotypes, found.tables, id_column, nearest_visit)
-    with adding_to(Location.of(out), read_geometries(geometry)) as addition:
+    with open_executor() as executor, adding_to(Location.of(out), read_geometries(geometry)) as addition:
         before = None if addition.before is None else addition.before.index
         entries = name_atlases(found.entries, atlas, addition.atlases, problems)
         name_cohorts(entries, cohort, addition)
         described, updates = describe(entries, before, tables, update_phenotypes)
-        scans, atlases = store_scans(entries, described, reading, addition, problems, skip_invalid)
+        scans, atlases = store_scans(entries, described, reading, addition, problems, skip_invalid, executor)
         index = extend(before, updates, described, scans, update_phenotypes)
         return commit(addition, index, atlases, entries, problems, len(scans))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from parcelle.cluster.passes import passes_on_cluster
+from parcelle.cluster.executor import open_executor
 from parcelle.core.errors import ParcelleError
 from parcelle.core.output_folder import output_folder
 from parcelle.core.storage import Location
@@ -18,7 +18,6 @@ logger = logging.getLogger(__name__)
 REPORT = "inspection.html"
 
 
-@passes_on_cluster()
 def inspect(
     data: Place | Sequence[Place],
     out: Place | None = None,
@@ -49,7 +48,8 @@ def inspect(
     for (first, second), ruling in rulings:
         overrule(first, second, ruling)
         logger.info("From now on, %s and %s are %s.", first, second, "one person" if ruling else "two people")
-    found = examine(corpora, label)
+    with open_executor() as executor:
+        found = examine(corpora, label, executor)
     if out is not None:
         logger.info("Wrote %s", _write_report(found, Location.of(out)))
     return found

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from parcelle.cluster.passes import passes_on_cluster
+from parcelle.cluster.executor import open_executor
 from parcelle.core.output_table import table_file, write_table
-from parcelle.corpus.kept import keeping
+from parcelle.corpus.resumable import resumable
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Place
 from parcelle.heads.scoring import frozen_recipe
 from parcelle.tracking.models import ModelLike, load
 
 
-@passes_on_cluster()
 def predict(
     model: ModelLike,
     data: Place | Sequence[Place],
@@ -35,9 +34,11 @@ def predict(
     file = None if out is None else table_file(out, overwrite)
     loaded = load(model)
     chosen = frozen_recipe(loaded.head(target), overrides).data
-    scans = select(data, chosen.where, chosen.atlases)
-    with keeping(file, scans) as kept:
-        table = loaded.predict(scans, target=target, overrides=overrides, kept=kept)
+    with (
+        open_executor() as executor,
+        resumable(select(data, chosen.where, chosen.atlases, executor), file) as scans,
+    ):
+        table = loaded.predict(scans, target=target, overrides=overrides)
         if file:
             write_table(file, table)
     return table

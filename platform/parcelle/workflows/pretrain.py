@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 
-from parcelle.cluster.passes import passes_on_cluster
+from parcelle.cluster.executor import open_executor
 from parcelle.corpus.store import Place
 from parcelle.pretraining.resume import plan_run
 from parcelle.pretraining.stages import finish
@@ -11,7 +11,6 @@ from parcelle.tracking import registry
 from parcelle.training.loop import Report
 
 
-@passes_on_cluster()
 def pretrain(
     config: str | os.PathLike[str],
     data: Place | Sequence[Place],
@@ -32,5 +31,6 @@ def pretrain(
         The registered version. It has a `uri`, and goes wherever a model does.
     """
     registry.require_valid_name(name)
-    run, folder = plan_run(config, data, name, overrides)
-    return finish(run, folder, name, on_report)
+    with open_executor() as executor:
+        run, folder = plan_run(config, data, name, overrides, executor)
+        return finish(run, folder, name, on_report)

@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from parcelle.cluster.passes import passes_on_cluster
 from parcelle.core.errors import ParcelleError
 from parcelle.core.output_folder import output_folder
 from parcelle.core.storage import Location, alone
@@ -14,7 +13,6 @@ from parcelle.sweeps.results import SweepResults
 from parcelle.sweeps.running import plan_sweep
 
 
-@passes_on_cluster()
 def sweep(
     source: str | os.PathLike[str],
     data: Place | Sequence[Place],

@@ -1,6 +1,5 @@
 """Cut the images that a corpus does not have yet, and store their series."""
 
-import io
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -13,15 +12,14 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
+from parcelle.core.cache import Cache, Entry
 from parcelle.core.errors import ParcelleError
-from parcelle.core.parallel import Pass, run_pass
+from parcelle.core.parallel import Executor, Work
 from parcelle.core.progress import with_progress
-from parcelle.core.storage import Location, home
 from parcelle.corpus.additions import Addition
 from parcelle.readers.choosing import one_for_each_scan
 from parcelle.readers.corpus_writer import AtlasPlan, set_repetition_times, write_shards
 from parcelle.readers.entries import Problems, Reading
-from parcelle.readers.formats.npy import read_array
 from parcelle.readers.images.cuts import Cut, Images
 from parcelle.readers.images.denoising import read_denoising
 from parcelle.readers.images.regional_series import regional_series
@@ -40,9 +38,11 @@ _SCANS_PER_IMAGE = 100
 class ImageWriter:
     """An image's series wait in PARCELLE_HOME until the corpus has them, so an ingest that stops loses little."""
 
-    def __init__(self, images: Images, addition: Addition, problems: Problems, skip_invalid: bool) -> None:
+    def __init__(
+        self, images: Images, addition: Addition, problems: Problems, skip_invalid: bool, executor: Executor
+    ) -> None:
         self._cuts, self._strategy, self._addition = images.cuts, images.strategy, addition
-        self._problems, self._skip_invalid = problems, skip_invalid
+        self._problems, self._skip_invalid, self._executor = problems, skip_invalid, executor
         spellings = {name.casefold(): name for name in addition.atlases}
         for cut in self._cuts:
             cut.entry.atlas = spellings.get(cut.atlas.name.casefold(), cut.atlas.name)
@@ -74,7 +74,7 @@ class ImageWriter:
         entries = [cut.entry for cut in self._cuts]
         set_repetition_times(entries, described, reading)
         surveys, atlases = defaultdict(list), dict(self._addition.atlases)
-        self._cut([cut for cut in self._new if not _waiting(cut).exists()])
+        self._cut([cut for cut in self._new if _waiting(cut).read() is None])
         for cuts in self._by_image(self._new):
             for cut in cuts:
                 name, labels = cut.entry.atlas or "", cut.atlas.labels
@@ -83,7 +83,9 @@ class ImageWriter:
                 surveys[name].append(self._survey(cut))
         plans = [AtlasPlan(Layout(atlases[name], 0, 0, 0.0), members) for name, members in surveys.items()]
         places = {id(entry): place for place, entry in enumerate(entries)}
-        added = write_shards(plans, places, self._addition, reading, self._problems, self._skip_invalid)
+        added = write_shards(
+            plans, places, self._addition, reading, self._problems, self._skip_invalid, self._executor
+        )
         # An image that was saved again has a new key and the same series, and keeps the key that is stored.
         again = added.reindex(columns=["_entry", "_shard"]).query("_shard.isna()")["_entry"]
         described.loc[again, "_image"] = None
@@ -96,7 +98,7 @@ class ImageWriter:
     def clear(self) -> None:
         """Remove the waiting series, once the corpus has them."""
         for cut in self._cuts:
-            _waiting(cut).remove()
+            _waiting(cut).file.remove()
 
     def _refuse_other_regions(self) -> None:
         for name, atlas in {cut.entry.atlas: cut.atlas for cut in self._cuts}.items():
@@ -114,8 +116,7 @@ class ImageWriter:
 
         for cuts, found in self._each_image("Reading", _SCANS_PER_IMAGE, self._by_image(lacking), work):
             for cut, series in zip(cuts, found, strict=True):
-                np.save(stream := io.BytesIO(), series)
-                _waiting(cut).write(stream.getvalue())
+                _waiting(cut).write(series)
 
     def _by_image(self, cuts: Sequence[Cut]) -> list[list[Cut]]:
         images = defaultdict(list)
@@ -135,8 +136,8 @@ class ImageWriter:
                 return ParcelleError(str(error))
 
         items = [(cuts[0].bold, [cut.atlas.name for cut in cuts]) for cuts in images]
-        results = run_pass(
-            Pass(f"{verb} images", cost * len(items), lambda item: _files(item[0])), attempt, items
+        results = self._executor.map(
+            attempt, items, Work(f"{verb} images", cost * len(items), lambda item: _files(item[0]))
         )
         for cuts, result in with_progress(zip(images, results, strict=True), verb, len(images), "images"):
             if isinstance(result, ParcelleError):
@@ -161,18 +162,17 @@ def _facts(bold: Bold, strategy: str) -> dict[str, Any]:
     return {name: value for name, value in facts.items() if not isnan(value)}
 
 
-def _waiting(cut: Cut) -> Location:
-    return Location.of(home() / "cache" / "images" / f"{cut.key}.npy")
+def _waiting(cut: Cut) -> Entry:
+    return Cache.of("images").entry(cut.key)
 
 
 @dataclass(frozen=True)
 class _WaitingSheet:
-    file: Location
+    entry: Entry
     labels: tuple[str, ...]
 
     def __fspath__(self) -> str:
-        return self.file.uri
+        return self.entry.file.uri
 
     def __call__(self) -> Sheet:
-        series = read_array(io.BytesIO(self.file.read()))
-        return Sheet(series, columns=Labels(self.labels, positional=False), oriented=True)
+        return Sheet(self.entry.read(), columns=Labels(self.labels, positional=False), oriented=True)

@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 
-from parcelle.cluster.passes import passes_on_cluster
+from parcelle.cluster.executor import open_executor
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.selection import select
@@ -24,13 +24,17 @@ def test_large_passes_run_elsewhere_in_order_with_the_same_results(large_cohort,
     here = mean_connectome(scans)
 
     def describe(block):
-        nested = {pid for _, pid in select(large_cohort).map("Nested", lambda _: os.getpid())}
+        with open_executor() as own:
+            nested = {
+                pid for _, pid in select(large_cohort, executor=own).map("Nested", lambda _: os.getpid())
+            }
         return os.getpid(), nested, block.scans.index.tolist()
 
     def refuse(block):
         raise ParcelleError(f"Block {block.scans.index[0]} is wrong.")
 
-    with passes_on_cluster():
+    with open_executor() as executor:
+        scans = select(large_cohort, executor=executor)
         found = [result for _, result in scans.map("Described", describe)]
         assert np.array_equal(mean_connectome(scans), here)
         with pytest.raises(ParcelleError, match=r"^Block 0 is wrong\.$"):
@@ -46,6 +50,8 @@ def test_only_a_large_pass_connects_and_it_does_without_a_cluster_that_it_cannot
 ):
     monkeypatch.setenv("RAY_ADDRESS", "ray://127.0.0.1:1")
     for corpus, warned in ((cohort, False), (large_cohort, True)):
-        with passes_on_cluster():
-            assert {pid for _, pid in select(corpus).map("Who", lambda _: os.getpid())} == {os.getpid()}
+        with open_executor() as executor:
+            assert {
+                pid for _, pid in select(corpus, executor=executor).map("Who", lambda _: os.getpid())
+            } == {os.getpid()}
         assert ("by itself" in caplog.text) == warned
