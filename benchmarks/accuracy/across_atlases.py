@@ -9,7 +9,6 @@ import parcelle
 from parcelle.corpus.selection import select
 from parcelle.heads.feature_sets import embedding_features
 from parcelle.heads.probe import Probe
-from parcelle.people.duplicates import find_duplicates
 from parcelle.study.folds import make_folds
 from parcelle.study.recipe import load_recipe
 from parcelle.study.study import build_study
@@ -22,7 +21,7 @@ def main() -> None:
     parser.add_argument("corpus")
     corpus = parser.parse_args().corpus
     scans = select(corpus, atlases=ATLASES)
-    study = build_study(scans, load_recipe("abide"), find_duplicates(scans))
+    study = build_study(scans, load_recipe("abide"))
     folds, labels = make_folds(study), study.labels
     print("| Pretrained on | Head from | On the same atlas | On the other |\n|---|---|---|---|")
     for seen in (ATLASES[:1], ATLASES[1:], ATLASES):

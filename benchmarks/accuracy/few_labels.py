@@ -15,7 +15,6 @@ from parcelle.evaluation.finetuning import enter
 from parcelle.evaluation.method_suite import MethodSuite
 from parcelle.evaluation.metrics import measure
 from parcelle.heads.scoring import score
-from parcelle.people.duplicates import find_duplicates
 from parcelle.study.recipe import load_recipe
 from parcelle.study.sampling import subsample
 from parcelle.study.study import build_study
@@ -53,7 +52,7 @@ def main() -> None:
             )
         )
         scans = select(options.folder / cohort, f"site in {SMALL}" if cohort == "abide" else None, [atlas])
-        study = build_study(scans, load_recipe(recipe), find_duplicates(scans))
+        study = build_study(scans, load_recipe(recipe))
         for line in rows(study, enter("model", model, study).model, recipe, options.draws):
             print(f"| {recipe} in {cohort}, on {atlas} | {line} |", flush=True)
 

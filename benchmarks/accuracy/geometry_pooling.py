@@ -17,7 +17,6 @@ import pandas as pd
 from scipy import stats
 from sklearn.utils.extmath import randomized_svd
 
-from parcelle.analysis.families import unrelated_groups
 from parcelle.connectome.components import PrincipalComponents
 from parcelle.connectome.correlation import MeanConnectome, pack, present_pairs
 from parcelle.connectome.parcellation import mix
@@ -32,6 +31,7 @@ from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import load_config
 from parcelle.models.encoder import Encoder
 from parcelle.models.objective import Losses, Objective, weighted_mean
+from parcelle.people.groups import groups
 from parcelle.training.in_memory import fit_in_memory
 
 PEOPLE = 100
@@ -64,10 +64,10 @@ def split(arguments: argparse.Namespace) -> tuple[Selection, Selection, Selectio
         raise SystemExit("Scans are carried atlas by atlas, so the new cohort needs an atlas of its own.")
     scans = select(corpora, arguments.where)
     scans = scans[scans.scans["atlas"] == np.array(atlases)[scans.scans["_source"]]]
-    groups, new = unrelated_groups(scans), scans.scans["_source"] == 0
-    people = scans.scans["person"][new].groupby(groups).unique().sample(frac=1, random_state=arguments.seed)
+    group, new = pd.Series(groups(scans), scans.scans.index), scans.scans["_source"] == 0
+    people = scans.scans["person"][new].groupby(group).unique().sample(frac=1, random_state=arguments.seed)
     fit = scans.scans["person"].isin(people.explode()[:PEOPLE])
-    return scans[fit], scans[new & ~groups.isin(groups[fit])], scans[~groups.isin(groups[new])]
+    return scans[fit], scans[new & ~group.isin(group[fit])], scans[~group.isin(group[new])]
 
 
 def pca_errors(mean: np.ndarray, rows: np.ndarray, latents: int, test: Features) -> np.ndarray:

@@ -8,7 +8,6 @@ from sklearn.metrics import roc_auc_score
 from parcelle.analysis.audit import class_membership
 from parcelle.analysis.autoencoder import Autoencoder
 from parcelle.analysis.conditioning import Condition, people_to_hide_among
-from parcelle.analysis.families import unrelated_groups
 from parcelle.analysis.generation import Generation
 from parcelle.analysis.generator import Generator
 from parcelle.analysis.latent_diffusion import fit_generator
@@ -19,6 +18,7 @@ from parcelle.model import Model
 from parcelle.models.autoencoder.coarse_input import CoarseInput
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import load_config
+from parcelle.people.groups import groups
 from parcelle.privacy.membership import LIMIT
 from parcelle.privacy.split import Split
 from parcelle.workflows.synth import synth
@@ -80,7 +80,7 @@ def test_detail_keeps_a_difference_that_the_latents_miss(generator, scans, laten
 
 def test_relatives_are_one_group_by_a_usual_column_or_a_named_one(scans):
     related = scans.assign(family_id=np.arange(400) // 2, kin=np.arange(400) // 4)
-    assert [unrelated_groups(related, name).nunique() for name in (None, "kin")] == [200, 100]
+    assert [groups(related, named).count for named in (None, {"kin": related.scans["kin"]})] == [200, 100]
 
 
 def test_a_small_class_is_refused_and_leaves_no_trace_in_the_others(generator, scans):

@@ -24,9 +24,10 @@ def test_folds_test_everyone_once_keep_people_whole_and_share_out_a_rare_class(s
     assert set(folds[0].test) != set(folds[5].test)
 
 
-def test_someone_scanned_at_two_sites_is_never_trained_on_when_either_is_left_out():
+def test_someone_scanned_at_two_sites_is_never_trained_on_when_either_is_left_out(same_person):
+    same_person("c/s0000", "c/s0010")
     scans = table(diagnosis=alternating(30), site=np.repeat(list("ABC"), 10))
-    folds = make_folds(study_of(scans, "folds.protocol=site", duplicates=[("c/s0000", "c/s0010")]))
+    folds = make_folds(study_of(scans, "folds.protocol=site"))
     assert [(fold.name, len(fold.test), len(fold.train)) for fold in folds] == [
         ("A", 10, 19),
         ("B", 10, 19),
@@ -34,9 +35,10 @@ def test_someone_scanned_at_two_sites_is_never_trained_on_when_either_is_left_ou
     ]
 
 
-def test_the_users_folds_are_kept_but_for_a_duplicate_who_would_leak():
+def test_the_users_folds_are_kept_but_for_a_duplicate_who_would_leak(same_person):
+    same_person("c/s0000", "c/s0029")
     scans = table(diagnosis=alternating(30), split=np.repeat([1.0, 2.0, 10.0], 10))
-    study = study_of(scans, "folds.column=split", duplicates=[("c/s0000", "c/s0029")])
+    study = study_of(scans, "folds.column=split")
     assert {fold.name: list(fold.test) for fold in make_folds(study)} == {
         1: [*range(10), 29],
         2: list(range(10, 20)),

@@ -88,9 +88,10 @@ def test_units_are_people_visits_or_recordings():
     assert [len(set(study.groups)) for study in studies] == [2, 2, 2]
 
 
-def test_duplicates_and_families_form_groups_and_differing_labels_are_pointed_out():
+def test_duplicates_and_families_form_groups_and_differing_labels_are_pointed_out(same_person):
+    same_person("c/b", "c/c")
     scans = table(subject=list("abcde"), family=["x", "x", None, None, None], diagnosis=alternating(5))
-    study = study_of(scans, duplicates=[("c/b", "c/c")])
+    study = study_of(scans)
     assert list(study.groups) == [0, 0, 0, 1, 2]
     assert "labels of these duplicates differ" in study.notes[-1]
 

@@ -15,7 +15,6 @@ import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
 from parcelle.analysis.columns import MAX_CLASSES, column_named, phenotype_of
-from parcelle.analysis.families import unrelated_groups
 from parcelle.analysis.generator import Generator
 from parcelle.analysis.profiles import LeftOut
 from parcelle.analysis.scores import person_weights
@@ -23,6 +22,7 @@ from parcelle.connectome.correlation import present_pairs, unpack
 from parcelle.connectome.residuals import Decoded
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.corpus.selection import Selection
+from parcelle.people.groups import groups
 from parcelle.privacy.membership import LIMIT
 from parcelle.privacy.split import Split
 from parcelle.study.phenotypes import plain
@@ -69,12 +69,12 @@ class Condition:
         on_atlas = (split.scans.scans["atlas"] == generator.model.atlas).to_numpy()
         scans, member = split.scans[on_atlas], split.member[on_atlas]
         column = column_named(scans.scans, "condition", column)
-        labels, groups = _classes_of(scans.scans, column), unrelated_groups(scans)
+        labels, scans = _classes_of(scans.scans, column), scans.assign(_group=groups(scans))
         least = max(people_to_hide_among(len(generator.centre)) * anonymous, FEWEST_PEOPLE)
-        sizes = groups[member].groupby(labels).nunique()
+        sizes = scans.scans["_group"][member].groupby(labels).nunique()
         chosen = _chosen(column, sizes, classes, least)
         kept = labels.isin(sizes.index[sizes >= least]).to_numpy()
-        labelled = Split(scans.assign(_class=labels, _group=groups)[kept], member[kept])
+        labelled = Split(scans.assign(_class=labels)[kept], member[kept])
         training = labelled.scans[labelled.member]
         latents = np.concatenate([block.latents for block in generator.model.encode(training)])
         classifier = LogisticRegression(max_iter=2000).fit(

@@ -13,7 +13,6 @@ from parcelle.analysis.autoencoder import Autoencoder
 from parcelle.analysis.behaviour import Reconfiguration, associations, reconfiguration
 from parcelle.analysis.columns import Columns
 from parcelle.analysis.decoding import decode_tasks
-from parcelle.analysis.families import unrelated_groups
 from parcelle.analysis.generation import require_within
 from parcelle.analysis.generator import Generator, generator_atlases, no_generator
 from parcelle.analysis.latent_map import latent_map
@@ -21,7 +20,9 @@ from parcelle.analysis.phenotypes import Relation, relate
 from parcelle.analysis.profiles import LeftOut, profile, reconstruction
 from parcelle.analysis.realism import realism
 from parcelle.analysis.reduced_rank import reduced_rank
+from parcelle.corpus.columns import answers
 from parcelle.corpus.selection import Selection
+from parcelle.people.groups import groups
 from parcelle.privacy.membership import Membership
 
 PHENOTYPE = "phenotype "
@@ -42,7 +43,8 @@ class Analysis:
         """Those of the people whom the model has met. None is unknown, and then all count as unseen."""
         self.synthetic = scans.synthetic or model.bundle.synthetic
         self.left_out: dict[str, str] = {}
-        scans = scans.assign(_group=unrelated_groups(scans, columns.family))
+        families = {columns.family: answers(scans.scans[columns.family]).dropna()} if columns.family else None
+        scans = scans.assign(_group=groups(scans, families))
         self.profiles = profiles = profile(
             model, scans, ~scans.scans["person"].isin(self.seen or ()).to_numpy(), seed
         )

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,22 +51,42 @@ _WORDS = {
 _PATTERNS = {role: re.compile(f"(?:{rest})*(?:{word})(?:{rest})*") for role, (word, rest) in _WORDS.items()}
 _LONGEST_NAME = 60
 
+NO_ANSWER = ("", "n/a", "na", "nan", "-999", "-9999", "Do not know", "Prefer not to answer")
+"""What tables usually hold in place of a value."""
+
 
 def plain(name: str) -> str:
     """A name without its capitals, spaces and punctuation: `Subject ID` and `subject_id` are one."""
     return re.sub(r"[\W_]+", "", name).casefold() or name
 
 
+def spelled(value: Any) -> str:
+    """A value as text, so that 1, 1.0 and " 1" are one code."""
+    text = str(value).strip()
+    with suppress(ValueError):
+        if "." in text and float(text).is_integer():
+            return str(int(float(text)))
+    return text
+
+
+def answers(column: "pd.Series") -> "pd.Series":
+    """A column's values as text in one letter case, with NaN where there is no answer."""
+    text = (
+        column.astype(object).map(lambda value: spelled(value).casefold(), na_action="ignore").astype(object)
+    )
+    return text.mask(text.isin([each.casefold() for each in NO_ANSWER]))
+
+
 def find_columns(columns: Iterable[str], role: str) -> list[str]:
     """The columns that have one of the role's usual names, or else the role's own, likeliest first."""
-    spelled = {column: plain(column) for column in columns}
+    plainly = {column: plain(column) for column in columns}
     names = dict.fromkeys(map(plain, USUAL_NAMES.get(role, (role,))))
-    found = [column for name in names for column in spelled if spelled[column] == name]
+    found = [column for name in names for column in plainly if plainly[column] == name]
     if pattern := _PATTERNS.get(role):
-        others = [c for c, name in spelled.items() if len(name) <= _LONGEST_NAME and pattern.fullmatch(name)]
+        others = [c for c, name in plainly.items() if len(name) <= _LONGEST_NAME and pattern.fullmatch(name)]
         # An age on entering the study is the last resort.
         found += sorted(
-            others, key=lambda column: bool(re.search("baseline|bl|entry|enrol", spelled[column]))
+            others, key=lambda column: bool(re.search("baseline|bl|entry|enrol", plainly[column]))
         )
     return list(dict.fromkeys(found))
 

@@ -10,9 +10,8 @@ from parcelle.corpus.misplaced import misplaced
 from parcelle.corpus.selection import Selection, select
 from parcelle.corpus.store import Place
 from parcelle.heads.feature_sets import check_memory
-from parcelle.people.duplicates import find_duplicates
 from parcelle.study.recipe import Recipe
-from parcelle.study.study import Study, build_study
+from parcelle.study.study import Study, build_study, labelled_scans
 
 _log = logging.getLogger(__name__)
 
@@ -22,14 +21,14 @@ def open_study(
 ) -> Study:
     """The study of `data` under `recipe`, on the atlases that are `known` of its scans if they leave nobody out."""
     scans, excluded = chosen_scans(data, recipe)
-    # Without duplicates first: a mistake in the labels, or too many people, should not wait for their search.
-    labelled, atlases = build_study(scans, recipe).scans, known(scans)
+    # A mistake in the labels, or too many people, should not wait for the search for duplicates.
+    labelled, atlases = labelled_scans(scans, recipe), known(scans)
     on_known = labelled[labelled.scans["atlas"].isin(atlases)]
     narrowed = (
         on_known.scans["_unit"].nunique() == labelled.scans["_unit"].nunique() and not recipe.data.atlases
     )
     check_memory(on_known if narrowed else labelled)
-    return study_of(scans, recipe, excluded, misplaced(scans), atlases if narrowed else None)
+    return study_of(scans, recipe, excluded, misplaced(scans), atlases if narrowed else ())
 
 
 def chosen_scans(data: Place | Sequence[Place], recipe: Recipe) -> tuple[Selection, pd.DataFrame]:
@@ -45,14 +44,14 @@ def study_of(
     recipe: Recipe,
     excluded: pd.DataFrame,
     faults: pd.Series,
-    atlases: Collection[str] | None = None,
+    atlases: Collection[str] = (),
 ) -> Study:
     """`faults` are the reasons for which some of the scans cannot be used."""
     if len(faults) == len(scans):
         raise ParcelleError(f"No scan is left to score: {faults.mode()[0]}.")
     excluded = pd.concat([excluded, scans.scans.loc[faults.index].assign(reason=faults)])
     scans = scans[~scans.scans.index.isin(faults.index)]
-    study = build_study(scans, recipe, find_duplicates(scans), atlases, excluded)
+    study = build_study(scans, recipe, atlases, excluded)
     for why, count in study.left_out["reason"].value_counts().head(5).items():
         _log.info("Left out %s scans: %s.", f"{count:,}", why)
     _log.info(study.about_confounds)

@@ -40,11 +40,9 @@ class Duplicate:
 def find_duplicates(scans: Selection) -> list[tuple[str, str]]:
     """Pairs of the selection's `person` values who are one person."""
     people = set(scans.scans["person"])
-    return [
-        (pair.first, pair.second)
-        for pair in duplicates_in([Corpus(source.location) for source in scans.sources])
-        if not pair.overruled and pair.first in people and pair.second in people
-    ]
+    found = duplicates_in([Corpus(source.location) for source in scans.sources])
+    same = dict.fromkeys(((pair.first, pair.second) for pair in found), True) | _rulings()
+    return sorted(pair for pair in same if same[pair] and people.issuperset(pair))
 
 
 def duplicates_in(corpora: Sequence[Corpus]) -> list[Duplicate]:

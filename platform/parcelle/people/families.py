@@ -1,10 +1,11 @@
 """Find the columns that say who is related to whom."""
 
 import re
+from collections.abc import Callable
 
 import pandas as pd
 
-from parcelle.corpus.columns import plain
+from parcelle.corpus.columns import answers, plain
 
 _KIN = "family|fam|pedigree|twins?|sibling|sibship|sib|household|mother|father|mom|dad|maternal|paternal|pair"
 _ID = "identifier|id|code|key|index|number|num|nr|no|label|name|group|set|unit|cluster"
@@ -21,13 +22,25 @@ _NOBODY = {"0", "-1", "no", "none", "unknown", "single", "singleton"}
 _LARGEST_MEAN_SIZE = 4
 
 
+def find_families(
+    scans: pd.DataFrame, read: Callable[[str], pd.Series] | None = None
+) -> dict[str, pd.Series]:
+    """For each column that names relatives, the family of each scan that has one. `read` decodes a column."""
+    cohorts = scans.groupby(["_source", "cohort"]).ngroup()
+    found = {}
+    for name in (name for name in scans if not name.startswith("_") and may_name_families(name)):
+        values = read(name) if read else answers(scans[name]).dropna()
+        if parts := [_families_in(name, own, scans["person"]) for _, own in values.groupby(cohorts)]:
+            found[name] = pd.concat(parts)
+    return found
+
+
 def may_name_families(column: str) -> bool:
     return any(pattern.fullmatch(plain(column)[:60]) for pattern in (_NOTHING_ELSE, _WITH_ID, _AT_THE_END))
 
 
-def families_in(column: str, values: pd.Series, people: pd.Series) -> pd.Series:
+def _families_in(column: str, values: pd.Series, people: pd.Series) -> pd.Series:
     """Each scan's family, or nothing at all if the column holds a measurement, a date or an answer."""
-    values = values.dropna()
     sizes = people.groupby(values).nunique()
     # A code for "has no twin" is told from family 0 by how many people have it.
     nobody = sizes.index.astype(str).str.casefold().isin(_NOBODY)

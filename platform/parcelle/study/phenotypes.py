@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -11,7 +10,8 @@ import pandas as pd
 
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.corpus import columns
-from parcelle.people.families import families_in, may_name_families
+from parcelle.corpus.columns import spelled
+from parcelle.people.families import find_families, may_name_families
 from parcelle.study.recipe import Column, ColumnsConfig, Recipe
 
 Codes = dict[str, str | None]
@@ -19,15 +19,6 @@ Codes = dict[str, str | None]
 _NEGATIVE_CODES = {-1, -2, -3, -4, -7, -8, -9, -10, -77, -88, -99, -121, -818}
 _LARGE_CODES = {555, 777, 888, 999, 9999}
 _BIOBANK_FIELD = re.compile(r"\d+-\d\.\d+|p\d+(?:_i\d)?(?:_a\d+)?|[fx]\.?\d+\.\d\.\d+", re.IGNORECASE)
-
-
-def spelled(value: Any) -> str:
-    """A value as text, so that 1, 1.0 and " 1" are one code."""
-    text = str(value).strip()
-    with suppress(ValueError):
-        if "." in text and float(text).is_integer():
-            return str(int(float(text)))
-    return text
 
 
 def plain(value: Any) -> str:
@@ -99,18 +90,18 @@ class Phenotypes:
         self.refuse_non_answers(key, numbers)
         return numbers
 
-    def families(self, key: str, column: Column) -> list[pd.Series]:
+    def families(self, key: str, column: Column) -> dict[str, pd.Series]:
         """The family that each column of relatives gives a scan. In a list, `family` stands for all such columns."""
         if isinstance(column, str) or "family" not in map(columns.plain, column):
-            return [self.text(key, column).dropna()]
-        people = self._scans["person"]
-        named = [name for name in self._named(column) if not may_name_families(name)]
-        found = {name: self._decoded(name, {}).dropna() for name in named}
-        for name in filter(may_name_families, self._own):
-            cohorts = self._decoded(name, {}).groupby(self._cohort)
-            found[name] = pd.concat([families_in(name, values, people) for _, values in cohorts])
-        self.used[key] = [name for name, values in found.items() if len(values)]
-        return [found[name].map(plain) for name in self.used[key]]
+            return {key: self.text(key, column).dropna()}
+
+        def read(name: str) -> pd.Series:
+            return self._decoded(name, {}).dropna().map(plain)
+
+        named = {name: read(name) for name in self._named(column) if not may_name_families(name)}
+        found = {name: each for name, each in (named | find_families(self._scans, read)).items() if len(each)}
+        self.used[key] = list(found)
+        return found
 
     def meanings(self, key: str) -> set[str]:
         """All that the coding of the columns behind `key` can give, in plain form."""

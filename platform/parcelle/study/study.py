@@ -1,17 +1,18 @@
 """A study: labelled scans, gathered into the units that are scored."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 from parcelle.core.errors import ParcelleError
 from parcelle.core.wording import counted
 from parcelle.corpus.columns import find_columns
 from parcelle.corpus.selection import Selection
+from parcelle.people.duplicates import find_duplicates
+from parcelle.people.groups import Groups, groups
 from parcelle.study.confounds import USUAL_CONFOUNDS, read_confounds
 from parcelle.study.labels import read_labels
 from parcelle.study.phenotypes import Phenotypes
@@ -19,6 +20,7 @@ from parcelle.study.recipe import Recipe
 from parcelle.study.target import Target
 
 MAX_UNITS = 100_000
+_UNIT_KEYS = {"person": ["person"], "visit": ["person", "visit"], "scan": ["person", "acquisition"]}
 
 _log = logging.getLogger(__name__)
 
@@ -47,8 +49,8 @@ class Study:
         return self.units["label"].to_numpy()
 
     @property
-    def groups(self) -> np.ndarray:
-        return self.units["group"].to_numpy()
+    def groups(self) -> Groups:
+        return self.units["group"].to_numpy().view(Groups)
 
     @property
     def people(self) -> int:
@@ -85,6 +87,18 @@ class Study:
     def scans_of(self, units: np.ndarray) -> Selection:
         return self.scans[self.scans.scans["_unit"].isin(units)]
 
+    def subset(self, units: np.ndarray) -> "Study":
+        """A study that knows only these `units`, which must be in ascending order."""
+        scans = self.scans_of(units)
+        return replace(
+            self,
+            scans=scans.assign(_unit=units.searchsorted(scans.scans["_unit"])),
+            units=self.units.iloc[units]
+            .reset_index(drop=True)
+            .assign(group=np.asarray(self.groups[units].renumbered())),
+            confounds=self.confounds.iloc[units].reset_index(drop=True),
+        )
+
     def noting(self, *notes: str) -> "Study":
         """The study with more warnings for its report, which are also logged now."""
         for note in notes:
@@ -95,48 +109,23 @@ class Study:
 def build_study(
     scans: Selection,
     recipe: Recipe,
-    duplicates: Iterable[tuple[str, str]] = (),
-    atlases: Collection[str] | None = None,
+    atlases: Collection[str] = (),
     excluded: pd.DataFrame | None = None,
 ) -> Study:
-    """Label `scans` and gather them into units.
+    """Label `scans`, gather them into units, and find who belongs together.
 
-    `duplicates` are pairs of people who are one. Scans on other `atlases` are left out, like the
-    `excluded` ones, which come with a `reason`.
+    If `atlases` are given, scans on others are left out, like the `excluded` ones, which come with a `reason`.
     """
     table = scans.scans
     phenotypes = Phenotypes(table, recipe)
-    target, labels, reasons = read_labels(phenotypes, recipe.label)
-    confounds = read_confounds(phenotypes, table, recipe)
-    rows = table[["person", "cohort", "subject", "acquisition"]].assign(
-        label=labels,
-        site=confounds["site"],
-        sex=confounds["sex"],
-        visit=phenotypes.text("columns.visit", recipe.columns.visit).fillna(""),
-        fold=phenotypes.text("folds.column", recipe.folds.column or ()),
-    )
-    reason = reasons.reindex(table.index).astype(object)
-    if recipe.folds.column:
-        reason[reason.isna() & rows["fold"].isna()] = f"{recipe.folds.column} is missing"
-    if recipe.folds.protocol == "site":
-        reason[reason.isna() & rows["site"].isna()] = "the site is missing"
-    if atlases is not None:
-        reason[reason.isna() & ~table["atlas"].isin(atlases)] = "the model lacks its atlas"
+    target, rows, confounds, reason = _read(phenotypes, table, recipe, atlases)
     used = reason.isna()
-    if not used.any():
-        raise ParcelleError(f"No scan is left to score: {'; '.join(reason.unique()[:5])}.")
-
-    # Do this before any scans are left out: an unlabelled person may be the link between two others.
-    duplicates = list(duplicates)
-    families = phenotypes.families("columns.family", recipe.columns.family)
-    rows = rows.assign(group=linked_groups(rows, duplicates, families))[used]
-    keys = ["person", *{"person": [], "visit": ["visit"], "scan": ["acquisition"]}[recipe.unit]]
-    unit = rows.groupby(keys).ngroup()
-    _check(rows, unit, recipe, target)
-    units = rows.groupby(unit).first()[[*keys, "cohort", "subject", "label", "site", "sex", "fold", "group"]]
-    units = units.assign(group=pd.factorize(units["group"])[0]).astype(
-        {"label": int if target.classes else float}
-    )
+    # All the scans take part: an unlabelled person may be the link between two others.
+    grouped = groups(scans, phenotypes.families("columns.family", recipe.columns.family))
+    unit, first = rows["_unit"], np.unique(rows["_unit"], return_index=True)[1]
+    columns = [*_UNIT_KEYS[recipe.unit], "cohort", "subject", "label", "site", "sex", "fold"]
+    units = rows.groupby("_unit").first()[columns].astype({"label": int if target.classes else float})
+    units = units.assign(group=np.asarray(grouped[used.to_numpy()][first].renumbered()))
     # The label cannot be its own confound, as age would be when age is predicted.
     own = phenotypes.used["label.column"]
     kept = [
@@ -154,28 +143,47 @@ def build_study(
         left_out[["cohort", "subject", "scan", "reason"]].reset_index(drop=True),
         {key: names for key, names in phenotypes.used.items() if names},
     )
-    return study.noting(*_about_duplicates(units, duplicates))
+    return study.noting(*_about_duplicates(units, find_duplicates(scans)))
+
+
+def labelled_scans(scans: Selection, recipe: Recipe) -> Selection:
+    """The scans that a study would use, with their `_unit`. It checks the labels, and reads no scan."""
+    rows = _read(Phenotypes(scans.scans, recipe), scans.scans, recipe, ())[1]
+    return scans[scans.scans.index.isin(rows.index)].assign(_unit=rows["_unit"])
+
+
+def _read(
+    phenotypes: Phenotypes, table: pd.DataFrame, recipe: Recipe, atlases: Collection[str]
+) -> tuple[Target, pd.DataFrame, pd.DataFrame, pd.Series]:
+    """The target, a row for each scan in use, every scan's confounds, and the reason for each that is not in use."""
+    target, labels, reasons = read_labels(phenotypes, recipe.label)
+    confounds = read_confounds(phenotypes, table, recipe)
+    rows = table[["person", "cohort", "subject", "acquisition"]].assign(
+        label=labels,
+        site=confounds["site"],
+        sex=confounds["sex"],
+        visit=phenotypes.text("columns.visit", recipe.columns.visit).fillna(""),
+        fold=phenotypes.text("folds.column", recipe.folds.column or ()),
+    )
+    reason = reasons.reindex(table.index).astype(object)
+    if recipe.folds.column:
+        reason[reason.isna() & rows["fold"].isna()] = f"{recipe.folds.column} is missing"
+    if recipe.folds.protocol == "site":
+        reason[reason.isna() & rows["site"].isna()] = "the site is missing"
+    if atlases:
+        reason[reason.isna() & ~table["atlas"].isin(atlases)] = "the model lacks its atlas"
+    if reason.notna().all():
+        raise ParcelleError(f"No scan is left to score: {'; '.join(reason.unique()[:5])}.")
+    rows = rows[reason.isna()]
+    unit = rows.groupby(_UNIT_KEYS[recipe.unit]).ngroup()
+    _check(rows, unit, recipe, target)
+    return target, rows.assign(_unit=unit), confounds, reason
 
 
 def _key_of(confound: str, phenotypes: Phenotypes) -> str:
     return next(
         key for key in (f"columns.{confound}", f"confounds.extra.{confound}") if key in phenotypes.used
     )
-
-
-def linked_groups(
-    rows: pd.DataFrame, duplicates: list[tuple[str, str]], families: list[pd.Series]
-) -> np.ndarray:
-    """A number for each scan, shared by all people who are linked as duplicates or as family."""
-    place, people = pd.factorize(rows["person"], sort=True)
-    links = list(duplicates)
-    for family in families:
-        kin = rows.loc[family.index]
-        links += zip(kin["person"], kin.groupby(["cohort", family])["person"].transform("first"), strict=True)
-    ends = people.get_indexer([person for link in links for person in link]).reshape(-1, 2)
-    ends = ends[(ends >= 0).all(axis=1)]
-    graph = scipy.sparse.coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(people), len(people)))
-    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1][place]
 
 
 def _check(rows: pd.DataFrame, unit: pd.Series, recipe: Recipe, target: Target) -> None:
