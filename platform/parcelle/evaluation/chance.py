@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from parcelle.evaluation.methods import Which
 from parcelle.evaluation.scoreboard import Scoreboard
 
 
@@ -18,7 +19,7 @@ class AgainstChance:
     """Whether the whole 95% interval lies above `chance`."""
 
 
-def against_chance(board: Scoreboard, method: str = "model") -> AgainstChance:
+def against_chance(board: Scoreboard, method: Which = "model") -> AgainstChance:
     """By the board's own metric for classes. A measurement goes by r, since MAE has no fixed level of chance."""
     metric = board.metric if board.target.classes else "r"
     if metric == "balanced_accuracy":

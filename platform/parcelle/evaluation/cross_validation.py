@@ -1,8 +1,8 @@
-"""Fit every method on each fold's training people, and score its test people."""
+"""Fit each method on every fold's training people, and score it on the fold's test people."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -10,87 +10,83 @@ import numpy as np
 
 from parcelle.core.errors import ParcelleError
 from parcelle.core.parallel import threaded_map
-from parcelle.evaluation.method_suite import MethodSuite, network_key
+from parcelle.evaluation.methods import Method, Training
 from parcelle.evaluation.metrics import main_metric, measure
 from parcelle.evaluation.permutation import permuted_labels
 from parcelle.evaluation.scoreboard import Averaged, Scoreboard
-from parcelle.heads.feature_sets import FeatureSet
-from parcelle.heads.method import Fit, Method
-from parcelle.heads.probe import stacked
+from parcelle.heads.method import Method as Learner
+from parcelle.heads.ridge import MOST_EXACT
 from parcelle.study.folds import Fold, reference_runs
 from parcelle.study.sampling import subsample
 from parcelle.study.study import Study
 from parcelle.study.target import Prediction
 
-WITH_CONFOUNDS = "model_and_confounds"
-_NOT_IN_CURVES = ("tangent_reference", "confounds")
+_NOT_IN_CURVES = ("tangent_reference", "confounds", "model_and_confounds")
 
-MapTasks = Callable[[Callable[[Any, Any], Any], Any, Sequence[Any]], list[Any]]
-"""Calls function(shared, item) for each item, here or on a cluster."""
+MapTasks = Callable[[Callable[[Any, Any], Any], Any, Sequence[Any], bool], list[Any]]
+"""Calls function(shared, item) for each item, here or on a cluster. The last argument asks for a GPU."""
 
 
 @dataclass(frozen=True)
 class CrossValidation:
     board: Scoreboard
-    fitted: list[Prediction]
-    """The first model's scores of each fold's own training units."""
     curve: dict[int, Scoreboard]
-    """By the number of labelled people."""
+    """The scores with fewer labels, by the number of labelled people."""
+    fitted: list[Prediction]
+    """The first method's scores of each fold's own training units."""
     permuted: np.ndarray
-    """The first model's score over all folds, under each shuffle of the labels."""
+    """The first method's score over all folds, under each shuffle of the labels."""
     shares: list[float]
-    """The network's share in the first model, in each fold. Empty if it does not start from the linear one."""
+    """The network's share in the first method, in each fold. Empty if it is no mix of ridge and a network."""
 
 
-@dataclass(frozen=True)
-class _FoldResult:
-    predictions: dict[str, Prediction]
-    fitted: Prediction
-    curve: dict[int, list[dict[str, Prediction]]]
-    permuted: list[float]
-    share: float | None
-
-
-def _in_turn(function: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any]) -> list[Any]:
+def _in_turn(function: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any], gpu: bool) -> list[Any]:
     return [function(shared, item) for item in items]
 
 
 def cross_validate(
-    suite: MethodSuite,
+    study: Study,
+    methods: Sequence[Method],
     folds: Sequence[Fold],
     map_tasks: MapTasks = _in_turn,
+    *,
     draws: int = 1,
     ranks_only: bool = False,
 ) -> CrossValidation:
-    """Each of the recipe's label counts is drawn `draws` times in each fold. `ranks_only` scores by AUC or r."""
-    study = suite.study
-    shuffles = permuted_labels(study, study.recipe.report.permutations)
-    runs = reference_runs(study, folds)
-    if not suite.light:
-        runs = [(units, [place]) for units, places in runs for place in places]
-    tasks = [(units, [folds[place] for place in places]) for units, places in runs]
-    done = list(chain(*map_tasks(_run_folds, (suite.slim(), shuffles, draws), tasks)))
-    order = np.argsort([place for _, places in runs for place in places])
-    results: list[_FoldResult] = [done[turn] for turn in order]
+    """Score the methods on the same people in the same folds. The first is the one under test.
 
-    def board(said: list[dict[str, Prediction]]) -> Scoreboard:
-        by_method = {method: [each[method] for each in said] for method in said[0]}
-        return Scoreboard(study.target, study.labels, study.groups, folds, by_method, ranks_only)
+    The recipe's `report.permutations` shuffle the labels for the first method. Each of its `report.label_counts` is
+    drawn `draws` times in each fold. `ranks_only` scores by AUC or r alone.
+    """
+    trains = any(method.trains for method in methods)
+    # Exact ridges are small, so memory holds many folds at once, and they can share a task.
+    light = not trains and len(study.units) <= MOST_EXACT
+    runs = reference_runs(study, folds)
+    if not light:
+        runs = [(units, [place]) for units, places in runs for place in places]
+    work = _Work(study, methods, permuted_labels(study, study.recipe.report.permutations), draws, light)
+    tasks = [(units, [folds[place] for place in places]) for units, places in runs]
+    done = list(chain(*map_tasks(_Work.score_folds, work, tasks, trains)))
+    results: list[_FoldResult] = [done[turn] for turn in np.argsort([at for _, run in runs for at in run])]
+
+    def board(by_fold: list[dict[Method, Prediction]]) -> Scoreboard:
+        predictions = {method: [each[method] for each in by_fold] for method in by_fold[0]}
+        return Scoreboard(study.target, study.labels, study.groups, folds, predictions, ranks_only)
 
     def point(count: int) -> Scoreboard:
         return Averaged([board([result.curve[count][draw] for result in results]) for draw in range(draws)])
 
     return CrossValidation(
         board([result.predictions for result in results]),
-        [result.fitted for result in results],
         {count: point(count) for count in results[0].curve},
+        [result.fitted for result in results],
         np.nanmean([result.permuted for result in results], axis=0),
         [result.share for result in results if result.share is not None],
     )
 
 
 def most_labels(study: Study, folds: Sequence[Fold]) -> int:
-    """The people in the smallest training fold."""
+    """The number of people in the smallest training fold."""
     return min(_people(study, fold.train) for fold in folds)
 
 
@@ -98,7 +94,8 @@ def check_label_counts(study: Study, folds: Sequence[Fold]) -> None:
     most = most_labels(study, folds)
     if max(study.recipe.report.label_counts, default=0) > most:
         raise ParcelleError(
-            f"report.label_counts cannot exceed {most}, the people in the smallest training fold."
+            f"report.label_counts cannot exceed {most}, the people in the smallest training fold.",
+            "Leave out the larger counts, or use more folds.",
         )
 
 
@@ -106,58 +103,69 @@ def _people(study: Study, units: np.ndarray) -> int:
     return study.units["person"].iloc[units].nunique()
 
 
-def _run_folds(
-    shared: tuple[MethodSuite, np.ndarray, int], task: tuple[np.ndarray, list[Fold]]
-) -> list[_FoldResult]:
-    """Folds that share a reference. Light ones get a thread each, since BLAS shares out small matrices badly."""
-    (suite, shuffles, draws), (reference, folds) = shared, task
-    run = partial(_run_fold, suite, suite.spaces(reference), shuffles, draws)
-    return list((threaded_map if suite.light else map)(run, folds))
+@dataclass(frozen=True)
+class _FoldResult:
+    predictions: dict[Method, Prediction]
+    curve: dict[int, list[dict[Method, Prediction]]]
+    fitted: Prediction
+    permuted: list[float]
+    share: float | None
 
 
-def _run_fold(
-    suite: MethodSuite, spaces: dict[str, FeatureSet], shuffles: np.ndarray, draws: int, fold: Fold
-) -> _FoldResult:
-    study, labels = suite.study, suite.study.labels
-    methods = suite.methods(fold.train, spaces)
-    fits = _fit_all(methods, fold.train, labels)
-    if "confounds" in fits:
-        fits[WITH_CONFOUNDS] = stacked(study, fold.train, fits["model"], fits["confounds"])
-    predictions = {key: _predict(study, fit, labels[fold.train], fold) for key, fit in fits.items()}
-    permuted = [_score(study, methods["model"], each, fold) for each in shuffles]
-    curved = {key: each for key, each in methods.items() if key not in _NOT_IN_CURVES}
-    curve = {
-        count: _with_fewer(study, curved, count, fold, draws)
-        for count in sorted(study.recipe.report.label_counts)
-    }
-    fitted = Prediction(fits["model"].fitted[fold.train], predictions["model"].prior)
-    mix = fits["model"].mix
-    return _FoldResult(predictions, fitted, curve, permuted, mix.share if mix else None)
+@dataclass(frozen=True)
+class _Work:
+    """What all the folds share. On a cluster it is sent to each node once."""
 
+    study: Study
+    methods: Sequence[Method]
+    shuffles: np.ndarray
+    draws: int
+    light: bool
 
-def _fit_all(methods: dict[str, Method], train: np.ndarray, labels: np.ndarray) -> dict[str, Fit]:
-    fits = {key: method.fit(train, labels) for key, method in methods.items()}
-    return fits | {network_key(key): fit.network for key, fit in fits.items() if fit.network}
+    def score_folds(self, task: tuple[np.ndarray, list[Fold]]) -> list[_FoldResult]:
+        """Folds that share a tangent space. Light ones get a thread each: BLAS shares out small matrices badly."""
+        reference, folds = task
+        # Preparing uses every core, so it comes before the threads. Each fold is freed once it is scored.
+        prepared = deque((fold, self._learners(Training(fold.train, reference))) for fold in folds)
+        taken = (prepared.popleft() for _ in folds)
+        return list((threaded_map if self.light else map)(lambda each: self._score_fold(*each), taken))
 
+    def _learners(self, training: Training) -> dict[Method, Learner]:
+        """The keys lose their `prepare`, so that results do not hold on to features."""
+        return {replace(method, prepare=None): training.learner(method) for method in self.methods}
 
-def _predict(study: Study, fit: Fit, trained_on: np.ndarray, fold: Fold) -> Prediction:
-    return Prediction(fit.scores[fold.test], study.target.prior(trained_on))
+    def _score_fold(self, fold: Fold, learners: Mapping[Method, Learner]) -> _FoldResult:
+        study, first = self.study, learners[self.methods[0]]
+        predictions = {
+            key: self._predict(each, fold.train, study.labels, fold) for key, each in learners.items()
+        }
+        fit = first.fit(fold.train, study.labels)
+        fitted = Prediction(fit.fitted[fold.train], study.target.prior(study.labels[fold.train]))
+        permuted = [self._main_score(first, labels, fold) for labels in self.shuffles]
+        curved = {method: each for method, each in learners.items() if method.role not in _NOT_IN_CURVES}
+        counts = sorted(study.recipe.report.label_counts)
+        curve = {count: self._with_fewer_labels(curved, count, fold) for count in counts}
+        return _FoldResult(predictions, curve, fitted, permuted, fit.mix.share if fit.mix else None)
 
+    def _predict(self, learner: Learner, train: np.ndarray, labels: np.ndarray, fold: Fold) -> Prediction:
+        scores = learner.fit(train, labels).scores
+        return Prediction(scores[fold.test], self.study.target.prior(labels[train]))
 
-def _score(study: Study, method: Method, labels: np.ndarray, fold: Fold) -> float:
-    said = _predict(study, method.fit(fold.train, labels), labels[fold.train], fold)
-    scores = measure(study.target, labels[fold.test], said, np.ones((1, len(fold.test))))
-    return scores[main_metric(study.target)][0]
+    def _main_score(self, learner: Learner, labels: np.ndarray, fold: Fold) -> float:
+        target, prediction = self.study.target, self._predict(learner, fold.train, labels, fold)
+        scores = measure(target, labels[fold.test], prediction, np.ones((1, len(fold.test))))
+        return scores[main_metric(target)][0]
 
-
-def _with_fewer(
-    study: Study, methods: dict[str, Method], count: int, fold: Fold, draws: int
-) -> list[dict[str, Prediction]]:
-    """Predictions from the labels of about `count` people. The whole training fold's scans stay in use."""
-    random = np.random.default_rng([study.recipe.seed, fold.repeat, int(fold.test[0]), count])
-    share, drawn = count / _people(study, fold.train), []
-    for _ in range(draws):
-        some = subsample(study, fold.train, study.labels, share, random, least=2)
-        fits = _fit_all(methods, some, study.labels)
-        drawn.append({key: _predict(study, fit, study.labels[some], fold) for key, fit in fits.items()})
-    return drawn
+    def _with_fewer_labels(
+        self, learners: Mapping[Method, Learner], count: int, fold: Fold
+    ) -> list[dict[Method, Prediction]]:
+        """Predictions from the labels of about `count` people. The whole training fold's scans stay in use."""
+        study = self.study
+        random = np.random.default_rng([study.recipe.seed, fold.repeat, int(fold.test[0]), count])
+        share, drawn = count / _people(study, fold.train), []
+        for _ in range(self.draws):
+            some = subsample(study, fold.train, study.labels, share, random, least=2)
+            drawn.append(
+                {key: self._predict(each, some, study.labels, fold) for key, each in learners.items()}
+            )
+        return drawn

@@ -1,7 +1,7 @@
 """Cross-validate models beside the baselines, and refit the first on everyone."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,8 @@ import numpy as np
 from parcelle.core.errors import ParcelleError, concerning
 from parcelle.corpus.selection import Selection
 from parcelle.evaluation.cross_validation import MapTasks, check_label_counts, cross_validate
-from parcelle.evaluation.method_suite import MethodSuite, model_key
+from parcelle.evaluation.methods import ByMethod, Method, TangentRidge, Training, confound_methods, pearson_ridge, table_ridges
+from parcelle.evaluation.model_methods import ModelMethods
 from parcelle.evaluation.overlap import check_overlap
 from parcelle.evaluation.patterns import region_names
 from parcelle.evaluation.results import Candidate, Results
@@ -45,8 +46,8 @@ def read_by_all(models: Mapping[str, Model], scans: Selection) -> set[str]:
     return set.intersection(*(set(each.backbone.covering(scans.atlases).atlases) for each in models.values()))
 
 
-def enter(name: str, model: Model, study: Study) -> Candidate:
-    """The model with those of its heads that may serve, unless it cannot be tested on the study's people."""
+def check_candidate(name: str, model: Model, study: Study) -> Candidate:
+    """Refuse a model that cannot be tested on the study's people, and drop its heads that have seen their labels."""
     with concerning(name):
         model.backbone.check_for_training(study.scans)
     backbone = model.backbone.covering(study.scans.atlases)
@@ -74,27 +75,31 @@ def enter(name: str, model: Model, study: Study) -> Candidate:
 
 
 class Finetuning:
-    """Building it checks the study against the models, and the work waits for `run`."""
+    """The constructor checks the study against the models, so that a mistake is refused before any work."""
 
     def __init__(self, study: Study, models: Mapping[str, Model]) -> None:
         self.folds, self.study = make_folds(study), study.noting(*moved(study))
         check_label_counts(study, self.folds)
         self.parent = next(iter(models.values()))
-        self.candidates = {model_key(at): enter(*each, study) for at, each in enumerate(models.items())}
+        self.candidates = ByMethod({Method.of_model(name): check_candidate(name, model, study) for name, model in models.items()})
         self.names = region_names(study, self.parent.atlases)
         self.tables = {name: table_features(study, file) for name, file in study.recipe.embeddings.items()}
 
-    def run(self, head_name: str, map_tasks: Callable[[bool], MapTasks]) -> tuple[Results, Model]:
-        """`map_tasks` is told whether the folds train networks."""
-        study = self.study
+    def run(self, head_name: str, map_tasks: MapTasks) -> tuple[Results, Model]:
+        study, tangent = self.study, TangentRidge(self.study)
         _log.info("Preparing %s scans of %s people.", f"{len(study.scans):,}", f"{study.people:,}")
-        suite = MethodSuite(study, [each.model for each in self.candidates.values()], tables=self.tables)
+        first, *others = (
+            ModelMethods(study, each.name, each.model, tangent, controls=place == 0)
+            for place, each in enumerate(self.candidates.values())
+        )
+        methods = [method for each in (first, *others) for method in each.methods(named=bool(others))]
+        methods += [*table_ridges(study, self.tables), *first.linear_baselines()]
+        methods += [tangent.method, pearson_ridge(study), *confound_methods(study, methods[0])]
         _log.info("Cross-validating in %d folds.", len(self.folds))
-        tested = cross_validate(suite, self.folds, map_tasks(suite.trains))
+        tested = cross_validate(study, methods, self.folds, map_tasks)
         _log.info("Refitting on everyone.")
-        reference = last_reference(study, self.folds)
-        backbone, head = suite.refit(reference)
-        tangent, _ = suite.tangent(reference)
+        everyone = Training(np.arange(len(study.units)), last_reference(study, self.folds), saved=True)
+        backbone, head = first.refit(everyone)
         results = Results(
             study,
             self.candidates,
@@ -108,7 +113,7 @@ class Finetuning:
                 own.linear and own.linear.embedded is not None and own.linear.embedded.any()
                 for own in head.atlases.values()
             ),
-        ).explained(suite.embeddings(backbone), self.names, tested.fitted, tangent)
+        ).explained(first.embeddings(backbone), self.names, tested.fitted, tangent.features(everyone))
         return results, self._tuned(backbone, head_name, head, results)
 
     def _tuned(self, backbone: Backbone, name: str, head: Head, results: Results) -> Model:

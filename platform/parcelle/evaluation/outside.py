@@ -1,8 +1,12 @@
-"""Score a frozen head, and the baseline stored with it, on a cohort that it has never met."""
+"""A frozen head on an outside cohort: test it there, or calibrate it for that cohort."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from parcelle.evaluation.method_suite import network_key
+from parcelle.evaluation.methods import ByMethod, Method
 from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.heads.feature_sets import FeatureSet, unit_means
 from parcelle.heads.head import Head
@@ -12,18 +16,58 @@ from parcelle.models.backbone import Backbone
 from parcelle.study.folds import Fold
 from parcelle.study.study import Study
 from parcelle.study.target import Prediction
+from parcelle.core.errors import ParcelleError
+from parcelle.corpus.store import Place
+from parcelle.evaluation.overlap import check_overlap
+from parcelle.evaluation.patterns import region_names
+from parcelle.evaluation.results import Candidate, Results
+from parcelle.evaluation.studies import chosen_scans, study_of
+from parcelle.heads.scoring import frozen_recipe, scorable
+from parcelle.heads.site_calibration import calibrated, known_labels
+from parcelle.heads.status import OK, SHIFTED, UNFAMILIAR, counts_of, statuses
+from parcelle.model import Model
+from parcelle.people.training_record import LabelRecord
+
+_log = logging.getLogger(__name__)
+
+
+def evaluate_outside(
+    model: Model, name: str, data: Place | Sequence[Place], target: str | None, overrides: Sequence[str]
+) -> Results:
+    """With the checks of `predict`: unfamiliar scans are left out, and shifted ones are only ranked."""
+    head = model.head(target)
+    recipe = frozen_recipe(head, overrides)
+    scans, excluded = chosen_scans(data, recipe)
+    backbone = model.reading(scans)
+    scorable(backbone, head, scans)
+    status = statuses(backbone, head, scans)
+    _log.info("Scans: %s.", counts_of(status["status"]))
+    study = study_of(scans, recipe, excluded, status["reason"][status["status"] == UNFAMILIAR])
+    candidate = Candidate(name, model, check_overlap(model, name, study.scans, head.target))
+    used, names = status.loc[study.scans.scans.index], region_names(study, model.atlases)
+    if len(shifted := used["reason"][used["status"] == SHIFTED]):
+        study = study.noting(
+            f"Only the ranking is scored, and no diagnosis is made, since {len(shifted):,} of {len(used):,} scans are "
+            f"shifted. For example, {shifted.mode()[0]}"
+        )
+    board, embeddings = score_outside(name, backbone, head, study, ranks_only=len(shifted) > 0)
+    share = max(own.mix.share for atlas in study.scans.atlases if (own := head.on(atlas, backbone)))
+    counts = {str(key): int(count) for key, count in status["status"].value_counts().items()}
+    candidates = ByMethod({Method.of_model(name): candidate})
+    results = Results(study, candidates, board, head.threshold, saved_share=share, statuses=counts)
+    return results.explained(embeddings, names)
 
 
 def score_outside(
-    backbone: Backbone, head: Head, study: Study, ranks_only: bool
+    name: str, backbone: Backbone, head: Head, study: Study, ranks_only: bool
 ) -> tuple[Scoreboard, dict[str, FeatureSet]]:
     """The cohort as one test fold, and its embeddings. Nothing is fitted."""
     heads = [head.on(atlas, backbone) for atlas in study.scans.atlases]
-    fields = {"model": "model"}
+    fields = {Method.of_model(name): "model"}
     if all(own and own.linear for own in heads):
-        fields |= {"tangent": "linear"} | {
-            network_key("model"): "network" for own in heads if own and own.mix.linear
-        }
+        fields[Method.baseline("tangent")] = "linear"
+        if any(own and own.mix.linear for own in heads):
+            fields[Method("network alone", "network", model=name)] = "network"
     parts, feature_sets = {key: list[tuple[np.ndarray, np.ndarray]]() for key in fields}, {}
     for atlas in study.scans.atlases:
         scans = study.scans.on(atlas)
@@ -31,14 +75,48 @@ def score_outside(
         feature_sets[atlas] = FeatureSet.of(
             *unit_means(scans, ((b.scans, b.embeddings) for b in blocks))
         ).slim()
-        for key, name in fields.items():
-            parts[key].append(unit_means(scans, ((block.scans, getattr(block, name)) for block in blocks)))
+        for key, field in fields.items():
+            parts[key].append(unit_means(scans, ((block.scans, getattr(block, field)) for block in blocks)))
     everyone, shape = np.arange(len(study.units)), (len(study.units), study.target.outputs)
     scores = {key: mean_over_atlases(shape, each) for key, each in parts.items()}
-    if (
-        "tangent" not in scores
-    ):  # The head has no linear model here, so it is compared with a constant prediction.
-        scores["chance"] = np.full(shape, 0 if head.target.classes else scores["model"].mean())
+    if len(scores) == 1:  # The head has no linear model here, so it is compared with a constant prediction.
+        constant = 0 if head.target.classes else scores[Method.of_model(name)].mean()
+        scores[Method.baseline("chance")] = np.full(shape, constant)
     predictions = {key: [Prediction(each, head.shares)] for key, each in scores.items()}
     fold = Fold(0, 0, everyone[:0], everyone)
     return Scoreboard(study.target, study.labels, study.groups, [fold], predictions, ranks_only), feature_sets
+
+
+def calibrated_model(
+    model: Model,
+    data: Place | Sequence[Place],
+    target: str | None,
+    controls: str | None,
+    overrides: Sequence[str],
+) -> Model:
+    name = model.head_name(target)
+    head, recipe = model.heads[name], frozen_recipe(model.heads[name], overrides)
+    scans = chosen_scans(data, recipe)[0]
+    backbone = model.reading(scans)
+    labels = known_labels(head, scorable(backbone, head, scans), recipe, controls)
+    scans = scans[scans.scans.index.isin(labels.index)]
+    status = model.statuses(scans, name)
+    _log.info("Scans to calibrate on: %s.", counts_of(status["status"]) or "none")
+    if not len(scans := scans[status["status"].isin((OK, SHIFTED))]):
+        reason = status["reason"].mode()[0] if len(status) else "none has a label"
+        raise ParcelleError(
+            f"No scan can be calibrated on: {reason}.", "Give scans of new people, with labels or --controls."
+        )
+    facts = {
+        "kind": "calibrated",
+        "target": name,
+        "synthetic": model.synthetic or scans.synthetic,
+        "calibrated_on": {"people": scans.scans["person"].nunique(), "atlases": list(scans.atlases)},
+    }
+    return replace(
+        model,
+        backbone=model.reading(scans),
+        heads={**model.heads, name: calibrated(backbone, head, scans, labels, recipe)},
+        provenance=model.provenance.including(scans, LabelRecord.of(head.target, scans)),
+        facts=model.inheritance | facts,
+    )

@@ -11,15 +11,13 @@ import pandas as pd
 
 from parcelle.corpus.means import mean_connectome
 from parcelle.evaluation.chance import AgainstChance, against_chance
-from parcelle.evaluation.cross_validation import WITH_CONFOUNDS
-from parcelle.evaluation.method_suite import BASELINES, network_key, table_key
+from parcelle.evaluation.methods import BASELINES, ByMethod, Method, Role, Which, table_title
 from parcelle.evaluation.metrics import METRICS
 from parcelle.evaluation.overlap import Overlap
 from parcelle.evaluation.patterns import Pattern, find_patterns
 from parcelle.evaluation.permutation import p_value
 from parcelle.evaluation.scoreboard import LEVEL, Comparison, Scoreboard
 from parcelle.evaluation.sites import SiteLink, decodable_sites, site_accuracy, site_link
-from parcelle.evaluation.subgroups import estimate_among
 from parcelle.heads.feature_sets import FeatureSet, tangent_features
 from parcelle.model import Model
 from parcelle.study.study import Study
@@ -40,8 +38,8 @@ class Candidate:
 @dataclass(frozen=True)
 class Results:
     study: Study
-    candidates: Mapping[str, Candidate]
-    """By their keys on the board. The verdict is on the first, `model`."""
+    candidates: ByMethod[Candidate]
+    """The user's models. The verdict is on the first."""
     board: Scoreboard
     threshold: float | None
     patterns: Sequence[Pattern] = ()
@@ -89,24 +87,17 @@ class Results:
         return self.study.scans.synthetic or any(each.model.synthetic for each in self.candidates.values())
 
     @property
-    def titles(self) -> dict[str, str]:
-        """Each method on the board, in the order in which they are shown."""
-        titles = {key: each.name for key, each in self.candidates.items()}
-        titles |= {
-            network_key(key): f"{each.name}, network alone" if len(self.candidates) > 1 else "network alone"
-            for key, each in self.candidates.items()
-        }
-        titles |= {table_key(name): f"{name} (embeddings)" for name in self.study.recipe.embeddings}
-        titles |= BASELINES | {WITH_CONFOUNDS: "model and confounds"}
-        return {key: title for key, title in titles.items() if key in self.board.predictions}
+    def titles(self) -> ByMethod[str]:
+        """The name of each method on the board, in the order in which they are shown."""
+        return ByMethod({method: method.name for method in self.board.methods})
 
     @property
-    def rival(self) -> str:
+    def rival(self) -> Role:
         """The linear model that has seen the same labels as the first model."""
         return "tangent_prior" if "tangent_prior" in self.board.predictions else self.plain
 
     @property
-    def plain(self) -> str:
+    def plain(self) -> Role:
         """Tangent ridge on the local labels or, for a frozen head that has none, chance."""
         return "tangent" if "tangent" in self.board.predictions else "chance"
 
@@ -115,8 +106,11 @@ class Results:
         """The steps from tangent ridge to the network, which add up to their difference."""
         if "untrained" not in self.titles or self.study.recipe.mode != "probe":
             return {}
-        local = "local" if "local" in self.titles else self.network()
-        steps = {"features": ("untrained", "tangent"), "pretraining": (local, "untrained")}
+        local: Which = "local" if "local" in self.titles else self.network()
+        steps: dict[str, tuple[Which, Which]] = {
+            "features": ("untrained", "tangent"),
+            "pretraining": (local, "untrained"),
+        }
         steps |= {"other_cohorts_labels": (self.network(), local)} if local == "local" else {}
         return {cause: self.board.compare(*pair) for cause, pair in steps.items()}
 
@@ -124,9 +118,12 @@ class Results:
     def site_link(self) -> SiteLink | None:
         return site_link(self.study, self.board)
 
-    def network(self, key: str = "model") -> str:
-        """Where a model's network stands on the board by itself."""
-        return network_key(key) if network_key(key) in self.board.predictions else key
+    def network(self) -> Role:
+        """The role in which the models' networks are scored by themselves."""
+        return "network" if "network" in self.board.predictions else "model"
+
+    def in_role(self, role: Role) -> list[Method]:
+        return [method for method in self.board.methods if method.role == role]
 
     @property
     def against_chance(self) -> AgainstChance:
@@ -140,12 +137,12 @@ class Results:
     def added_to_confounds(self) -> Comparison | None:
         if "confounds" not in self.titles:
             return None
-        added, classes = self.board.compare(WITH_CONFOUNDS, "confounds"), self.study.target.classes
+        added, classes = self.board.compare("model_and_confounds", "confounds"), self.study.target.classes
         # In a matched cohort confounds score below chance, and even a coin would improve on them.
         if (
             added.outcome == "better"
             and classes
-            and self.board.estimate(WITH_CONFOUNDS).low <= 1 / len(classes)
+            and self.board.estimate("model_and_confounds").low <= 1 / len(classes)
         ):
             return replace(added, outcome="not distinguishable")
         return added
@@ -167,24 +164,26 @@ class Results:
 
     def comparisons(self) -> pd.DataFrame:
         """The first model against each baseline, its network against other networks, and these against ridge."""
-        own, tables = self.network(), [table_key(name) for name in self.study.recipe.embeddings]
-        pairs = [("model", key) for key in BASELINES if key not in ("local", "untrained")] + [
-            (own, self.rival)
+        own, tables = self.network(), self.in_role("embeddings")
+        pairs: list[tuple[Which, Which]] = [
+            ("model", role) for role in BASELINES if role not in ("local", "untrained")
         ]
+        pairs.append((own, self.rival))
         # The untrained encoder has no heads, so their gain must not be counted as that of pretraining.
-        local = "local" if "local" in self.titles else own
-        pairs += [
-            (local, key) for key in ["untrained"] * (local == "local" or self.rival == "tangent") + tables
-        ]
-        pairs += [(key, "tangent") for key in [*list(self.candidates)[1:], *tables]]
-        return self._compared([pair for pair in dict.fromkeys(pairs) if set(pair) <= self.titles.keys()])
+        local: Role = "local" if "local" in self.titles else own
+        if local == "local" or self.rival == "tangent":
+            pairs.append((local, "untrained"))
+        pairs += [(local, table) for table in tables]
+        pairs += [(method, "tangent") for method in [*self.in_role("model")[1:], *tables]]
+        return self._compared([pair for pair in dict.fromkeys(pairs) if all(each in self.titles for each in pair)])
 
     def model_pairs(self) -> pd.DataFrame:
         """Every pair of networks. Outcomes go by Holm's adjustment, since some of many pairs differ by chance."""
-        pairs = self._compared(list(combinations(map(self.network, self.candidates), 2)))
+        pairs = self._compared(list(combinations(self.in_role(self.network()), 2)))
         if len(pairs):
-            ordered = pairs["p"].sort_values()
-            pairs["p_holm"] = (ordered * np.arange(len(pairs), 0, -1)).cummax().clip(upper=1)
+            from statsmodels.stats.multitest import multipletests
+
+            pairs["p_holm"] = multipletests(pairs["p"], method="holm")[1]
             pairs.loc[pairs["p_holm"] >= 1 - LEVEL, "outcome"] = "not distinguishable"
         return pairs
 
@@ -192,9 +191,10 @@ class Results:
         """The model and tangent ridge at each `site` or for each `sex`. The smallest get no score."""
         units, rows = self.study.units, []
         for name, members in units.groupby(column):
-            board, people = self.board.among((units[column] == name).to_numpy()), members["person"].nunique()
-            for key in ("model", self.plain):
-                score = asdict(estimate_among(self.board, board, key))
+            keep, people = (units[column] == name).to_numpy(), members["person"].nunique()
+            roles: tuple[Role, Role] = ("model", self.plain)
+            for key in roles:
+                score = asdict(self.board.estimate_among(keep, key))
                 score = score if people >= _LEAST_IN_SUBGROUP else dict.fromkeys(score, np.nan)
                 rows.append({column: name, "people": people, "method": self.titles[key], **score})
         return pd.DataFrame(rows)
@@ -220,7 +220,7 @@ class Results:
         """What names each unit in a table."""
         return self.study.units.filter(["subject", "cohort", "visit", "acquisition"])
 
-    def predictions(self, key: str) -> pd.DataFrame:
+    def predictions(self, key: Which) -> pd.DataFrame:
         """One method's prediction for each test unit of each fold."""
         ids, target, tables = self.ids, self.study.target, []
         for fold, said in zip(self.board.folds, self.board.predictions[key], strict=True):
@@ -245,7 +245,7 @@ class Results:
                 "verdict": asdict(self.verdict) | {"against": self.rival},
                 "network": self._scored(self.network())
                 | {"share": self.saved_share, "share_by_fold": list(self.shares)},
-                "embeddings": {name: self._scored(table_key(name)) for name in study.recipe.embeddings},
+                "embeddings": {name: self._scored(Method(table_title(name), "embeddings")) for name in study.recipe.embeddings},
                 "models": {each.name: self._scored(key) for key, each in self.candidates.items()},
                 "comparisons": self.comparisons().to_dict("records"),
                 "model_pairs": self.model_pairs().to_dict("records"),
@@ -277,12 +277,12 @@ class Results:
         exact = found.by_fingerprint or found.people == self.study.people or not candidate.model.atlases
         return asdict(found) | {"people": found.people if exact else None, "at_least": found.people or 0}
 
-    def _scored(self, key: str) -> dict[str, Any]:
+    def _scored(self, key: Which) -> dict[str, Any]:
         estimates = self.board.estimates(key)
         intervals = {metric: [each.low, each.high] for metric, each in estimates.items()}
         return {metric: each.value for metric, each in estimates.items()} | {"intervals": intervals}
 
-    def _compared(self, pairs: list[tuple[str, str]]) -> pd.DataFrame:
+    def _compared(self, pairs: Sequence[tuple[Which, Which]]) -> pd.DataFrame:
         return pd.DataFrame(
             {"method": self.titles[first], "against": self.titles[second]}
             | asdict(self.board.compare(first, second))

@@ -1,4 +1,4 @@
-"""Means over folds, with intervals that allow for folds sharing people.
+"""Scores as means over folds, with the 95% intervals that every command reports.
 
 A bootstrap over people measures the luck of who was tested, and serves alone for a frozen model. In
 cross-validation everyone is also trained on, which at most doubles that variance. There the variance is
@@ -14,6 +14,7 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
+from parcelle.evaluation.methods import ByMethod, Method, Which
 from parcelle.evaluation.metrics import METRICS, main_metric, measure
 from parcelle.study.folds import Fold
 from parcelle.study.target import Prediction, Target
@@ -41,7 +42,7 @@ class Comparison:
     high: float
     p: float
     smallest_detectable_gain: float
-    """The true gain that would be called better with probability `POWER`."""
+    """The true gain that would be called better with probability `POWER`. NaN between a method and itself."""
     outcome: Literal["better", "worse", "not distinguishable"]
 
 
@@ -68,19 +69,21 @@ class Mean:
             self.value - reach,
             self.value + reach,
             float(2 * stats.t.sf(abs(self.value) / max(self.error, 1e-300), self.freedom)),
-            (critical + powered) * self.error,
+            (critical + powered) * self.error or np.nan,
             "better" if gain > reach else "worse" if gain < -reach else "not distinguishable",
         )
 
 
 class Scoreboard:
+    """Several methods' predictions for the same test people."""
+
     def __init__(
         self,
         target: Target,
         labels: np.ndarray,
         groups: np.ndarray,
         folds: Sequence[Fold],
-        predictions: Mapping[str, Sequence[Prediction]],
+        predictions: Mapping[Method, Sequence[Prediction]],
         ranks_only: bool = False,
     ) -> None:
         """`predictions` has, for each method, one for the test units of each fold.
@@ -88,30 +91,54 @@ class Scoreboard:
         With `ranks_only`, as for scans that a model is not calibrated for, only AUC and r have values.
         """
         self.target, self.labels, self.groups = target, labels, groups
-        self.folds, self.predictions = folds, predictions
+        self.folds, self.predictions = folds, ByMethod(predictions)
         self.ranks_only = ranks_only
         self.metric = ("auc" if target.classes else "r") if ranks_only else main_metric(target)
-        self._measured: dict[str, dict[str, np.ndarray]] = {}
+        self._measured: dict[Method, dict[str, np.ndarray]] = {}
 
-    def by_fold(self, method: str, metric: str | None = None) -> np.ndarray:
+    @property
+    def methods(self) -> list[Method]:
+        """In the order of a report's table."""
+        return sorted(self.predictions, key=lambda method: method.place)
+
+    def by_fold(self, method: Which, metric: str | None = None) -> np.ndarray:
         return self._measure(method)[metric or self.metric][:, 0]
 
-    def estimates(self, method: str) -> dict[str, Estimate]:
+    def estimates(self, method: Which) -> dict[str, Estimate]:
         return {metric: self.estimate(method, metric) for metric in self._measure(method)}
 
-    def estimate(self, method: str, metric: str | None = None) -> Estimate:
+    def estimate(self, method: Which, metric: str | None = None) -> Estimate:
         metric = metric or self.metric
         # Bins that hold a few people each would show an error even for perfect probabilities.
         board = self.pooled if metric == "calibration_error" else self
         return board._summarise(board._measure(method)[metric], metric).estimate(metric)
 
-    def compare(self, first: str, second: str) -> Comparison:
+    def compare(self, first: Which, second: Which) -> Comparison:
         return self.mean(first, second).comparison(self.metric)
 
-    def mean(self, method: str, less: str | None = None) -> Mean:
+    def mean(self, method: Which, less: Which | None = None) -> Mean:
         """A method's score or, with `less`, its paired difference from another's."""
         subtracted = self._measure(less)[self.metric] if less else 0
-        return self._summarise(self._measure(method)[self.metric] - subtracted, self.metric)
+        mean = self._summarise(self._measure(method)[self.metric] - subtracted, self.metric)
+        if less and np.isfinite(mean.value) and self.same(method, less):
+            return Mean(0.0, 0.0, mean.freedom)
+        return mean
+
+    def same(self, first: Which, second: Which) -> bool:
+        """Whether two methods give the same scores to everyone in every fold, to within rounding."""
+        pairs = zip(self.predictions[first], self.predictions[second], strict=True)
+        return all(np.allclose(one.scores, other.scores, rtol=0, atol=1e-6) for one, other in pairs)
+
+    def estimate_among(self, keep: np.ndarray, method: Which) -> Estimate:
+        """The score among some of the units, with an interval that can stand beside the whole cohort's.
+
+        Their bootstrap measures only the luck of who was tested. The luck of training is shared by everyone: it is the
+        part of the whole cohort's variance that the same bootstrap does not explain, and it is added here.
+        """
+        own, everyone, tested = self.among(keep).mean(method), self.mean(method), self.pooled.mean(method)
+        training = np.fmax(everyone.error**2 - tested.error**2, 0)
+        freedom = min(own.freedom, everyone.freedom) if np.isfinite(everyone.error) else own.freedom
+        return Mean(own.value, float(np.sqrt(own.error**2 + training)), freedom).estimate(self.metric)
 
     @cached_property
     def pooled(self) -> "Scoreboard":
@@ -140,23 +167,27 @@ class Scoreboard:
             draws = random.exponential(size=(min(step, DRAWS - start), groups))
             yield draws if start else np.vstack([np.ones(groups), draws])
 
-    def _measure(self, method: str) -> dict[str, np.ndarray]:
+    def _measure(self, which: Which) -> dict[str, np.ndarray]:
         """Each metric, as [folds, 1 + draws]."""
+        method = self.predictions.method(which)
         if method not in self._measured:
-            folds = [
-                (self.labels[fold.test], said, self._tested.searchsorted(self.groups[fold.test]))
-                for fold, said in zip(self.folds, self.predictions[method], strict=True)
-            ]
-            parts = [
-                [measure(self.target, labels, said, weights[:, groups]) for labels, said, groups in folds]
-                for weights in self._weights()
-            ]
-            self._measured[method] = {
-                name: np.hstack([[fold[name] for fold in part] for part in parts])
-                * (np.nan if self.ranks_only and name != self.metric else 1)
-                for name in parts[0][0]
-            }
+            self._measured[method] = self._resample(method)
         return self._measured[method]
+
+    def _resample(self, method: Method) -> dict[str, np.ndarray]:
+        folds = [
+            (self.labels[fold.test], said, self._tested.searchsorted(self.groups[fold.test]))
+            for fold, said in zip(self.folds, self.predictions[method], strict=True)
+        ]
+        parts = [
+            [measure(self.target, labels, said, weights[:, groups]) for labels, said, groups in folds]
+            for weights in self._weights()
+        ]
+        return {
+            name: np.hstack([[fold[name] for fold in part] for part in parts])
+            * (np.nan if self.ranks_only and name != self.metric else 1)
+            for name in parts[0][0]
+        }
 
     def _summarise(self, values: np.ndarray, metric: str) -> Mean:
         """Over the folds that have a value."""
@@ -184,13 +215,12 @@ class Averaged(Scoreboard):
             first.target, first.labels, first.groups, first.folds, first.predictions, first.ranks_only
         )
 
-    def _measure(self, method: str) -> dict[str, np.ndarray]:
-        if method not in self._measured:
-            parts = [board._measure(method) for board in self._boards]
-            self._measured[method] = {
-                name: np.mean([part[name] for part in parts], axis=0) for name in parts[0]
-            }
-        return self._measured[method]
+    def same(self, first: Which, second: Which) -> bool:
+        return all(board.same(first, second) for board in self._boards)
+
+    def _resample(self, method: Method) -> dict[str, np.ndarray]:
+        parts = [board._measure(method) for board in self._boards]
+        return {name: np.mean([part[name] for part in parts], axis=0) for name in parts[0]}
 
 
 def _joined(parts: Sequence[Prediction], keep: np.ndarray) -> Prediction:

@@ -9,11 +9,10 @@ from matplotlib.lines import Line2D
 
 from parcelle.core.storage import Location
 from parcelle.core.wording import counted
-from parcelle.evaluation.method_suite import control_key
 from parcelle.evaluation.metrics import METRICS
 from parcelle.evaluation.scoreboard import Comparison
-from parcelle.evaluation.suites.results import MEAN, BenchmarkResults
-from parcelle.evaluation.suites.scoring import ALL, OVERALL, Cell
+from parcelle.evaluation.suites.results import MEAN, TANGENT, BenchmarkResults
+from parcelle.evaluation.suites.scoring import ALL, OVERALL, Cell, controls_of
 from parcelle.report.diagnosis_plots import short
 from parcelle.report.diagnosis_text import RELATION, interval, overlap_warnings, stacked
 from parcelle.report.page import COLOURS, Page
@@ -38,8 +37,8 @@ def write_benchmark(results: BenchmarkResults, location: Location) -> None:
 
 
 def verdict(results: BenchmarkResults) -> str:
-    (best, *others), titles = results.contenders, results.titles
-    ridge, tied = results.overall(best, "tangent"), [titles[key] for key in results.tied]
+    (best, *others), titles = results.contenders, {each: each.name for each in results.methods}
+    ridge, tied = results.overall(best, TANGENT), [titles[key] for key in results.tied]
     beside = f"{titles[best]} is {RELATION[ridge.outcome]} tangent ridge: {_difference(ridge)}."
     if ridge.outcome == "worse":
         return f"Use tangent ridge. {beside}"
@@ -55,12 +54,12 @@ def verdict(results: BenchmarkResults) -> str:
 
 def pretraining(results: BenchmarkResults) -> list[str]:
     sentences = []
-    for key in results.model_keys:
-        mean, tasks = results.mean(Cell(OVERALL, control_key(key, "local"), control_key(key, "untrained")))
+    for name in results.models:
+        mean, tasks = results.mean(Cell(OVERALL, *controls_of(name)))
         if tasks:
             gain = mean.comparison("r")
             sentences.append(
-                f"The network of {results.titles[key]} is {RELATION[gain.outcome]} its untrained encoder: "
+                f"The network of {name} is {RELATION[gain.outcome]} its untrained encoder: "
                 f"{_difference(gain)}."
             )
     return sentences
@@ -100,10 +99,10 @@ def _among(results: BenchmarkResults, tasks: int) -> str:
 
 def _wide(results: BenchmarkResults, table: pd.DataFrame) -> pd.DataFrame:
     """A row for each task and method, and the `text` of each number of labels as a column."""
-    keys = [name for name in ("task", "key", "method", "against") if name in table]
+    keys = [name for name in ("task", "role", "method", "against") if name in table]
     wide = table[keys].drop_duplicates().join(table.pivot_table("text", keys, "labels", "first"), keys)
     counts = [name for name in (*results.label_counts, OVERALL) if name in wide]
-    wide = wide[[*keys, *counts]].drop(columns="key").fillna("–")
+    wide = wide[[*keys, *counts]].drop(columns="role").fillna("–")
     return wide.rename(columns={name: f"{name} labels" for name in results.label_counts})
 
 
@@ -151,7 +150,7 @@ def _section(page: Page, results: BenchmarkResults, name: str, table: pd.DataFra
     points = table[table["labels"] != OVERALL]
     panels = list(dict.fromkeys(points["task"]))[len(results.tasks) == 1 :]
     across = min(len(panels), _ACROSS)
-    rows, legend = math.ceil(len(panels) / across), math.ceil(points["key"].nunique() / _ACROSS)
+    rows, legend = math.ceil(len(panels) / across), math.ceil(points["method"].nunique() / _ACROSS)
     metrics = {task.name: METRICS[task.metric].title for task in results.tasks}
     with page.figure(name, f"{caption} Bars are 95% intervals.", (9, 2.7 * rows + 0.25 * legend)) as figure:
         handles: dict[str, Line2D] = {}
@@ -160,14 +159,14 @@ def _section(page: Page, results: BenchmarkResults, name: str, table: pd.DataFra
             handles |= _curves(axes, results, points[points["task"] == task])
             metric = metrics.get(task) or " or ".join(dict.fromkeys(metrics.values()))
             axes.set(title=short(task), ylabel=metric if "value" in table else f"difference in {metric}")
-        titles = [short(results.titles[key]) for key in handles]
+        titles = [short(key) for key in handles]
         figure.legend(list(handles.values()), titles, loc="outside upper center", ncols=_ACROSS)
     _table(page, results, name, table)
 
 
 def _curves(axes: Axes, results: BenchmarkResults, points: pd.DataFrame) -> dict[str, Line2D]:
     counts, styles, handles = results.label_counts, _styles(results), {}
-    value, methods = "value" if "value" in points else "difference", points.groupby("key", sort=False)
+    value, methods = "value" if "value" in points else "difference", points.groupby("method", sort=False)
     for number, (key, rows) in enumerate(methods):
         at = rows["labels"].map(counts.index).to_numpy() + 0.4 * ((number + 0.5) / len(methods) - 0.5)
         style = styles[str(key)]
@@ -189,13 +188,13 @@ def _curves(axes: Axes, results: BenchmarkResults, points: pd.DataFrame) -> dict
 def _styles(results: BenchmarkResults) -> dict[str, dict]:
     """A model's rows share a colour."""
     styles = {
-        "tangent": {"color": "black", "marker": "s"},
-        "pearson": {"color": "#9aa3af", "marker": "s"},
+        "tangent ridge": {"color": "black", "marker": "s"},
+        "Pearson ridge": {"color": "#9aa3af", "marker": "s"},
     }
-    for key in results.titles:
+    for key in (each.name for each in results.methods):
         if key not in styles:
             colour = COLOURS[(len(styles) - 2) // 3 % len(COLOURS)]
             styles[key] = {"color": colour, "marker": "o"}
-            styles[control_key(key, "local")] = {"color": colour, "marker": "^", "linestyle": "--"}
-            styles[control_key(key, "untrained")] = {"color": colour, "marker": "x", "linestyle": ":"}
+            styles[controls_of(key)[0].name] = {"color": colour, "marker": "^", "linestyle": "--"}
+            styles[controls_of(key)[1].name] = {"color": colour, "marker": "x", "linestyle": ":"}
     return styles

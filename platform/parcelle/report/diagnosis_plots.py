@@ -29,7 +29,7 @@ def short(text: str, length: int = 34) -> str:
 def methods(axes: Axes, results: Results) -> None:
     for place, key in enumerate(results.titles):
         score, folds = results.board.estimate(key), results.board.by_fold(key)
-        colour = drawn(results).get(key, COLOURS[0] if key in results.candidates else COLOURS[6])
+        colour = drawn(results).get(key.role, COLOURS[0] if key.role == "model" else COLOURS[6])
         axes.plot(folds, np.full(len(folds), place), "|", color=_GREY, alpha=0.6)
         axes.plot([score.low, score.high], [place, place], color=colour, linewidth=2)
         axes.plot(score.value, place, "o", color=colour)

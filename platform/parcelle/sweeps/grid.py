@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from parcelle.cluster.session import ray_session
-from parcelle.evaluation.method_suite import table_key
 from parcelle.models.config import PretrainConfig
 from parcelle.sweeps.config import PRETRAINED, SEEDED
 from parcelle.sweeps.records import trial_table
@@ -64,7 +63,7 @@ def sweep_grid(setting: Setting, blank: SweepResults) -> Swept:
 
 def _lay_out(setting: Setting) -> tuple[list[Row], list[Trial]]:
     plan, scorer = setting.plan, setting.scorer
-    tables = {f"{name} (embeddings)": {"method": table_key(name)} for name in scorer.study.recipe.embeddings}
+    tables = {title: {"method": title} for title in scorer.tables}
     rows, trials = list[Row](), list[Trial]()
     for labels, changes in plan.rows(list(setting.scans(setting.config({})).atlases), tables):
         config, method = setting.config(changes), changes.get("method")

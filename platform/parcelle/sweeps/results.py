@@ -78,11 +78,7 @@ def summarise(
         for name, rival in rivals.items():
             entry |= dict.fromkeys(f"{name}_{part}" for part in ("difference", "low", "high", "outcome"))
             if seeds := sorted(row.by_seed.keys() & rival.keys()):
-                paired = {
-                    "row": [row.by_seed[seed] for seed in seeds],
-                    "rival": [rival[seed] for seed in seeds],
-                }
-                found = scorer.board(paired).compare("row", "rival")
+                found = scorer.compare([row.by_seed[seed] for seed in seeds], [rival[seed] for seed in seeds])
                 entry |= {
                     f"{name}_{part}": getattr(found, part)
                     for part in ("difference", "low", "high", "outcome")

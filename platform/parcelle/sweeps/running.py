@@ -12,7 +12,7 @@ from parcelle.core.errors import ParcelleError
 from parcelle.core.storage import Location, run_storage
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Place
-from parcelle.evaluation.method_suite import table_key
+from parcelle.evaluation.methods import table_title
 from parcelle.evaluation.studies import open_study
 from parcelle.heads.feature_sets import table_features
 from parcelle.model import Model
@@ -81,7 +81,7 @@ def plan_sweep(
     scans = select(data, base.data.where, base.data.atlases)
     recipe = plan.recipe or ("synthetic" if select(eval_data or data).synthetic else "abide")
     study = open_study(eval_data or data, load_recipe(recipe, scoring), lambda _: scans.atlases)
-    tables = {table_key(each): table_features(study, file) for each, file in study.recipe.embeddings.items()}
+    tables = {table_title(each): table_features(study, file) for each, file in study.recipe.embeddings.items()}
     scorer = TrialScorer(study, make_folds(study), tables)
 
     identity = [each.model_dump_json(exclude={"cluster"}) for each in (base, plan, study.recipe)]

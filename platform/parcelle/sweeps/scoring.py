@@ -9,14 +9,14 @@ from parcelle.core.config import validate
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import Selection
 from parcelle.evaluation.cross_validation import cross_validate
-from parcelle.evaluation.method_suite import MethodSuite
+from parcelle.evaluation.methods import Method, TangentRidge, pearson_ridge, ridge_on
+from parcelle.evaluation.model_methods import ModelMethods
 from parcelle.evaluation.metrics import METRICS, main_metric
-from parcelle.evaluation.scoreboard import Scoreboard
-from parcelle.heads.feature_sets import FeatureSet, pearson_features
-from parcelle.heads.probe import Probe
+from parcelle.evaluation.scoreboard import Comparison, Scoreboard
+from parcelle.heads.feature_sets import FeatureSet
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
-from parcelle.study.folds import Fold, make_folds, references
+from parcelle.study.folds import Fold, make_folds
 from parcelle.study.recipe import Recipe
 from parcelle.study.sampling import subsample
 from parcelle.study.study import Study
@@ -25,6 +25,8 @@ from parcelle.sweeps.references import reduced_features
 
 Predictions = Sequence[Prediction]
 """One for each fold."""
+
+_TRIAL, _RIVAL = Method("trial", "model"), Method("rival", "model")
 
 
 @dataclass(frozen=True)
@@ -84,49 +86,44 @@ class TrialScorer:
     ) -> Predictions:
         """By a grid's `method`, or else in the recipe's mode. UMAP is fitted on pretraining's `training` scans."""
         atlases, method = self.atlases_for(backbone.atlases), method or self.study.recipe.mode
-        scans = {atlas: self.study.scans.on(atlas) for atlas in atlases}
+        study = self._on(atlases, **{"mode": method} if method in ("probe", "full", "scratch") else {})
         match method:
             case "probe" | "full" | "scratch":
-                start = Backbone.blank(backbone.config) if method == "scratch" else backbone
-                suite = MethodSuite(self._on(atlases, mode=method), [Model(start)], baselines=False)
-                return cross_validate(suite, self.folds).board.predictions["model"]
+                start = Model(Backbone.blank(backbone.config) if method == "scratch" else backbone)
+                (chosen,) = ModelMethods(study, method, start, TangentRidge(study), controls=False).methods()
             case "tangent":
-                return self.predict_by_tangent(atlases)
+                chosen = TangentRidge(study).method
             case "pearson":
-                feature_sets = {atlas: pearson_features(own).slim() for atlas, own in scans.items()}
+                chosen = pearson_ridge(study)
             case "pca" | "umap":
                 assert training is not None
-                feature_sets = {
-                    atlas: reduced_features(method, backbone, training, own) for atlas, own in scans.items()
+                reduced = {
+                    atlas: reduced_features(method, backbone, training, study.scans.on(atlas)) for atlas in atlases
                 }
+                chosen = ridge_on(study, method, "embeddings", reduced)
             case _:
-                feature_sets = {method: self.tables[method]}
-        return [self._by_ridge(feature_sets, fold) for fold in self.folds]
+                chosen = ridge_on(study, method, "embeddings", {method: self.tables[method]})
+        return cross_validate(study, [chosen], self.folds).board.predictions[chosen]
 
     def predict_by_tangent(self, atlases: Sequence[str]) -> Predictions:
-        suite = MethodSuite(self._on(atlases), [], baselines=False)
-        said = {
-            place: self._by_ridge(suite.tangent(units)[0], self.folds[place])
-            for place, units in references(suite.study, self.folds).items()
-        }
-        return [said[place] for place in sorted(said)]
+        study = self._on(atlases)
+        return cross_validate(study, [TangentRidge(study).method], self.folds).board.predictions["tangent"]
 
     def score(self, predictions: Predictions, metric: str | None = None) -> float:
-        return float(np.nanmean(self.board({"model": [predictions]}).by_fold("model", metric)))
+        return float(np.nanmean(self._board({_TRIAL: [predictions]}).by_fold(_TRIAL, metric)))
 
-    def board(self, methods: Mapping[str, Sequence[Predictions]]) -> Scoreboard:
-        """Each method's predictions under each seed. Seeds count as repeats, so intervals include their spread."""
-        seeds, repeats = len(next(iter(methods.values()))), self.folds[-1].repeat + 1
+    def compare(self, trial: Sequence[Predictions], rival: Sequence[Predictions]) -> Comparison:
+        """The paired difference of two methods, from their predictions under each of the same seeds."""
+        return self._board({_TRIAL: trial, _RIVAL: rival}).compare(_TRIAL, _RIVAL)
+
+    def _board(self, methods: Mapping[Method, Sequence[Predictions]]) -> Scoreboard:
+        """Seeds count as repeats of the folds, so that intervals include their spread."""
+        seeds, repeats = len(methods[_TRIAL]), self.folds[-1].repeat + 1
         folds = [
             replace(fold, repeat=seed * repeats + fold.repeat) for seed in range(seeds) for fold in self.folds
         ]
         said = {name: [each for by_fold in by_seed for each in by_fold] for name, by_seed in methods.items()}
         return Scoreboard(self.study.target, self.study.labels, self.study.groups, folds, said)
-
-    def _by_ridge(self, feature_sets: Mapping[str, FeatureSet], fold: Fold) -> Prediction:
-        study = self.study
-        fit = Probe(study, feature_sets).fit(fold.train, study.labels)
-        return Prediction(fit.scores[fold.test], study.target.prior(study.labels[fold.train]))
 
     def _on(self, atlases: Sequence[str], **changes: str) -> Study:
         """Networks stand alone here: added to tangent ridge, weak ones would all score alike."""

@@ -54,7 +54,7 @@ def sweep_search(setting: Setting, search: SearchConfig, blank: SweepResults) ->
     backbone = Model.load(folders[winner].location / "model").backbone
     said = remembered(tested, lambda: test.predict(backbone))
     linear = test.predict_by_tangent(test.atlases_for(backbone.atlases))
-    comparison = test.board({"model": [said], "tangent": [linear]}).compare("model", "tangent")
+    comparison = test.compare([said], [linear])
     people = test.study.people - validation.study.people
     results = replace(
         results,

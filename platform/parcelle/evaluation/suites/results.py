@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
-from parcelle.evaluation.method_suite import control_key, model_key
+from parcelle.evaluation.methods import Method
 from parcelle.evaluation.results import finite
 from parcelle.evaluation.scoreboard import Comparison, Mean
-from parcelle.evaluation.suites.methods import RIDGES, method_titles
-from parcelle.evaluation.suites.scoring import ALL, OVERALL, Cell, Scores, TaskScorer
+from parcelle.evaluation.suites.scoring import ALL, OVERALL, Cell, Scores, TaskScorer, benchmark_rows, controls_of
 
 MEAN = "mean over tasks"
+TANGENT = Method.baseline("tangent")
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,9 @@ class BenchmarkResults:
         )
 
     @cached_property
-    def titles(self) -> dict[str, str]:
-        return method_titles(self.models, [name for task in self.tasks for name in task.job.tables])
-
-    @property
-    def model_keys(self) -> list[str]:
-        return [model_key(place) for place in range(len(self.models))]
+    def methods(self) -> list[Method]:
+        """The rows of the tables."""
+        return benchmark_rows(self.models, dict.fromkeys(name for task in self.tasks for name in task.job.tables))
 
     @property
     def label_counts(self) -> list[str]:
@@ -48,20 +45,19 @@ class BenchmarkResults:
         return [*map(str, sorted({0, *counts})), ALL]
 
     @cached_property
-    def contenders(self) -> list[str]:
+    def contenders(self) -> list[Method]:
         """The models, and the tables of embeddings that every task has, the best first."""
-        controls = {control_key(key, each) for key in self.model_keys for each in ("local", "untrained")}
-        keys = [key for key in self.titles if key not in {*controls, *RIDGES}]
-        whole = [key for key in keys if all(Cell(OVERALL, key) in each for each in self.by_task.values())]
-        return sorted(whole, key=lambda key: -self.mean(Cell(OVERALL, key))[0].value)
+        methods = [method for method in self.methods if method.role in ("model", "embeddings")]
+        whole = [method for method in methods if all(Cell(OVERALL, method) in each for each in self.by_task.values())]
+        return sorted(whole, key=lambda method: -self.mean(Cell(OVERALL, method))[0].value)
 
     @property
-    def tied(self) -> list[str]:
+    def tied(self) -> list[Method]:
         """The best contender, and those that cannot be told from it."""
         best, *others = self.contenders
-        return [best, *(key for key in others if self.overall(best, key).outcome != "better")]
+        return [best, *(method for method in others if self.overall(best, method).outcome != "better")]
 
-    def overall(self, first: str, second: str) -> Comparison:
+    def overall(self, first: Method, second: Method) -> Comparison:
         return self.mean(Cell(OVERALL, first, second))[0].comparison("r")
 
     def mean(self, cell: Cell) -> tuple[Mean, int]:
@@ -84,15 +80,15 @@ class BenchmarkResults:
 
     def scores(self) -> pd.DataFrame:
         """The learning curves."""
-        return self._table([(key, None) for key in self.titles])
+        return self._table([(method, None) for method in self.methods])
 
     def against_tangent(self) -> pd.DataFrame:
-        return self._table([(key, "tangent") for key in self.titles])
+        return self._table([(method, TANGENT) for method in self.methods])
 
     def pretraining(self) -> pd.DataFrame:
         """Each network less its untrained encoder, both frozen and on local labels alone."""
         return self._table(
-            [(control_key(key, "local"), control_key(key, "untrained")) for key in self.model_keys]
+            [controls_of(name) for name in self.models]
         )
 
     def model_pairs(self) -> pd.DataFrame:
@@ -134,14 +130,14 @@ class BenchmarkResults:
         }
         return finite(
             {
-                "best": [self.titles[key] for key in self.tied],
+                "best": [method.name for method in self.tied],
                 "synthetic": self.synthetic,
                 **{name: table.to_dict("records") for name, table in tables.items()},
                 "recipes": {task.name: task.job.study.recipe.model_dump(mode="json") for task in self.tasks},
             }
         )
 
-    def _table(self, pairs: Sequence[tuple[str, str | None]]) -> pd.DataFrame:
+    def _table(self, pairs: Sequence[tuple[Method, Method | None]]) -> pd.DataFrame:
         cells = [Cell(labels, *pair) for pair in pairs for labels in (*self.label_counts, OVERALL)]
         rows = [self._row(MEAN, cell, *self.mean(cell), "r") for cell in cells]
         rows += [
@@ -154,12 +150,12 @@ class BenchmarkResults:
 
     def _row(self, task: str, cell: Cell, mean: Mean, tasks: int, metric: str) -> dict[str, Any]:
         row = {"task": task, "tasks": tasks, "labels": cell.labels}
-        row |= {"key": cell.method, "method": self.titles[cell.method]}
+        row |= {"role": cell.method.role, "method": cell.method.name}
         if cell.against is None:
             return row | asdict(mean.estimate(metric))
         compared = asdict(mean.comparison(metric))
         del compared["metric"]
-        return row | {"against": self.titles[cell.against]} | compared
+        return row | {"against": cell.against.name} | compared
 
 
 def mean_over_tasks(means: Sequence[Mean], cohorts: np.ndarray) -> Mean:
@@ -169,6 +165,8 @@ def mean_over_tasks(means: Sequence[Mean], cohorts: np.ndarray) -> Mean:
     table = pd.DataFrame(map(asdict, means))
     grouped = table.groupby(cohorts)
     variances = (grouped["error"].sum() / len(means)) ** 2
+    if not variances.any():  # Every task compares a method with itself.
+        return Mean(0.0, 0.0, int(table["freedom"].min()))
     # Welch and Satterthwaite's degrees of freedom.
     freedom = variances.sum() ** 2 / (variances**2 / grouped["freedom"].min()).sum()
     return Mean(float(table["value"].mean()), float(np.sqrt(variances.sum())), round(freedom))

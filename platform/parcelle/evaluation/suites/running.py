@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 
 class Benchmarking:
-    """Building it checks every task against the models, and the work waits for `run`."""
+    """The constructor checks every task against the models, so that a mistake is refused before any work."""
 
     def __init__(
         self, suite: SuiteConfig, tasks: list[Task], models: Mapping[str, Model], synth: Callable[..., Any]
@@ -39,8 +39,7 @@ class Benchmarking:
         _require_corpora(tasks)
         self._scorers = [self._scorer(task) for task in tasks]
 
-    def run(self, map_tasks: Callable[[bool], MapTasks]) -> BenchmarkResults:
-        """`map_tasks` is told whether the folds train networks."""
+    def run(self, map_tasks: MapTasks) -> BenchmarkResults:
         models = [_model_digest(each) for each in self._models.values()]
         scored = ((each.name, self._scores(each, models, map_tasks)) for each in self._scorers)
         scores = dict(with_progress(scored, "Benchmark", len(self._scorers), "tasks"))
@@ -60,15 +59,21 @@ class Benchmarking:
             self._synth(corpus, **settings)
         return corpus
 
-    def _scores(self, scorer: TaskScorer, models: list[str], map_tasks: Callable[[bool], MapTasks]) -> Scores:
+    def _scores(self, scorer: TaskScorer, models: list[str], map_tasks: MapTasks) -> Scores:
         file = self._folder / f"{_digest(_task_content(scorer), models, _source_digest())}.json"
         place = f"{self._scorers.index(scorer) + 1}/{len(self._scorers)} {scorer.name}"
+        rows: list[Any] = [None, *scorer.rows]
         if file.exists():
             _log.info("%s: kept from an earlier run.", place)
         else:
             _log.info("%s: scoring %s people.", place, f"{scorer.job.study.people:,}")
-            file.write_json([[cell, astuple(mean)] for cell, mean in scorer.run(map_tasks).items()])
-        return {Cell(*cell): Mean(*mean) for cell, mean in file.read_json()}
+            # A method is stored as its row's number, since the same model may come back under another name.
+            cells = [
+                [cell.labels, rows.index(cell.method), rows.index(cell.against), astuple(mean)]
+                for cell, mean in scorer.run(map_tasks).items()
+            ]
+            file.write_json(cells)
+        return {Cell(labels, rows[one], rows[other]): Mean(*mean) for labels, one, other, mean in file.read_json()}
 
 
 def _require_corpora(tasks: list[Task]) -> None:

@@ -1,0 +1,209 @@
+"""Methods of prediction, as `cross_validate` takes them, and the linear baselines.
+
+To score a new one, make a `Method` whose `prepare` returns anything with `fit(train, labels)`, and add it to the list.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar, get_args
+
+import numpy as np
+
+from parcelle.corpus.means import mean_connectome
+from parcelle.heads.feature_sets import FeatureSet, pearson_features, tangent_features
+from parcelle.heads.method import Fit
+from parcelle.heads.method import Method as Learner
+from parcelle.heads.probe import Probe, confounds_probe, stacked
+from parcelle.study.study import Study
+
+Role = Literal[
+    "model",
+    "network",
+    "own",
+    "embeddings",
+    "tangent_prior",
+    "tangent",
+    "tangent_reference",
+    "pearson",
+    "local",
+    "untrained",
+    "confounds",
+    "chance",
+    "model_and_confounds",
+]
+"""A method's part in a comparison, in the order of a report's table.
+
+A `model` is tangent ridge and a `network` together. `own` and `embeddings` are the user's estimators and tables.
+"""
+
+BASELINES: dict[Role, str] = {
+    "tangent_prior": "tangent ridge with the same heads",
+    "tangent": "tangent ridge",
+    "tangent_reference": "tangent ridge, model's reference",
+    "pearson": "Pearson ridge",
+    "local": "network, local labels alone",
+    "untrained": "untrained encoder",
+    "confounds": "confounds alone",
+    "chance": "chance",
+}
+"""The roles under `baselines` in metrics.json, with their names."""
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Method:
+    """A way to predict a study's label. Two are the same method if their name, role and model are."""
+
+    name: str
+    role: Role
+    prepare: Callable[["Training"], Learner] | None = field(default=None, compare=False, repr=False)
+    """Does the part of a fold's work that needs no labels. It is None once the method has been scored."""
+    model: str | None = None
+    """The name of the model that this method is, or is a part or a control of."""
+    trains: bool = field(default=False, compare=False, repr=False)
+    """Whether a fold trains a network, and so wants a GPU, or all the cores."""
+
+    @classmethod
+    def baseline(cls, role: Role, prepare: Callable[["Training"], Learner] | None = None) -> "Method":
+        return cls(BASELINES[role], role, prepare)
+
+    @classmethod
+    def of_model(cls, name: str) -> "Method":
+        return cls(name, "model", model=name)
+
+    @property
+    def place(self) -> int:
+        """Its role's place in a report's table."""
+        return get_args(Role).index(self.role)
+
+
+Which = Method | Role
+"""A method, or the first one that has a role."""
+
+
+class ByMethod(Mapping[Method, Value]):
+    """A value for each method. A role stands for the first method that has it, as in `predictions["tangent"]`."""
+
+    def __init__(self, values: Mapping[Method, Value]) -> None:
+        self._values = dict(values)
+
+    def method(self, which: Which) -> Method:
+        for method in self._values:
+            if which == method or which == method.role:
+                return method
+        raise KeyError(which)
+
+    def __getitem__(self, which: Which) -> Value:
+        return self._values[self.method(which)]
+
+    def __iter__(self) -> Iterator[Method]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+
+class Training:
+    """A set of training units. Methods that build on each other share their work through it."""
+
+    def __init__(self, units: np.ndarray, reference: np.ndarray | None = None, saved: bool = False) -> None:
+        """The tangent space lies at the mean scan of the `reference` units, which are some or all of `units`.
+
+        A fit that will be `saved` needs weights. A fold needs only scores, which are cheaper.
+        """
+        self.units, self.saved = units, saved
+        self.reference = units if reference is None else reference
+        self._made: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    def learner(self, method: Method) -> Learner:
+        prepare = method.prepare
+        assert prepare is not None
+        return self.once(method, lambda: _LastFit(prepare(self)))
+
+
+class _LastFit:
+    """Remembers a learner's last fit, which several methods ask for: tangent ridge is a baseline and part of a model."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._learner = learner
+        self._last: tuple[np.ndarray, np.ndarray, Fit] | None = None
+
+    def fit(self, train: np.ndarray, labels: np.ndarray) -> Fit:
+        if not self._last or not all(map(np.array_equal, (train, labels), self._last)):
+            self._last = train, labels, self._learner.fit(train, labels)
+        return self._last[2]
+
+
+class TangentRidge:
+    """Ridge on tangent features. They are most of a fold's work, so those of the last reference are kept."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._last: tuple[np.ndarray, dict[str, FeatureSet]] | None = None
+
+    @property
+    def method(self) -> Method:
+        return Method.baseline("tangent", lambda training: Probe(self._study, self.features(training)))
+
+    def features(self, training: Training) -> dict[str, FeatureSet]:
+        """On each atlas, every unit's tangent features at the mean scan of the training's reference."""
+        if not self._last or not np.array_equal(self._last[0], training.reference):
+            self._last = None  # Free the old features before the new ones are made.
+            scans, chosen = self._study.scans, self._study.scans_of(training.reference)
+            found = {
+                name: tangent_features(scans.on(name), atlas, mean_connectome(chosen.on(name)))
+                for name, atlas in scans.atlases.items()
+            }
+            self._last = training.reference, found
+        return self._last[1] if training.saved else slim(self._last[1])
+
+
+def slim(feature_sets: Mapping[str, FeatureSet]) -> dict[str, FeatureSet]:
+    return {atlas: features.slim() for atlas, features in feature_sets.items()}
+
+
+def ridge_on(study: Study, name: str, role: Role, feature_sets: Mapping[str, FeatureSet]) -> Method:
+    """Ridge on features that depend on no training set."""
+    features = slim(feature_sets)
+    return Method(name, role, lambda _: Probe(study, features))
+
+
+def pearson_ridge(study: Study) -> Method:
+    features = {atlas: pearson_features(study.scans.on(atlas)).slim() for atlas in study.scans.atlases}
+    return ridge_on(study, BASELINES["pearson"], "pearson", features)
+
+
+def table_ridges(study: Study, tables: Mapping[str, FeatureSet]) -> list[Method]:
+    """A ridge on each of the recipe's tables of embeddings."""
+    return [ridge_on(study, table_title(name), "embeddings", {name: each}) for name, each in tables.items()]
+
+
+def table_title(name: str) -> str:
+    return f"{name} (embeddings)"
+
+
+def confound_methods(study: Study, model: Method) -> list[Method]:
+    """The confounds alone, and together with `model`. There are none if no confound varies."""
+    if not len(study.confounds.columns):
+        return []
+    alone = Method.baseline("confounds", lambda training: confounds_probe(study, training.units))
+
+    def together(training: Training) -> Learner:
+        return _Stack(study, (training.learner(model), training.learner(alone)))
+
+    return [alone, Method("model and confounds", "model_and_confounds", together, trains=model.trains)]
+
+
+@dataclass(frozen=True)
+class _Stack:
+    study: Study
+    learners: tuple[Learner, ...]
+
+    def fit(self, train: np.ndarray, labels: np.ndarray) -> Fit:
+        return stacked(self.study, train, *(each.fit(train, labels) for each in self.learners))
