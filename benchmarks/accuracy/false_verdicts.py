@@ -10,6 +10,7 @@ import numpy as np
 from scipy import stats
 from sklearn.model_selection import RepeatedStratifiedKFold
 
+from parcelle.evaluation.methods import Method
 from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.study.folds import Fold
 from parcelle.study.recipe import FoldsConfig
@@ -18,6 +19,7 @@ from parcelle.study.target import Prediction, Target
 PEOPLE = 150
 FEATURES = 30
 TARGET = Target("label", ("control", "patient"))
+FIRST, SECOND = Method.of_model("first"), Method.of_model("second")
 
 
 def ridge(features: np.ndarray, labels: np.ndarray, fold: Fold) -> Prediction:
@@ -46,12 +48,12 @@ def simulate(trials: int, signals: tuple[float, float], patients: float = 0.5) -
     calls = []
     for trial in range(trials):
         folds, predictions = folds_of(labels, trial), {}
-        for name, signal in zip("ab", signals, strict=True):
+        for name, signal in zip((FIRST, SECOND), signals, strict=True):
             features = draw(random, labels, signal)
             predictions[name] = [ridge(features, labels, fold) for fold in folds]
         board = Scoreboard(TARGET, labels, everyone, folds, predictions)
-        plain = stats.ttest_rel(board.by_fold("a"), board.by_fold("b")).pvalue
-        calls.append((board.compare("a", "b").outcome != "not distinguishable", plain < 0.05))
+        plain = stats.ttest_rel(board.by_fold(FIRST), board.by_fold(SECOND)).pvalue
+        calls.append((board.compare(FIRST, SECOND).outcome != "not distinguishable", plain < 0.05))
     return dict(zip(("different", "plain_t_test"), np.mean(calls, axis=0).tolist(), strict=True))
 
 

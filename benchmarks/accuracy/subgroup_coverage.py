@@ -11,8 +11,8 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.accuracy.false_verdicts import PEOPLE, TARGET, draw, folds_of, ridge
+from parcelle.evaluation.methods import Method
 from parcelle.evaluation.scoreboard import Scoreboard
-from parcelle.evaluation.subgroups import estimate_among
 from parcelle.study.folds import Fold
 
 SIZES = (20, 50, 120)
@@ -28,11 +28,11 @@ def coverage(trials: int, signal: float) -> pd.DataFrame:
         said = [ridge(features, twice, fold) for fold in folds]
         new = Fold(0, 0, folds[0].train, everyone + PEOPLE)
         true.append(roc_auc_score(labels, ridge(features, twice, new).scores[:, 1]))
-        board = Scoreboard(TARGET, labels, everyone, folds, {"model": said})
+        board = Scoreboard(TARGET, labels, everyone, folds, {Method.of_model("ridge"): said})
         rows.append((PEOPLE, "the report's", board.estimate("model")))
         for size in SIZES:
             site = board.among(everyone < size)
-            rows.append((size, "the report's", estimate_among(board, site, "model")))
+            rows.append((size, "the report's", board.estimate_among(everyone < size, "model")))
             rows.append((size, "a bootstrap alone", site.estimate("model")))
     table = pd.DataFrame(rows, columns=["people", "interval", "holds"])
     table["holds"] = [each.low <= np.mean(true) <= each.high for each in table["holds"]]

@@ -7,12 +7,10 @@ import torch
 from scipy.linalg import fractional_matrix_power, logm
 from sklearn.linear_model import Ridge
 
-from parcelle.cluster.tasks import map_tasks
+from parcelle.cluster.executor import open_executor
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Corpus
-from parcelle.evaluation.cross_validation import cross_validate
-from parcelle.evaluation.method_suite import MethodSuite
 from parcelle.evaluation.permutation import p_value
 from parcelle.evaluation.studies import open_study
 from parcelle.heads.adaptation import adapted
@@ -21,7 +19,7 @@ from parcelle.models.backbone import Backbone
 from parcelle.study.folds import last_reference, make_folds, references
 from parcelle.study.recipe import load_recipe
 from parcelle.workflows.synth import synth
-from tests.support.cohorts import QUICK, study_of, tiny_model, validated
+from tests.support.cohorts import QUICK, fitted_on_everyone, refitted, study_of, tiny_model, validated
 
 
 @pytest.fixture(scope="module")
@@ -124,12 +122,11 @@ def test_folds_that_share_a_tangent_space_score_as_with_their_own(hundreds, mode
 
 
 def test_a_model_saved_at_the_last_shared_reference_predicts_what_was_fitted_there(hundreds, model):
-    study, everyone = study_of(hundreds, "folds.count=4", "folds.repeats=2"), np.arange(800)
-    suite, reference = MethodSuite(study, [model], baselines=False), last_reference(study, make_folds(study))
+    study = study_of(hundreds, "folds.count=4", "folds.repeats=2")
+    reference = last_reference(study, make_folds(study))
     assert 150 <= len(reference) < 800
-    fitted = suite.methods(everyone, suite.spaces(reference))["model"].fit(everyone, study.labels).fitted
-    backbone, head = suite.refit(reference)
-    said = Model(backbone, {"head": head}).predict(select(hundreds))["score"]
+    fitted = fitted_on_everyone(study, model, reference)
+    said = refitted(study, model, reference).predict(select(hundreds))["score"]
     assert np.corrcoef(said, fitted[:, 1] - fitted[:, 0])[0, 1] > 0.99999
 
 
@@ -153,7 +150,7 @@ def test_at_one_penalty_both_solvers_give_every_method_its_score(
     exact = validated(study, model).board
     monkeypatch.setattr("parcelle.heads.feature_sets.MOST_EXACT", 100)
     iterative = validated(study, model).board
-    for method in ("model", "model_network", "untrained", "tangent", "pearson"):
+    for method in ("model", "network", "untrained", "tangent", "pearson"):
         assert iterative.estimate(method, metric).value == pytest.approx(
             exact.estimate(method, metric).value, abs=0.002
         )
@@ -236,9 +233,9 @@ def test_a_real_effect_beats_all_its_permutations_and_grows_with_the_labels(coho
 
 
 def test_folds_as_ray_tasks_give_the_same_predictions(cohort, model, ray_address):
-    study = study_of(cohort, "folds.count=2", "folds.repeats=1")
-    suite, folds = MethodSuite(study, [model]), make_folds(study)
-    here = cross_validate(suite, folds).board
-    there = cross_validate(suite, folds, map_tasks).board
+    overrides = "folds.count=2", "folds.repeats=1"
+    here = validated(study_of(cohort, *overrides), model).board
+    with open_executor() as executor:
+        there = validated(study_of(select(cohort, executor=executor), *overrides), model).board
     for method, said in here.predictions.items():
         np.testing.assert_allclose(said[1].scores, there.predictions[method][1].scores, atol=1e-4)

@@ -5,7 +5,7 @@ import pytest
 
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
-from parcelle.evaluation.method_suite import MethodSuite
+from parcelle.evaluation.methods import TangentRidge, Training
 from parcelle.evaluation.patterns import _correlations, find_patterns, region_names
 from parcelle.heads.feature_sets import FeatureSet
 from tests.support.cohorts import QUICK, study_of, tiny_model, validated
@@ -16,7 +16,7 @@ def test_folds_agree_even_on_noise_and_only_a_real_pattern_is_confirmed_by_test_
     labels, found = scans.scans["diagnosis"], []
     for each in (labels, *(random.permutation(labels) for _ in range(6))):
         study = study_of(replace(scans, scans=scans.scans.assign(diagnosis=each)), *QUICK)
-        ((atlas, space),) = MethodSuite(study, [model], baselines=False).tangent(np.arange(80))[0].items()
+        ((atlas, space),) = TangentRidge(study).features(Training(np.arange(80), saved=True)).items()
         result = validated(study, model, baselines=False)
         found += find_patterns(result.board, result.fitted, atlas, space, region_names(study, {})[atlas])
     real, *noise = found

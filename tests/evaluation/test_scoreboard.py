@@ -8,6 +8,8 @@ from parcelle.evaluation.metrics import measure
 from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.study.folds import Fold
 from parcelle.study.target import Prediction, Target
+from tests.support.boards import by_role, results_of
+from tests.support.cohorts import alternating, study_of, table
 
 BINARY = Target("label", ("no", "yes"))
 EVEN = np.array([0.5, 0.5])
@@ -64,7 +66,9 @@ def test_calibration_error_is_the_gap_between_stated_and_observed_shares():
 
 def outside(labels, groups, margins):
     everyone = np.arange(len(labels))
-    return Scoreboard(BINARY, labels, groups, [Fold(0, 0, everyone[:0], everyone)], {"a": [said(margins)]})
+    return Scoreboard(
+        BINARY, labels, groups, [Fold(0, 0, everyone[:0], everyone)], by_role(model=[said(margins)])
+    )
 
 
 def test_the_interval_of_an_outside_auc_matches_delong_and_repeated_scans_do_not_narrow_it():
@@ -73,9 +77,9 @@ def test_the_interval_of_an_outside_auc_matches_delong_and_repeated_scans_do_not
     wins = margins[labels == 1][:, None] > margins[labels == 0]
     delong = np.sqrt(wins.mean(axis=0).var(ddof=1) / 100 + wins.mean(axis=1).var(ddof=1) / 100)
 
-    once = outside(labels, np.arange(200), margins).estimate("a")
+    once = outside(labels, np.arange(200), margins).estimate("model")
     assert once.high - once.low == pytest.approx(2 * 1.96 * delong, rel=0.1)
-    fivefold = outside(labels.repeat(5), np.arange(200).repeat(5), margins.repeat(5)).estimate("a")
+    fivefold = outside(labels.repeat(5), np.arange(200).repeat(5), margins.repeat(5)).estimate("model")
     assert (fivefold.low, fivefold.high) == pytest.approx((once.low, once.high))
 
 
@@ -83,10 +87,26 @@ def test_a_lower_error_is_the_better_one():
     random = np.random.default_rng(0)
     ages, everyone = random.uniform(8, 70, 100), np.arange(100)
     guesses = {
-        name: [Prediction(random.normal(ages, noise)[:, None], None)] for name, noise in (("a", 2), ("b", 9))
+        name: [Prediction(random.normal(ages, noise)[:, None], None)]
+        for name, noise in (("model", 2), ("tangent", 9))
     }
-    board = Scoreboard(Target("age"), ages, everyone, [Fold(0, 0, everyone[:0], everyone)], guesses)
-    assert (board.compare("a", "b").outcome, board.compare("b", "a").outcome) == ("better", "worse")
+    board = Scoreboard(
+        Target("age"), ages, everyone, [Fold(0, 0, everyone[:0], everyone)], by_role(**guesses)
+    )
+    assert (board.compare("model", "tangent").outcome, board.compare("tangent", "model").outcome) == (
+        "better",
+        "worse",
+    )
+
+
+@pytest.mark.parametrize(("noise", "exact"), [(0, True), (0.01, False)])
+def test_a_method_minus_itself_is_exactly_zero_and_a_near_copy_is_uncertain(noise, exact):
+    study, random = study_of(table(diagnosis=alternating(60))), np.random.default_rng(0)
+    scores = random.normal(study.labels)
+    found = results_of(study, model=scores, tangent=random.normal(scores, noise)).verdict
+    assert ((found.difference, found.low, found.high, found.p) == (0, 0, 0, 1)) == exact
+    assert (found.high - found.low > 0.03) != exact
+    assert found.outcome == "not distinguishable"
 
 
 def test_equally_good_methods_are_seldom_called_different_and_a_better_one_is():
@@ -101,7 +121,7 @@ def test_intervals_are_the_same_when_the_bootstrap_is_drawn_in_parts(monkeypatch
 
     def estimate():
         folds, target = [Fold(0, 0, everyone[:0], everyone)], Target("label", ("no", "yes"))
-        return Scoreboard(target, labels, everyone // 2, folds, {"model": [said]}).estimate("model")
+        return Scoreboard(target, labels, everyone // 2, folds, by_role(model=[said])).estimate("model")
 
     whole = estimate()
     monkeypatch.setattr("parcelle.evaluation.scoreboard._WEIGHTS_AT_ONCE", 1000)

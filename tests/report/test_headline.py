@@ -6,7 +6,7 @@ from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.report.headline import answers
 from parcelle.study.folds import Fold
 from parcelle.study.target import Prediction, Target
-from tests.support.boards import results_of
+from tests.support.boards import by_role, results_of
 from tests.support.cohorts import alternating, study_of, table
 
 PEOPLE = 400
@@ -55,7 +55,7 @@ def test_folds_that_lack_classes_raise_the_level_of_chance():
     # It knows which classes a fold has, and nothing else.
     guesses = [Prediction(np.eye(4)[np.full(200, first)], np.full(4, 0.25)) for first in (0, 2)]
     found = against_chance(
-        Scoreboard(Target("task", tuple("abcd")), labels, everyone, folds, {"model": guesses})
+        Scoreboard(Target("task", tuple("abcd")), labels, everyone, folds, by_role(model=guesses))
     )
     assert (found.value, found.chance, found.beats) == (0.5, 0.5, False)
 

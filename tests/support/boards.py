@@ -2,10 +2,19 @@
 
 import numpy as np
 
+from parcelle.evaluation.methods import BASELINES, ByMethod, Method
 from parcelle.evaluation.results import Candidate, Results
 from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.study.folds import make_folds
 from parcelle.study.target import Prediction
+
+
+def by_role(**values):
+    """The values by method, each of which is made up from its role. The model is called brain."""
+    made = {role: Method(BASELINES.get(role, role), role) for role in values} | {
+        "model": Method.of_model("brain")
+    }
+    return ByMethod({made[role]: value for role, value in values.items()})
 
 
 def results_of(study, **scores):
@@ -15,5 +24,5 @@ def results_of(study, **scores):
         columns = np.outer(values, [0, 1] if study.target.classes else [1])
         prior = study.target.prior(study.labels)
         predictions[method] = [Prediction(columns[fold.test], prior) for fold in folds]
-    board = Scoreboard(study.target, study.labels, study.groups, folds, predictions)
-    return Results(study, {"model": Candidate("brain", None, None)}, board, None)
+    board = Scoreboard(study.target, study.labels, study.groups, folds, by_role(**predictions))
+    return Results(study, by_role(model=Candidate("brain", None, None)), board, None)

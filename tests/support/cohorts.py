@@ -10,7 +10,9 @@ from parcelle.core.storage import Location
 from parcelle.corpus.selection import Selection, select
 from parcelle.corpus.store import Corpus, commit_corpus
 from parcelle.evaluation.cross_validation import cross_validate
-from parcelle.evaluation.method_suite import MethodSuite
+from parcelle.evaluation.finetuning import compared_methods
+from parcelle.evaluation.methods import TangentRidge, Training
+from parcelle.evaluation.model_methods import ModelMethods
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import architecture, load_config
@@ -59,11 +61,22 @@ def study_of(scans, *overrides, recipe="synthetic", duplicates=()):
 
 
 def validated(study, model, baselines=True):
-    return cross_validate(MethodSuite(study, [model], baselines), make_folds(study))
+    tangent = TangentRidge(study)
+    own = ModelMethods(study, "brain", model, tangent, controls=baselines)
+    methods = compared_methods(study, [own], tangent) if baselines else own.methods()
+    return cross_validate(study, methods, make_folds(study))
 
 
-def refitted(study, model):
-    backbone, head = MethodSuite(study, [model], baselines=False).refit()
+def fitted_on_everyone(study, model, reference=None):
+    """The model's scores of the people whom it was fitted on."""
+    everyone = Training(np.arange(len(study.units)), reference)
+    method = ModelMethods(study, "brain", model, TangentRidge(study), controls=False).methods()[0]
+    return everyone.learner(method).fit(everyone.units, study.labels).fitted
+
+
+def refitted(study, model, reference=None):
+    everyone = Training(np.arange(len(study.units)), reference, saved=True)
+    backbone, head = ModelMethods(study, "brain", model, TangentRidge(study), controls=False).refit(everyone)
     return Model(backbone, {"synthetic": head})
 
 

@@ -43,14 +43,17 @@ def results(cohort, models, tmp_path_factory):
 
 
 def curves(results):
-    return results.scores().query("task == 'planted'").set_index(["key", "labels"])["value"]
+    """By role and number of labels. The second model's rows are named apart."""
+    table = results.scores().query("task == 'planted'")
+    second = table["method"].str.partition(",")[0] == results.models[1]
+    return table.set_index([table["role"] + np.where(second, "2", ""), "labels"])["value"]
 
 
 def test_a_carried_head_shows_at_few_labels_and_is_the_only_score_at_none(results, cohort, models):
     scores = curves(results)
     assert scores["tangent", "8"] < scores["tangent", "all"] - 0.05
     assert scores["model2", "8"] > scores["model", "8"] + 0.05
-    assert scores["model2_local", "8"] == scores["local", "8"] == scores["model2_untrained", "8"]
+    assert scores["local2", "8"] == scores["local", "8"] == scores["untrained2", "8"]
     assert list(scores[:, "0"].index) == ["model2"]
     said = parcelle.predict(models[1], cohort)["score"].to_numpy()
     patient = parcelle.Corpus(cohort).scans["diagnosis"].to_numpy() == "patient"
@@ -61,7 +64,7 @@ def test_a_carried_head_shows_at_few_labels_and_is_the_only_score_at_none(result
 
 def test_with_all_labels_the_scores_are_those_of_finetune(results, cohort, models, tmp_path):
     board = parcelle.finetune("synthetic", models[0], cohort, tmp_path / "out", QUICK, register=False).board
-    for row, key in {"model": "model", "local": "model_network", "pearson": "pearson"}.items():
+    for row, key in {"model": "model", "local": "network", "pearson": "pearson"}.items():
         assert curves(results)[row, "all"] == pytest.approx(board.estimate(key).value)
 
 

@@ -11,7 +11,6 @@ from parcelle.cli.main import main
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Corpus
-from parcelle.evaluation.method_suite import MethodSuite
 from parcelle.people.seen import Seen
 from parcelle.people.training_record import Provenance
 from parcelle.report.headline import verdict
@@ -22,7 +21,7 @@ from parcelle.workflows.evaluate import evaluate
 from parcelle.workflows.finetune import finetune
 from parcelle.workflows.predict import predict
 from parcelle.workflows.synth import synth
-from tests.support.cohorts import QUICK, edited, refitted, study_of, tiny_model
+from tests.support.cohorts import QUICK, edited, fitted_on_everyone, refitted, study_of, tiny_model
 
 AWKWARD = {"site1": "<script>alert(1)</script>", "site2": "=1+1", "site3": r"$\broken{$"}
 
@@ -150,8 +149,7 @@ def test_evaluate_scores_what_predict_says_at_the_stored_threshold(results, new_
 )
 def test_a_saved_model_predicts_exactly_what_was_fitted(cohort, model, tmp_path, overrides):
     study = study_of(cohort, *overrides)
-    suite, everyone = MethodSuite(study, [load(model)], baselines=False), np.arange(80)
-    fitted = suite.methods(everyone)["model"].fit(everyone, study.labels).fitted
+    fitted = fitted_on_everyone(study, load(model))
     refitted(study, load(model)).save(tmp_path)
     expected = Prediction(fitted, study.target.prior(study.labels)).probabilities
     said = predict(tmp_path, cohort).filter(like="probability").to_numpy()

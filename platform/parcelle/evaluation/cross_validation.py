@@ -1,15 +1,15 @@
 """Fit each method on every fold's training people, and score it on the fold's test people."""
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
 from parcelle.core.errors import ParcelleError
-from parcelle.core.parallel import threaded_map
+from parcelle.core.parallel import Work, threaded_map
+from parcelle.core.progress import with_progress
 from parcelle.evaluation.methods import Method, Training
 from parcelle.evaluation.metrics import main_metric, measure
 from parcelle.evaluation.permutation import permuted_labels
@@ -22,9 +22,6 @@ from parcelle.study.study import Study
 from parcelle.study.target import Prediction
 
 _NOT_IN_CURVES = ("tangent_reference", "confounds", "model_and_confounds")
-
-MapTasks = Callable[[Callable[[Any, Any], Any], Any, Sequence[Any], bool], list[Any]]
-"""Calls function(shared, item) for each item, here or on a cluster. The last argument asks for a GPU."""
 
 
 @dataclass(frozen=True)
@@ -40,15 +37,10 @@ class CrossValidation:
     """The network's share in the first method, in each fold. Empty if it is no mix of ridge and a network."""
 
 
-def _in_turn(function: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any], gpu: bool) -> list[Any]:
-    return [function(shared, item) for item in items]
-
-
 def cross_validate(
     study: Study,
     methods: Sequence[Method],
     folds: Sequence[Fold],
-    map_tasks: MapTasks = _in_turn,
     *,
     draws: int = 1,
     ranks_only: bool = False,
@@ -64,9 +56,12 @@ def cross_validate(
     runs = reference_runs(study, folds)
     if not light:
         runs = [(units, [place]) for units, places in runs for place in places]
-    work = _Work(study, methods, permuted_labels(study, study.recipe.report.permutations), draws, light)
+    scorer = _FoldScorer(
+        study, methods, permuted_labels(study, study.recipe.report.permutations), draws, light
+    )
     tasks = [(units, [folds[place] for place in places]) for units, places in runs]
-    done = list(chain(*map_tasks(_Work.score_folds, work, tasks, trains)))
+    scored = study.scans.executor.map(scorer.score_folds, tasks, Work("Scoring", gpu=trains))
+    done = list(with_progress(chain.from_iterable(scored), "Scoring", len(folds), "folds"))
     results: list[_FoldResult] = [done[turn] for turn in np.argsort([at for _, run in runs for at in run])]
 
     def board(by_fold: list[dict[Method, Prediction]]) -> Scoreboard:
@@ -113,7 +108,7 @@ class _FoldResult:
 
 
 @dataclass(frozen=True)
-class _Work:
+class _FoldScorer:
     """What all the folds share. On a cluster it is sent to each node once."""
 
     study: Study

@@ -1,15 +1,23 @@
 """Cross-validate models beside the baselines, and refit the first on everyone."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from parcelle.core.errors import ParcelleError, concerning
 from parcelle.corpus.selection import Selection
-from parcelle.evaluation.cross_validation import MapTasks, check_label_counts, cross_validate
-from parcelle.evaluation.methods import ByMethod, Method, TangentRidge, Training, confound_methods, pearson_ridge, table_ridges
+from parcelle.evaluation.cross_validation import check_label_counts, cross_validate
+from parcelle.evaluation.methods import (
+    ByMethod,
+    Method,
+    TangentRidge,
+    Training,
+    confound_methods,
+    pearson_ridge,
+    table_ridges,
+)
 from parcelle.evaluation.model_methods import ModelMethods
 from parcelle.evaluation.overlap import check_overlap
 from parcelle.evaluation.patterns import region_names
@@ -74,6 +82,13 @@ def check_candidate(name: str, model: Model, study: Study) -> Candidate:
     return Candidate(name, replace(model, heads=heads), overlap)
 
 
+def compared_methods(study: Study, models: Sequence[ModelMethods], tangent: TangentRidge) -> list[Method]:
+    """The models, and the baselines that go with the first."""
+    methods = [method for each in models for method in each.methods(named=len(models) > 1)]
+    methods += [*models[0].linear_baselines(), tangent.method, pearson_ridge(study)]
+    return methods + confound_methods(study, methods[0])
+
+
 class Finetuning:
     """The constructor checks the study against the models, so that a mistake is refused before any work."""
 
@@ -81,25 +96,25 @@ class Finetuning:
         self.folds, self.study = make_folds(study), study.noting(*moved(study))
         check_label_counts(study, self.folds)
         self.parent = next(iter(models.values()))
-        self.candidates = ByMethod({Method.of_model(name): check_candidate(name, model, study) for name, model in models.items()})
+        self.candidates = ByMethod(
+            {Method.of_model(name): check_candidate(name, model, study) for name, model in models.items()}
+        )
         self.names = region_names(study, self.parent.atlases)
         self.tables = {name: table_features(study, file) for name, file in study.recipe.embeddings.items()}
 
-    def run(self, head_name: str, map_tasks: MapTasks) -> tuple[Results, Model]:
+    def run(self, head_name: str) -> tuple[Results, Model]:
         study, tangent = self.study, TangentRidge(self.study)
         _log.info("Preparing %s scans of %s people.", f"{len(study.scans):,}", f"{study.people:,}")
-        first, *others = (
+        models = [
             ModelMethods(study, each.name, each.model, tangent, controls=place == 0)
             for place, each in enumerate(self.candidates.values())
-        )
-        methods = [method for each in (first, *others) for method in each.methods(named=bool(others))]
-        methods += [*table_ridges(study, self.tables), *first.linear_baselines()]
-        methods += [tangent.method, pearson_ridge(study), *confound_methods(study, methods[0])]
+        ]
+        methods = compared_methods(study, models, tangent) + table_ridges(study, self.tables)
         _log.info("Cross-validating in %d folds.", len(self.folds))
-        tested = cross_validate(study, methods, self.folds, map_tasks)
+        tested = cross_validate(study, methods, self.folds)
         _log.info("Refitting on everyone.")
         everyone = Training(np.arange(len(study.units)), last_reference(study, self.folds), saved=True)
-        backbone, head = first.refit(everyone)
+        backbone, head = models[0].refit(everyone)
         results = Results(
             study,
             self.candidates,
@@ -113,7 +128,7 @@ class Finetuning:
                 own.linear and own.linear.embedded is not None and own.linear.embedded.any()
                 for own in head.atlases.values()
             ),
-        ).explained(first.embeddings(backbone), self.names, tested.fitted, tangent.features(everyone))
+        ).explained(models[0].embeddings(backbone), self.names, tested.fitted, tangent.features(everyone))
         return results, self._tuned(backbone, head_name, head, results)
 
     def _tuned(self, backbone: Backbone, name: str, head: Head, results: Results) -> Model:

@@ -61,7 +61,11 @@ class ModelMethods:
         small, recipe = self._slim(), self._study.recipe
         methods = [small._model]
         if recipe.linear_start:
-            methods.append(self._method(f"{self._name}, " * named + "network alone", "network", small._learner_of_network))
+            methods.append(
+                self._method(
+                    f"{self._name}, " * named + "network alone", "network", small._learner_of_network
+                )
+            )
         if self._controls and self._priors and recipe.mode == "probe":
             methods.append(self._method(BASELINES["local"], "local", small._without_heads))
         if self._controls:

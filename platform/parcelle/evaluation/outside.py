@@ -6,27 +6,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from parcelle.evaluation.methods import ByMethod, Method
-from parcelle.evaluation.scoreboard import Scoreboard
-from parcelle.heads.feature_sets import FeatureSet, unit_means
-from parcelle.heads.head import Head
-from parcelle.heads.method import mean_over_atlases
-from parcelle.heads.scoring import score_blocks
-from parcelle.models.backbone import Backbone
-from parcelle.study.folds import Fold
-from parcelle.study.study import Study
-from parcelle.study.target import Prediction
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.store import Place
+from parcelle.evaluation.methods import ByMethod, Method
 from parcelle.evaluation.overlap import check_overlap
 from parcelle.evaluation.patterns import region_names
 from parcelle.evaluation.results import Candidate, Results
+from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.evaluation.studies import chosen_scans, study_of
-from parcelle.heads.scoring import frozen_recipe, scorable
+from parcelle.heads.feature_sets import FeatureSet, unit_means
+from parcelle.heads.head import Head
+from parcelle.heads.method import mean_over_atlases
+from parcelle.heads.scoring import frozen_recipe, scorable, score_blocks
 from parcelle.heads.site_calibration import calibrated, known_labels
 from parcelle.heads.status import OK, SHIFTED, UNFAMILIAR, counts_of, statuses
 from parcelle.model import Model
+from parcelle.models.backbone import Backbone
 from parcelle.people.training_record import LabelRecord
+from parcelle.study.folds import Fold
+from parcelle.study.study import Study
+from parcelle.study.target import Prediction
 
 _log = logging.getLogger(__name__)
 

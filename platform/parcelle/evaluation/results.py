@@ -175,7 +175,9 @@ class Results:
             pairs.append((local, "untrained"))
         pairs += [(local, table) for table in tables]
         pairs += [(method, "tangent") for method in [*self.in_role("model")[1:], *tables]]
-        return self._compared([pair for pair in dict.fromkeys(pairs) if all(each in self.titles for each in pair)])
+        return self._compared(
+            [pair for pair in dict.fromkeys(pairs) if all(each in self.titles for each in pair)]
+        )
 
     def model_pairs(self) -> pd.DataFrame:
         """Every pair of networks. Outcomes go by Holm's adjustment, since some of many pairs differ by chance."""
@@ -245,7 +247,10 @@ class Results:
                 "verdict": asdict(self.verdict) | {"against": self.rival},
                 "network": self._scored(self.network())
                 | {"share": self.saved_share, "share_by_fold": list(self.shares)},
-                "embeddings": {name: self._scored(Method(table_title(name), "embeddings")) for name in study.recipe.embeddings},
+                "embeddings": {
+                    name: self._scored(Method(table_title(name), "embeddings"))
+                    for name in study.recipe.embeddings
+                },
                 "models": {each.name: self._scored(key) for key, each in self.candidates.items()},
                 "comparisons": self.comparisons().to_dict("records"),
                 "model_pairs": self.model_pairs().to_dict("records"),

@@ -81,7 +81,9 @@ def plan_sweep(
     scans = select(data, base.data.where, base.data.atlases)
     recipe = plan.recipe or ("synthetic" if select(eval_data or data).synthetic else "abide")
     study = open_study(eval_data or data, load_recipe(recipe, scoring), lambda _: scans.atlases)
-    tables = {table_title(each): table_features(study, file) for each, file in study.recipe.embeddings.items()}
+    tables = {
+        table_title(each): table_features(study, file) for each, file in study.recipe.embeddings.items()
+    }
     scorer = TrialScorer(study, make_folds(study), tables)
 
     identity = [each.model_dump_json(exclude={"cluster"}) for each in (base, plan, study.recipe)]

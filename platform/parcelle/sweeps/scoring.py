@@ -10,8 +10,8 @@ from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import Selection
 from parcelle.evaluation.cross_validation import cross_validate
 from parcelle.evaluation.methods import Method, TangentRidge, pearson_ridge, ridge_on
-from parcelle.evaluation.model_methods import ModelMethods
 from parcelle.evaluation.metrics import METRICS, main_metric
+from parcelle.evaluation.model_methods import ModelMethods
 from parcelle.evaluation.scoreboard import Comparison, Scoreboard
 from parcelle.heads.feature_sets import FeatureSet
 from parcelle.model import Model
@@ -98,7 +98,8 @@ class TrialScorer:
             case "pca" | "umap":
                 assert training is not None
                 reduced = {
-                    atlas: reduced_features(method, backbone, training, study.scans.on(atlas)) for atlas in atlases
+                    atlas: reduced_features(method, backbone, training, study.scans.on(atlas))
+                    for atlas in atlases
                 }
                 chosen = ridge_on(study, method, "embeddings", reduced)
             case _:

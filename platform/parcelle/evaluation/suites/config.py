@@ -69,7 +69,7 @@ class SuiteConfig(Section):
     only: Texts = ()
     """The names of the tasks to run, with `*` as a wildcard. Empty runs all."""
     storage: str | None = None
-    """Finished tasks and synthetic corpora are kept in `benchmarks/` here. Unset, it is `PARCELLE_HOME`."""
+    """Finished tasks and synthetic corpora are kept in `cache/benchmarks/` here. Unset, it is `PARCELLE_HOME`."""
 
 
 @dataclass(frozen=True)

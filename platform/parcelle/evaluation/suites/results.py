@@ -13,7 +13,15 @@ from scipy.sparse.csgraph import connected_components
 from parcelle.evaluation.methods import Method
 from parcelle.evaluation.results import finite
 from parcelle.evaluation.scoreboard import Comparison, Mean
-from parcelle.evaluation.suites.scoring import ALL, OVERALL, Cell, Scores, TaskScorer, benchmark_rows, controls_of
+from parcelle.evaluation.suites.scoring import (
+    ALL,
+    OVERALL,
+    Cell,
+    Scores,
+    TaskScorer,
+    benchmark_rows,
+    controls_of,
+)
 
 MEAN = "mean over tasks"
 TANGENT = Method.baseline("tangent")
@@ -37,7 +45,9 @@ class BenchmarkResults:
     @cached_property
     def methods(self) -> list[Method]:
         """The rows of the tables."""
-        return benchmark_rows(self.models, dict.fromkeys(name for task in self.tasks for name in task.job.tables))
+        return benchmark_rows(
+            self.models, dict.fromkeys(name for task in self.tasks for name in task.job.tables)
+        )
 
     @property
     def label_counts(self) -> list[str]:
@@ -48,7 +58,11 @@ class BenchmarkResults:
     def contenders(self) -> list[Method]:
         """The models, and the tables of embeddings that every task has, the best first."""
         methods = [method for method in self.methods if method.role in ("model", "embeddings")]
-        whole = [method for method in methods if all(Cell(OVERALL, method) in each for each in self.by_task.values())]
+        whole = [
+            method
+            for method in methods
+            if all(Cell(OVERALL, method) in each for each in self.by_task.values())
+        ]
         return sorted(whole, key=lambda method: -self.mean(Cell(OVERALL, method))[0].value)
 
     @property
@@ -87,9 +101,7 @@ class BenchmarkResults:
 
     def pretraining(self) -> pd.DataFrame:
         """Each network less its untrained encoder, both frozen and on local labels alone."""
-        return self._table(
-            [controls_of(name) for name in self.models]
-        )
+        return self._table([controls_of(name) for name in self.models])
 
     def model_pairs(self) -> pd.DataFrame:
         return self._table(list(combinations(self.contenders, 2)))

@@ -1,20 +1,18 @@
 """Check every task of a suite, then score those that no earlier run has finished."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import astuple, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from parcelle.core.cache import Cache, cache_key
 from parcelle.core.errors import ParcelleError, concerning
 from parcelle.core.progress import with_progress
-from parcelle.core.storage import Location, run_storage
+from parcelle.core.storage import Location
 from parcelle.corpus.store import MANIFEST
-from parcelle.evaluation.cross_validation import MapTasks
 from parcelle.evaluation.finetuning import read_by_all
 from parcelle.evaluation.scoreboard import Mean
 from parcelle.evaluation.studies import open_study
@@ -35,13 +33,13 @@ class Benchmarking:
         if not models:
             raise ParcelleError("A benchmark needs a model.", "Give --model (see `parcelle models list`).")
         self._suite, self._models, self._synth = suite, models, synth
-        self._folder = run_storage(suite.storage) / "benchmarks"
+        self._cache = Cache.of("benchmarks", suite.storage)
         _require_corpora(tasks)
         self._scorers = [self._scorer(task) for task in tasks]
 
-    def run(self, map_tasks: MapTasks) -> BenchmarkResults:
+    def run(self) -> BenchmarkResults:
         models = [_model_digest(each) for each in self._models.values()]
-        scored = ((each.name, self._scores(each, models, map_tasks)) for each in self._scorers)
+        scored = ((each.name, self._scores(each, models)) for each in self._scorers)
         scores = dict(with_progress(scored, "Benchmark", len(self._scorers), "tasks"))
         return BenchmarkResults(self._suite.description, list(self._models), self._scorers, scores)
 
@@ -54,26 +52,27 @@ class Benchmarking:
 
     def _made(self, config: SynthConfig) -> Location:
         settings = config.model_dump(exclude_none=True)
-        corpus = self._folder / "corpora" / _digest(settings, _source_digest())
+        corpus = self._cache.within("corpus", settings).folder
         if not (corpus / MANIFEST).exists():
             self._synth(corpus, **settings)
         return corpus
 
-    def _scores(self, scorer: TaskScorer, models: list[str], map_tasks: MapTasks) -> Scores:
-        file = self._folder / f"{_digest(_task_content(scorer), models, _source_digest())}.json"
-        place = f"{self._scorers.index(scorer) + 1}/{len(self._scorers)} {scorer.name}"
+    def _scores(self, scorer: TaskScorer, models: list[str]) -> Scores:
+        # A method is stored as its row's number, since the same model may come back under another name.
         rows: list[Any] = [None, *scorer.rows]
-        if file.exists():
+        entry = self._cache.entry(_task_content(scorer), models)
+        place = f"{self._scorers.index(scorer) + 1}/{len(self._scorers)} {scorer.name}"
+        if (cells := entry.read()) is not None:
             _log.info("%s: kept from an earlier run.", place)
         else:
             _log.info("%s: scoring %s people.", place, f"{scorer.job.study.people:,}")
-            # A method is stored as its row's number, since the same model may come back under another name.
-            cells = [
-                [cell.labels, rows.index(cell.method), rows.index(cell.against), astuple(mean)]
-                for cell, mean in scorer.run(map_tasks).items()
-            ]
-            file.write_json(cells)
-        return {Cell(labels, rows[one], rows[other]): Mean(*mean) for labels, one, other, mean in file.read_json()}
+            cells = entry.write(
+                [
+                    [cell.labels, rows.index(cell.method), rows.index(cell.against), astuple(mean)]
+                    for cell, mean in scorer.run().items()
+                ]
+            )
+        return {Cell(labels, rows[one], rows[other]): Mean(*mean) for labels, one, other, mean in cells}
 
 
 def _require_corpora(tasks: list[Task]) -> None:
@@ -87,25 +86,11 @@ def _require_corpora(tasks: list[Task]) -> None:
                 )
 
 
-def _digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
-
-
-def _files_digest(files: list[Path]) -> str:
-    return _digest([hashlib.sha256(file.read_bytes()).hexdigest() for file in sorted(files)])
-
-
-@cache
-def _source_digest() -> str:
-    """Scores from other code must not stand beside new ones, and a checkout changes under one version number."""
-    return _files_digest(list(Path(__file__).parents[2].rglob("*.py")))
-
-
 def _model_digest(model: Model) -> str:
     """The same whatever the model is called, and wherever it is stored."""
     with TemporaryDirectory() as folder:
         replace(model, facts={}).save(folder)
-        return _files_digest(list(Path(folder).iterdir()))
+        return cache_key([file.read_bytes() for file in sorted(Path(folder).iterdir())])
 
 
 def _task_content(scorer: TaskScorer) -> list[Any]:

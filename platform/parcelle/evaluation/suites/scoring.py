@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from parcelle.core.config import validate, with_keys
 from parcelle.core.errors import ParcelleError
-from parcelle.evaluation.cross_validation import MapTasks, cross_validate, most_labels
+from parcelle.evaluation.cross_validation import cross_validate, most_labels
 from parcelle.evaluation.finetuning import Finetuning
 from parcelle.evaluation.methods import Method, TangentRidge, pearson_ridge, table_ridges, table_title
 from parcelle.evaluation.model_methods import ModelMethods
@@ -61,7 +61,9 @@ class TaskScorer:
     def __init__(self, name: str, study: Study, models: Mapping[str, Model], draws: int | None) -> None:
         recipe, folds = study.recipe, make_folds(study)
         if recipe.mode == "scratch":
-            raise ParcelleError("A benchmark compares pretrained models.", "For mode=scratch, use `finetune`.")
+            raise ParcelleError(
+                "A benchmark compares pretrained models.", "For mode=scratch, use `finetune`."
+            )
         self.name, self.most_labels = name, most_labels(study, folds)
         counts = sorted(set(recipe.report.label_counts))
         self.skipped = [count for count in counts if count > self.most_labels]
@@ -73,12 +75,14 @@ class TaskScorer:
         self.metric = "auc" if study.target.classes else "r"
         self.rows = benchmark_rows(models, self.job.tables)
 
-    def run(self, map_tasks: MapTasks) -> Scores:
+    def run(self) -> Scores:
         job, study, tangent = self.job, self.job.study, TangentRidge(self.job.study)
-        models = [ModelMethods(study, each.name, each.model, tangent, True) for each in job.candidates.values()]
+        models = [
+            ModelMethods(study, each.name, each.model, tangent, True) for each in job.candidates.values()
+        ]
         methods = [method for each in models for method in each.methods()]
         methods += [*table_ridges(study, job.tables), tangent.method, pearson_ridge(study)]
-        tested = cross_validate(study, methods, job.folds, map_tasks, draws=self.draws, ranks_only=True)
+        tested = cross_validate(study, methods, job.folds, draws=self.draws, ranks_only=True)
         boards = {str(count): board for count, board in tested.curve.items()} | {ALL: tested.board}
         boards |= {OVERALL: Averaged(list(boards.values())), "0": self._without_labels()}
         return {cell: mean for labels, board in boards.items() for cell, mean in self._cells(labels, board)}
