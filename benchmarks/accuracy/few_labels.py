@@ -7,12 +7,12 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from parcelle.evaluation.method_suite import MethodSuite
 from scipy import stats
 
 import parcelle
 from parcelle.corpus.selection import select
 from parcelle.evaluation.finetuning import enter
+from parcelle.evaluation.method_suite import MethodSuite
 from parcelle.evaluation.metrics import measure
 from parcelle.heads.scoring import score
 from parcelle.study.recipe import load_recipe

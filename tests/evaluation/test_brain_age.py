@@ -11,7 +11,7 @@ from parcelle.study.target import Prediction
 from parcelle.workflows.evaluate import evaluate
 from parcelle.workflows.finetune import finetune
 from parcelle.workflows.synth import synth
-from tests.support.boards import results_of
+from tests.support.boards import by_role, results_of
 from tests.support.cohorts import QUICK, alternating, study_of, table, tiny_model
 
 
@@ -52,7 +52,7 @@ def test_in_an_outside_cohort_nobody_shapes_their_own_correction(planted):
     study, predicted = planted
     everyone, found = np.arange(len(predicted)), []
     for scores in (predicted, predicted + 100 * (everyone == 7)):
-        folds, said = [Fold(0, 0, everyone[:0], everyone)], {"model": [Prediction(scores[:, None], None)]}
+        folds, said = [Fold(0, 0, everyone[:0], everyone)], by_role(model=[Prediction(scores[:, None], None)])
         found.append(
             gaps(Scoreboard(study.target, study.labels, study.groups, folds, said))["corrected_gap"][7]
         )

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from parcelle.evaluation.method_suite import MethodSuite
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 from parcelle.corpus.store import Corpus
+from parcelle.evaluation.method_suite import MethodSuite
 from parcelle.heads.blend import supported_mix
 from parcelle.heads.feature_sets import FeatureSet, Prior
 from parcelle.heads.probe import Probe

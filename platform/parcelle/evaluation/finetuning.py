@@ -54,7 +54,7 @@ def read_by_all(models: Mapping[str, Model], scans: Selection) -> set[str]:
     return set.intersection(*(set(each.backbone.covering(scans.atlases).atlases) for each in models.values()))
 
 
-def check_candidate(name: str, model: Model, study: Study) -> Candidate:
+def enter(name: str, model: Model, study: Study) -> Candidate:
     """Refuse a model that cannot be tested on the study's people, and drop its heads that have seen their labels."""
     with concerning(name):
         model.backbone.check_for_training(study.scans)
@@ -97,7 +97,7 @@ class Finetuning:
         check_label_counts(study, self.folds)
         self.parent = next(iter(models.values()))
         self.candidates = ByMethod(
-            {Method.of_model(name): check_candidate(name, model, study) for name, model in models.items()}
+            {Method.of_model(name): enter(name, model, study) for name, model in models.items()}
         )
         self.names = region_names(study, self.parent.atlases)
         self.tables = {name: table_features(study, file) for name, file in study.recipe.embeddings.items()}

@@ -128,7 +128,7 @@ class Training:
 
 
 class _LastFit:
-    """Remembers a learner's last fit, which several methods ask for: tangent ridge is a baseline and part of a model."""
+    """Remembers a learner's last fit, which several methods may need: tangent ridge is also part of a model."""
 
     def __init__(self, learner: Learner) -> None:
         self._learner = learner

@@ -2,9 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from functools import partial
 
-from parcelle.cluster.tasks import map_tasks
 from parcelle.core.output_folder import output_folder
 from parcelle.corpus.store import Place
 from parcelle.evaluation.suites.config import load_suite
@@ -36,6 +34,6 @@ def benchmark(
     settings, tasks = load_suite(suite, data, overrides)
     with output_folder(out, "benchmark", overwrite) as location:
         job = Benchmarking(settings, tasks, load_each(model), synth)
-        results = job.run(lambda trains: partial(map_tasks, gpu=trains))
+        results = job.run()
         write_benchmark(results, location)
     return results

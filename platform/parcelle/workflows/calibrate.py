@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from parcelle.core.output_folder import output_folder
 from parcelle.corpus.store import Place
-from parcelle.evaluation.frozen import calibrated_model
+from parcelle.evaluation.outside import calibrated_model
 from parcelle.model import Model
 from parcelle.tracking.models import ModelLike, load
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from parcelle.core.output_folder import output_folder
 from parcelle.corpus.store import Place
-from parcelle.evaluation.frozen import tested_outside
+from parcelle.evaluation.outside import evaluate_outside
 from parcelle.evaluation.results import Results
 from parcelle.report.results_folder import write_results
 from parcelle.tracking.models import ModelLike, load, name_of
@@ -30,6 +30,6 @@ def evaluate(
     """
     loaded = load(model)
     with output_folder(out, "evaluate", overwrite) as location:
-        results = tested_outside(loaded, name_of(model), data, target, overrides)
+        results = evaluate_outside(loaded, name_of(model), data, target, overrides)
         write_results(results, location)
     return results

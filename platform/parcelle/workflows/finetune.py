@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from parcelle.cluster.tasks import map_tasks
 from parcelle.core.output_folder import output_folder
 from parcelle.core.storage import Location
 from parcelle.corpus.store import Place
@@ -46,7 +45,7 @@ def finetune(
     registry.require_valid_name(name)
     job = Finetuning(open_study(data, settings, partial(read_by_all, models)), models)
     with output_folder(out, "finetune", overwrite) as location:
-        results, tuned = job.run(head, lambda trains: partial(map_tasks, gpu=trains))
+        results, tuned = job.run(head)
         write_results(results, location)
         tuned.save(location / "model")
     if register:
