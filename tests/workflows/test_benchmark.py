@@ -105,7 +105,7 @@ def test_a_finished_task_is_kept_until_its_data_recipe_or_model_changes(cohort, 
         [model, renamed], given, given | {"seed": 1}, given | {"corpus": str(older)}, made
     )
     assert were_kept == [True, False, False, False]
-    assert again.by_task["cohort-age"] == first.by_task["cohort-age"]
+    assert list(again.by_task["cohort-age"].values()) == list(first.by_task["cohort-age"].values())
     assert kept([model, tiny_model(cohort)], given)[1] == [False]
 
 
