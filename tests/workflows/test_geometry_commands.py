@@ -20,6 +20,7 @@ from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import load_config
 from parcelle.models.rows import ConnectivityRows
+from parcelle.people.groups import groups
 from parcelle.people.training_record import Provenance
 from parcelle.training.partition import partition
 from parcelle.workflows.analyze import analyze
@@ -59,7 +60,7 @@ def test_analyze_sets_unseen_people_beside_pca_of_the_training_people(model, coh
         json.loads((tmp_path / "metrics.json").read_text()),
         np.load(tmp_path / "reconstructions.npz"),
     )
-    used, held_out = partition(select(cohort), model.config.data, model.config.seed)
+    used, held_out = partition(select(cohort), groups(select(cohort)), model.config.data, model.config.seed)
     assert set(stored["scan"]) == set(Corpus(cohort).scans["scan"]) - set(used.scans["scan"])
     assert stored["target"].shape == stored["model"].shape == stored["pca"].shape == (16, 12, 12)
     for method in ("model", "pca"):
@@ -108,7 +109,9 @@ def test_analyze_reads_tasks_and_behaviour_in_another_corpus(model, tmp_path):
 
 
 def test_people_who_were_seen_are_never_scored_as_unseen(model, cohort, tmp_path):
-    seen = sorted(partition(select(cohort), model.config.data, 0)[0].scans["subject"])[:3]
+    seen = sorted(
+        partition(select(cohort), groups(select(cohort)), model.config.data, 0)[0].scans["subject"]
+    )[:3]
     metrics = analyze(model, cohort, tmp_path / "seen", where=f"subject in {seen}")
     assert "reconstruction" not in metrics and "there are 0" in metrics["left_out"]["reconstruction"]
     assert len(np.load(tmp_path / "seen/reconstructions.npz")["target"]) == 0
@@ -189,7 +192,9 @@ def test_a_classifier_of_conditioned_scans_finds_the_planted_disorder_in_real_on
     corpus = generate(model, 201, tmp_path / "both", detail=True, **options)
     assert corpus.scans["diagnosis"].value_counts().to_dict() == {"control": 101, "patient": 100}
     real = select(cohort)
-    unseen = real[~real.scans["scan"].isin(partition(real, model.config.data, 0)[0].scans["scan"])]
+    unseen = real[
+        ~real.scans["scan"].isin(partition(real, groups(real), model.config.data, 0)[0].scans["scan"])
+    ]
     classifier = RidgeClassifier(100).fit(pack(matrices(corpus.location)), corpus.scans["diagnosis"])
     scores = classifier.decision_function(model.backbone.preprocessor("synthetic20").read(unseen)["triangle"])
     assert roc_auc_score(unseen.scans["diagnosis"], scores) > 0.7

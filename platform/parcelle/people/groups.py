@@ -1,6 +1,6 @@
 """Groups of people whom no split may divide: a person, their other IDs and their relatives."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -48,13 +48,23 @@ def groups(scans: Selection, families: Mapping[str, pd.Series] | None = None) ->
     return _connected(table["person"], links)
 
 
-def groups_by_id(scans: Selection) -> Groups:
-    """A group for each ID. Releases up to 0.2.0 split a pretraining run so, and their runs keep that split."""
-    return _connected(scans.scans["person"], [])
+def list_groups(scans: Selection, grouped: Groups) -> list[list[str]]:
+    """The members of each group of several people, so that a run can store its groups."""
+    people = pd.Series(np.asarray(grouped), scans.scans["person"].to_numpy())
+    people = people[~people.index.duplicated()]
+    shared = people[people.duplicated(keep=False)]
+    return sorted(sorted(members.index) for _, members in shared.groupby(shared))
+
+
+def stored_groups(scans: Selection, listed: Iterable[Sequence[str]]) -> Groups:
+    """The groups that `list_groups` gave. Anyone who is not listed is alone."""
+    links = [(members[0], other) for members in listed for other in members[1:]]
+    return _connected(scans.scans["person"], links)
 
 
 def _connected(people: pd.Series, links: Iterable[tuple[str, str]]) -> Groups:
     place, names = pd.factorize(people, sort=True)
     ends = names.get_indexer([person for link in links for person in link]).reshape(-1, 2)
+    ends = ends[(ends >= 0).all(axis=1)]
     graph = scipy.sparse.coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(names), len(names)))
     return scipy.sparse.csgraph.connected_components(graph, directed=False)[1][place].view(Groups)

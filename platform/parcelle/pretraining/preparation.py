@@ -19,6 +19,7 @@ from parcelle.model import Model
 from parcelle.models.backbone import Backbone, fitted_arrays
 from parcelle.models.catalogue import architecture
 from parcelle.models.config import PretrainConfig
+from parcelle.people.groups import groups, list_groups, stored_groups
 from parcelle.people.training_record import Provenance
 from parcelle.privacy.split import Split
 from parcelle.study.recipe import load_recipe
@@ -28,7 +29,7 @@ from parcelle.training.feature_cache import Layout
 from parcelle.training.feature_caching import cache_features
 from parcelle.training.feed import Feed
 from parcelle.training.job import Job, Result
-from parcelle.training.partition import partition
+from parcelle.training.partition import partition, split_digest
 from parcelle.training.sampler import Pool, Sampler
 from parcelle.training.state import TrainState
 
@@ -41,7 +42,10 @@ _INCIDENTAL = ("cluster", "start_from", "train.checkpoint_seconds", "train.compi
 class Pretraining:
     """One config on one set of scans. Building it checks them, and the work waits until it is asked for."""
 
-    def __init__(self, config: PretrainConfig, scans: Selection) -> None:
+    def __init__(
+        self, config: PretrainConfig, scans: Selection, linked: list[list[str]] | None = None
+    ) -> None:
+        """`linked` lists the groups that a stopped run began with. A new run finds its own."""
         if architecture(config.model.encoder).needs_labels and config.train.epochs:
             raise ParcelleError(
                 f"model.encoder={config.model.encoder} learns from labels alone, so it cannot be pretrained.",
@@ -51,7 +55,11 @@ class Pretraining:
         if config.shares_weights and len(faults := misplaced(scans)):
             logger.warning("Left out %s scans. For each, %s.", f"{len(faults):,}", faults.iloc[0])
             scans = scans[~scans.scans.index.isin(faults.index)]
-        self.scans, self.held_out = partition(scans, config.data, config.seed)
+        if linked is None:
+            splits = config.data.validation or config.data.fraction < 1
+            linked = list_groups(scans, groups(scans)) if splits else []
+        self.linked = linked
+        self.scans, self.held_out = partition(scans, stored_groups(scans, linked), config.data, config.seed)
         self.split = Split.of(scans, self.scans[~self.held_out])
         self.sampler = self._sampler()
         self.parent = load(config.start_from) if config.start_from else None
@@ -67,6 +75,8 @@ class Pretraining:
         chosen = run_settings(self.config)
         settings = repr(sorted(item for item in chosen.items() if not item[0].startswith(_INCIDENTAL)))
         digest = hashlib.sha256((settings + self.scans.fingerprint).encode())
+        if self.linked:
+            digest.update(split_digest(self.scans, self.held_out).encode())
         for pool in self.sampler.pools.values():
             digest.update(pool.group.tobytes())
         for tensor in self.parent.backbone.objective.state_dict().values() if self.parent else ():
@@ -127,6 +137,8 @@ class Pretraining:
             "resumed_from_step": state.resumed_from_step,
             "corpora": [source.fingerprint for source in self.scans.sources],
         }
+        if self.linked:
+            facts["split"] = split_digest(self.scans, self.held_out)
         if parent and "version" in parent.facts:
             facts["parent"] = f"models:/{parent.facts['name']}/{parent.facts['version']}"
         earlier = parent.provenance if parent else Provenance()

@@ -29,16 +29,26 @@ def plan_run(
         select(data, config.data.where, config.data.atlases, executor),
         run_storage(config.cluster.storage) / "runs",
     )
-    stopped = {
-        each.name for each in runs.children() if each.name.startswith(f"{name}-") and _is_stopped(each)
-    }
-    if stopped and not config.start_from and (former := former_config(os.fspath(source), overrides)):
-        run = Pretraining(former, scans)
-        if former != config and f"{name}-{run.key}" in stopped:
-            logger.info("This resumes a run of an earlier release, with the settings that it began with.")
-            return run, runs / f"{name}-{run.key}"
+    stopped = [each for each in runs.children() if each.name.startswith(f"{name}-") and _is_stopped(each)]
+    former = former_config(os.fspath(source), overrides) if stopped and not config.start_from else None
+    configs = [former, config] if former and former != config else [config]
+    for folder in stopped:
+        for each in configs:
+            run = Pretraining(each, scans, _groups_of(folder))
+            if folder.name == f"{name}-{run.key}":
+                if each != config:
+                    logger.info(
+                        "This resumes a run of an earlier release, with the settings that it began with."
+                    )
+                return run, folder
     run = Pretraining(config, scans)
     return run, runs / f"{name}-{run.key}"
+
+
+def _groups_of(folder: Location) -> list[list[str]]:
+    """A stopped run keeps its validation split. Releases up to 0.2.0 split by ID alone, and stored no groups."""
+    file = folder / "run.json"
+    return file.read_json().get("groups", []) if file.exists() else []
 
 
 def _is_stopped(folder: Location) -> bool:

@@ -115,7 +115,9 @@ def record(run: Pretraining, folder: Location) -> None:
         return
     save_fingerprints(run.scans, folder)
     corpora = {source.fingerprint: str(source.location) for source in run.scans.sources}
-    (folder / "run.json").write_json({"config": run.config.model_dump(mode="json"), "corpora": corpora})
+    (folder / "run.json").write_json(
+        {"config": run.config.model_dump(mode="json"), "corpora": corpora, "groups": run.linked}
+    )
 
 
 def _train(

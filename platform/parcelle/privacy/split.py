@@ -11,8 +11,9 @@ from parcelle.core.storage import run_storage
 from parcelle.corpus.selection import Selection, Source, select
 from parcelle.model import Model
 from parcelle.models.config import DataConfig
+from parcelle.people.groups import groups, stored_groups
 from parcelle.privacy.membership import FEWEST_PEOPLE, Membership, Statistic, membership_auc
-from parcelle.training.partition import partition
+from parcelle.training.partition import partition, split_digest
 
 _PEOPLE = (40, 200)
 _VALUES = 16_000_000
@@ -61,9 +62,12 @@ class Split:
 def split_of(model: Model, at_hand: Sequence[Source] = ()) -> Split | None:
     """The split of the model's run, if its corpora are `at_hand` or where they were, with the same people."""
     data, places, run = model.config.data, {}, model.facts.get("run")
+    # Only a run that kept several people together has a `split`.
+    linked: list[list[str]] | None = None if "split" in model.facts else []
     if run and (file := run_storage(model.config.cluster.storage) / "runs" / run / "run.json").exists():
         record = file.read_json()
         data, places = DataConfig(**record["config"]["data"]), record["corpora"]
+        linked = record.get("groups", linked)
     places |= {
         each.fingerprint: each.location
         for each in at_hand
@@ -73,8 +77,11 @@ def split_of(model: Model, at_hand: Sequence[Source] = ()) -> Split | None:
         return None
     try:
         scans = select(list(places.values()), data.where, data.atlases)
-        used, held_out = partition(scans, data, model.config.seed)
+        grouped = groups(scans) if linked is None else stored_groups(scans, linked)
+        used, held_out = partition(scans, grouped, data, model.config.seed)
     except ParcelleError:  # They have been moved or changed.
+        return None
+    if model.facts.get("split") not in (None, split_digest(used, held_out)):
         return None
     same = len(used) == model.facts["scans"] and model.provenance.scans.among(used.scans) == set(
         used.scans["person"]
