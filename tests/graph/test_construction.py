@@ -4,7 +4,7 @@ import torch
 from torch_geometric.nn import DenseGCNConv
 
 from parcelle.graph.config import GraphConfig
-from parcelle.graph.construction import build_structure
+from parcelle.graph.structures import build_structure
 from tests.support.graphs import batch, model
 
 

@@ -1,7 +1,7 @@
 import torch
 from torch import nn
 
-from parcelle.models.attention import SelfAttention
+from parcelle.models.layers import SelfAttention
 
 
 def test_attention_and_its_gradient_are_those_of_torchs_layer():

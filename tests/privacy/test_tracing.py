@@ -5,8 +5,15 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
 
 from parcelle.atlases.geometry import softened
-from parcelle.privacy.membership import Membership, membership_auc, worst
-from parcelle.privacy.tracing import trace_alignment, trace_axes, trace_copies, trace_mean
+from parcelle.privacy.membership import (
+    Membership,
+    membership_auc,
+    trace_alignment,
+    trace_axes,
+    trace_copies,
+    trace_mean,
+    worst,
+)
 
 MEMBER = np.arange(400) < 200
 

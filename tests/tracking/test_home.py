@@ -19,10 +19,16 @@ QUICK = ["cluster.engine=torch", "train.epochs=1"]
 SERIES = [np.random.default_rng(0).normal(size=(50, 20))]
 
 
-def test_a_home_of_0_1_0_works_after_each_move_whatever_its_path(tmp_path, cohort, monkeypatch):
+@pytest.fixture
+def old_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("PARCELLE_HOME", str(tmp_path / "home"))
+    return FIRST.copy_home(tmp_path / "home")
+
+
+def test_a_home_of_0_1_0_works_after_each_move_whatever_its_path(old_home, cohort, monkeypatch):
     import mlflow.pyfunc
 
-    home, names = FIRST.copy_home(tmp_path / "home"), ["brain@champion"]
+    home, names = old_home, ["brain@champion"]
     for at, folder in enumerate(["50% #1 ?x=ü%20'", "plain"]):
         home = home.rename(home.with_name(folder))
         monkeypatch.setenv("PARCELLE_HOME", str(home))

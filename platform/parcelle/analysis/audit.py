@@ -12,10 +12,9 @@ from parcelle.analysis.generator import Generator, generator_atlases
 from parcelle.connectome.correlation import pack, unpack
 from parcelle.corpus.selection import Source
 from parcelle.model import Model
-from parcelle.privacy.membership import Membership, Statistic
+from parcelle.privacy.membership import AboutMean, Membership, Statistic, trace_mean
 from parcelle.privacy.parts import WEIGHTS, statistics_of, trace_backbone
 from parcelle.privacy.split import Split, split_of
-from parcelle.privacy.tracing import AboutMean, trace_mean
 
 GENERATED = ("generated mean", "generated axes", "generated copies")
 _DRAWS = 500

@@ -13,8 +13,7 @@ from parcelle.connectome.residuals import Decoded, ResidualModel
 from parcelle.corpus.selection import Selection
 from parcelle.graph.batch import Features
 from parcelle.model import Model
-from parcelle.models.autoencoder.denoiser import Denoiser
-from parcelle.models.autoencoder.denoising import Denoising
+from parcelle.models.autoencoder.denoiser import Denoiser, Denoising
 from parcelle.models.config import TrainConfig
 from parcelle.training.in_memory import fit_in_memory
 

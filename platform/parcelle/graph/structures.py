@@ -1,11 +1,13 @@
-"""Graphs and hypergraphs behind one interface, so that kernels, augmentation and objectives serve both.
+"""Graphs and hypergraphs, built from connectivity matrices.
 
-Masks are applied by multiplying floats: on a CPU that is several times faster than boolean kernels.
+Both have one interface, so that kernels, augmentation and objectives serve either. Masks are applied by
+multiplying floats: on a CPU that is several times faster than boolean kernels.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -13,7 +15,21 @@ from torch import Tensor
 
 from parcelle.graph.config import DensityConfig, GraphConfig
 from parcelle.graph.noise import Noise
-from parcelle.graph.once import once
+
+Value = TypeVar("Value")
+
+
+class once(Generic[Value]):
+    """`functools.cached_property` without the lock that it has in Python 3.11, which `torch.compile` cannot trace."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute, self._name = compute, f"_{compute.__name__}"
+
+    def __get__(self, instance: Any, owner: type) -> Value:
+        if not hasattr(instance, self._name):
+            object.__setattr__(instance, self._name, self._compute(instance))
+        return getattr(instance, self._name)
+
 
 _FAR = 1e9
 
@@ -171,3 +187,34 @@ class Hypergraph(Structure):
 
 
 STRUCTURES: dict[str, type[Structure]] = {"graph": Graph, "hypergraph": Hypergraph}
+
+
+class WeightedGraph(Graph):
+    """Its links hold weights. They steer walks and convolutions, and A stays zeros and ones (Eq. 2)."""
+
+    @once
+    def adjacency(self) -> Tensor:
+        return self.links.sign()
+
+
+def build_structure(matrix: Tensor, regions: Tensor, config: GraphConfig) -> Structure:
+    """The graph or hypergraph of each [B, N, N] `matrix`, on its [B, N] `regions`."""
+    if config.structure == "graph" and config.threshold == "scan":
+        structure: Structure = Graph(_strongest_of_scan(matrix, regions, config.density))
+    else:
+        structure = STRUCTURES[config.structure].build(matrix, regions, config)
+    if config.structure != "graph" or config.weights == "binary":
+        return structure
+    weights = structure.links * matrix.clamp_min(0)
+    # A mean of 1, so that a region's loop and a masked region's borrowed links weigh as much as a usual link.
+    scale = weights.sign().sum(dim=(1, 2)) / weights.sum(dim=(1, 2)).clamp_min(1e-12)
+    return WeightedGraph(weights.mul_(scale.view(-1, 1, 1)))
+
+
+def _strongest_of_scan(matrix: Tensor, regions: Tensor, density: float) -> Tensor:
+    """1 on the strongest share of all pairs of `regions`, ties included. A region may have many links, or none."""
+    pairs = restrict(1 - torch.eye(regions.shape[1], device=matrix.device).expand_as(matrix), regions)
+    scores = matrix.masked_fill(pairs == 0, -torch.inf).flatten(1)
+    count = 2 * (density * pairs.sum(dim=(1, 2)) / 2).round().long().clamp_min(1)
+    threshold = ascending(scores).gather(1, (scores.shape[1] - count).unsqueeze(1))
+    return scores.ge_(threshold).view_as(matrix).mul_(pairs)

@@ -1,57 +1,46 @@
-"""Every kind of model, ours and the plug-ins', and the config type that each reads.
+"""From settings to a typed config, and from a config to a model, whether it is built in or from a plug-in.
 
-Configs need no torch, so that a mistyped key is refused at once.
+This module imports torch only to build a model, so that a mistyped key is refused at once.
 """
 
 import os
-import pkgutil
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
-from importlib import import_module
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from parcelle import models
 from parcelle.core.config import flatten, overridden, read_settings, require_read, validate
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.models import plugins
+from parcelle.models.autoencoder.config import CONFIGS as AUTOENCODER
+from parcelle.models.comparators.config import CONFIGS as COMPARATORS
 from parcelle.models.config import PretrainConfig
+from parcelle.models.diffusion.config import CONFIGS as DIFFUSION
 from parcelle.models.diffusion.config import KINDS, NodeEncoderConfig
 
 if TYPE_CHECKING:
-    from parcelle.models.architecture import Architecture
+    from parcelle.models.architectures import Architecture
     from parcelle.models.encoder import Fitted
     from parcelle.models.objective import Objective
 
 
-@cache
-def _built_in(module: str = "config", table: str = "CONFIGS") -> dict[str, Any]:
-    """By `model.encoder`, what every folder of `models` lists in that table."""
-    folders = [each.name for each in pkgutil.iter_modules(models.__path__) if each.ispkg]
-    listed = [getattr(import_module(f"{models.__name__}.{folder}.{module}"), table) for folder in folders]
-    return {name: each for own in listed for name, each in own.items()}
+BUILT_IN: dict[str, Any] = AUTOENCODER | COMPARATORS | DIFFUSION
+"""The config type of each `model.encoder`. `architectures.py` has the same keys."""
 
 
 def _plugin(encoder: str) -> Any:
-    _require_known("model.encoder", encoder, [*_built_in(), *plugins.installed(plugins.ENCODERS)])
+    _require_known("model.encoder", encoder, [*BUILT_IN, *plugins.installed(plugins.ENCODERS)])
     return plugins.load(plugins.ENCODERS, encoder)
 
 
 @cache
 def architecture(encoder: str) -> "Architecture":
-    from parcelle.models.architecture import Architecture
-    from parcelle.models.diffusion.pretraining import DiffusionPretraining
-    from parcelle.models.diffusion.pyg_encoder import PygEncoder
-    from parcelle.models.rows import ConnectivityRows
+    from parcelle.models.architectures import ARCHITECTURES, plugin_architecture
 
-    if encoder in _built_in():
-        return _built_in("architectures", "ARCHITECTURES")[encoder]
-    return Architecture(
-        ConnectivityRows, partial(DiffusionPretraining, partial(PygEncoder, _plugin(encoder)))
-    )
+    return ARCHITECTURES.get(encoder) or plugin_architecture(_plugin(encoder))
 
 
 def config_type(values: Mapping[str, Any]) -> type[PretrainConfig]:
-    """That of the encoder and the objective that `values` name."""
+    """The config type for the encoder and the objective that `values` name."""
     flat = flatten(values)
     return _config_type(
         str(flat.get("model.encoder", "transformer")), str(flat.get("objective.kind", KINDS[0]))
@@ -60,7 +49,7 @@ def config_type(values: Mapping[str, Any]) -> type[PretrainConfig]:
 
 @cache
 def _config_type(encoder: str, kind: str) -> type[PretrainConfig]:
-    config = _built_in().get(encoder) or plugins.with_options(NodeEncoderConfig, "model", _plugin(encoder))
+    config = BUILT_IN.get(encoder) or plugins.with_options(NodeEncoderConfig, "model", _plugin(encoder))
     if kind in KINDS or not issubclass(config, NodeEncoderConfig):
         return config
     _require_known("objective.kind", kind, [*KINDS, *plugins.installed(plugins.OBJECTIVES)])
@@ -76,7 +65,7 @@ def _require_known(key: str, name: str, known: Sequence[str]) -> None:
 
 def plugins_of(config: PretrainConfig) -> dict[str, str]:
     """The package behind each plug-in that a config names."""
-    used = {config.model.encoder: plugins.ENCODERS} if config.model.encoder not in _built_in() else {}
+    used = {config.model.encoder: plugins.ENCODERS} if config.model.encoder not in BUILT_IN else {}
     if isinstance(config, NodeEncoderConfig) and config.objective.kind not in KINDS:
         used[config.objective.kind] = plugins.OBJECTIVES
     return {name: plugins.package_of(group, name) or name for name, group in used.items()}
@@ -103,7 +92,7 @@ def load_config(source: str | os.PathLike[str], overrides: Sequence[str] = ()) -
 
 
 def config_from(values: dict[str, Any], in_file: Sequence[str], overrides: Sequence[str]) -> PretrainConfig:
-    """A key that would not be read is refused, if it is among the `overrides` or the keys `in_file`."""
+    """The config of `values` with `overrides`. Refuses an override, or a key `in_file`, that would have no effect."""
     config = config_of(overridden(values, overrides))
     require_read(config, in_file, list(flatten(overridden({}, overrides))))
     return config

@@ -1,11 +1,11 @@
-"""The settings that every pretraining run has. Each model adds its own."""
+"""The settings that every pretraining run has, and those of the models that read rows of a matrix."""
 
 import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from parcelle.core.config import Section, Share, Unread
+from parcelle.core.config import OpenShare, Section, Share, Unread
 from parcelle.corpus.selection_config import SelectionConfig
 
 
@@ -137,3 +137,29 @@ class PretrainConfig(Section):
         if self.data.validation == 0 and (train.patience or train.schedule == "plateau"):
             raise ValueError("train.patience and train.schedule=plateau need data.validation above 0.")
         return self
+
+
+class InputConfig(Section):
+    features: Literal["pearson", "tangent", "log"] = "pearson"
+    """The matrix whose rows are the node features. With `tangent`, a model cannot embed an unseen atlas."""
+    shrinkage: OpenShare = 0.5
+    """How far matrices are shrunk towards the identity before the tangent map."""
+    standardise: bool = False
+    """Z-score each connection over the training scans. The model then cannot embed an unseen atlas."""
+
+    @property
+    def needs_reference(self) -> bool:
+        """Whether an atlas's scans cannot be read until statistics have been fitted on it."""
+        return self.features == "tangent" or self.standardise
+
+    def unread(self) -> Unread:
+        return {} if self.features == "tangent" else {"shrinkage": ("input.features",)}
+
+
+class RowsConfig(PretrainConfig):
+    input: InputConfig = InputConfig()
+
+    @property
+    def reads_mean(self) -> bool:
+        """Whether an atlas's own layers are built from its mean training scan."""
+        return True

@@ -1,15 +1,31 @@
-"""Atlases that reach a model through the anchors. They bring figures, and no weights."""
+"""How an atlas with geometry reaches the weights that all atlases share.
+
+Such an atlas adds a fixed projection onto the anchors, and no trainable parameters.
+"""
 
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from parcelle.atlases.modes import MODES, anchor_modes
+from parcelle.atlases.catalogue import built_in
 from parcelle.models.encoder import Fitted
 from parcelle.models.per_atlas import PerAtlas
+
+MODES = 160
+"""Pairs of 160 modes are 12,720 numbers, and score as the 32,640 pairs of anchors do."""
+
+_WHOLE_BRAIN = ("aal", "cc200", "cc400", "ez", "ho", "shen268", "tt", "4S156", "4S456")
+
+
+@cache
+def anchor_modes() -> np.ndarray:
+    """[256, 256] orthonormal rows, from geometry alone. The first are those that most atlases resolve."""
+    projections = np.hstack([geometry.projection for name in _WHOLE_BRAIN if (geometry := built_in(name))])
+    return np.linalg.eigh((projections @ projections.T).astype(float))[1].T[::-1].astype(np.float32)
 
 
 def own_layers(fitted: Fitted) -> Fitted:

@@ -14,9 +14,17 @@ from parcelle.models.autoencoder.coarse_input import CoarseInput
 from parcelle.models.backbone import Backbone
 from parcelle.models.preprocessor import Preprocessor
 from parcelle.models.rows import ConnectivityRows
-from parcelle.privacy.membership import FEWEST_PEOPLE, Membership, Statistic, membership_auc
+from parcelle.privacy.membership import (
+    FEWEST_PEOPLE,
+    AboutMean,
+    Membership,
+    Statistic,
+    membership_auc,
+    trace_alignment,
+    trace_axes,
+    trace_mean,
+)
 from parcelle.privacy.split import Split
-from parcelle.privacy.tracing import AboutMean, trace_alignment, trace_axes, trace_mean
 from parcelle.training.engines import on_device
 
 WEIGHTS, ALIGNMENT = "weights", "alignment"

@@ -7,7 +7,7 @@ from typing import Any
 
 from parcelle import __version__
 from parcelle.core.wording import counted
-from parcelle.models.rows_config import InputConfig
+from parcelle.models.config import InputConfig
 from parcelle.privacy.membership import LIMIT, Membership
 
 _PATIENT_DATA = (

@@ -1,11 +1,15 @@
-"""The connection to MLflow: a server if the user names one, and otherwise SQLite in PARCELLE_HOME."""
+"""The connection to MLflow: a server if the user names one, and otherwise a SQLite file in PARCELLE_HOME.
+
+That file is created atomically, and its paths are updated if the home has moved.
+"""
 
 import os
 import sqlite3
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
@@ -13,7 +17,6 @@ from filelock import FileLock
 from parcelle.core.errors import ParcelleError
 from parcelle.core.process import environment, only_errors
 from parcelle.core.storage import Location, home
-from parcelle.tracking.database import database_uri, prepare_database
 
 _DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -67,3 +70,62 @@ def connect() -> Iterator[Any]:
         except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError) as error:
             reason = str(error).replace(tracking_uri(), shown_uri()).splitlines()[0][:300]
             raise TrackingError(f"MLflow at {shown_uri()} failed: {reason}") from error
+
+
+EXPERIMENT = "parcelle"
+_PLACES = {
+    "experiments": ["artifact_location"],
+    "runs": ["artifact_uri"],
+    "model_versions": ["source", "storage_location"],
+}
+
+
+def database_uri(folder: Path | None = None) -> str:
+    from sqlalchemy import URL
+
+    return URL.create("sqlite", database=str((folder or home()) / "mlflow.db")).render_as_string()
+
+
+def artifacts_uri() -> str:
+    return (home() / "artifacts").as_uri()
+
+
+def prepare_database() -> None:
+    """Call this under the home's lock."""
+    file = home() / "mlflow.db"
+    if file.exists():
+        with closing(sqlite3.connect(file, timeout=30)) as database, database:
+            if _is_complete(database):
+                _follow_home(database)
+                return
+    from mlflow import MlflowClient
+
+    stem = Location.of(home() / "mlflow")
+    aside = Path(stem.partial().uri)
+    try:
+        MlflowClient(database_uri(aside))
+        (aside / file.name).replace(file)
+    finally:
+        stem.remove_partial()
+
+
+def _is_complete(database: sqlite3.Connection) -> bool:
+    """MLflow adds its default experiment last, so a database without one has never held anything."""
+    return all(
+        database.execute(query).fetchone()
+        for query in ("SELECT 1 FROM sqlite_master WHERE name = 'experiments'", "SELECT 1 FROM experiments")
+    )
+
+
+def _follow_home(database: sqlite3.Connection) -> None:
+    """MLflow stores where artifacts are as absolute paths."""
+    new = artifacts_uri()
+    query = "SELECT artifact_location FROM experiments WHERE name LIKE ? AND artifact_location LIKE ?"
+    for (old,) in set(database.execute(query, (f"{EXPERIMENT}%", "file:%/artifacts"))) - {(new,)}:
+        for table, columns in _PLACES.items():
+            for column in columns:
+                database.execute(
+                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                    f"WHERE instr({column} || '/', :old || '/') = 1",
+                    {"old": old, "new": new},
+                )

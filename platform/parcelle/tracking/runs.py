@@ -17,8 +17,7 @@ from filelock import FileLock
 
 from parcelle import __version__
 from parcelle.core.storage import home
-from parcelle.tracking.client import connect, tracking_uri
-from parcelle.tracking.database import EXPERIMENT, artifacts_uri
+from parcelle.tracking.client import EXPERIMENT, artifacts_uri, connect, tracking_uri
 from parcelle.tracking.registry import BUNDLE_PATH, require_valid_name
 
 if TYPE_CHECKING:

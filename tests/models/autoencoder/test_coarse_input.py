@@ -11,7 +11,7 @@ from parcelle.core.errors import ParcelleError
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.selection import select
 from parcelle.models.autoencoder.coarse_input import CoarseInput
-from parcelle.models.autoencoder.series import fit_timing, padded_series
+from parcelle.models.autoencoder.dynamics import fit_timing, padded_series
 from parcelle.models.catalogue import load_config
 
 CONFIG = load_config("autoencoder", ["autoencoder={regions: 10, latents: 4, gradients: 4, factors: true}"])

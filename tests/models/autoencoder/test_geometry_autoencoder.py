@@ -8,11 +8,10 @@ import torch
 from parcelle.connectome.correlation import present_pairs
 from parcelle.corpus.selection import select
 from parcelle.graph.batch import GraphBatch
-from parcelle.models.autoencoder import edge_attention, memory_decoder
+from parcelle.models.autoencoder import encoder, reconstruction
 from parcelle.models.autoencoder.coarse_input import CoarseInput
-from parcelle.models.autoencoder.denoiser import Denoiser
-from parcelle.models.autoencoder.denoising import Denoising
-from parcelle.models.autoencoder.keyed_dropout import KeyedDropout
+from parcelle.models.autoencoder.denoiser import Denoiser, Denoising
+from parcelle.models.autoencoder.encoder import KeyedDropout
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import load_config
 from parcelle.training.in_memory import fit_in_memory
@@ -63,7 +62,7 @@ def in_double(batch):
 )
 @pytest.mark.parametrize("cached", [2**18, 2**11])
 def test_losses_and_gradients_match_the_literal_equations(cohort, monkeypatch, regions, settings, cached):
-    for module in (edge_attention, memory_decoder):
+    for module in (encoder, reconstruction):
         monkeypatch.setattr(module, "_CACHED_VALUES", cached)
     objective, features = build(cohort, *settings, regions=regions)
     objective, batch = objective.double(), in_double(GraphBatch.unpack(ATLAS, features))

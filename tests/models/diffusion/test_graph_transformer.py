@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch_geometric.nn import aggr
 
-from parcelle.models.readouts import Readout
+from parcelle.models.layers import Readout
 from tests.support.graphs import batch, model
 
 NODES = torch.randn(2, 6, 4, generator=torch.Generator().manual_seed(0))

@@ -21,7 +21,7 @@ from parcelle.corpus.selection import Selection
 from parcelle.graph.batch import Features
 from parcelle.models.autoencoder.atlas_transport import carried_members, fit_transport, transported
 from parcelle.models.autoencoder.config import AutoencoderConfig, GraphLevelConfig
-from parcelle.models.autoencoder.series import fit_timing, padded_series
+from parcelle.models.autoencoder.dynamics import fit_timing, padded_series
 from parcelle.models.preprocessor import Preprocessor
 
 PEARSON_WEIGHT = 0.1

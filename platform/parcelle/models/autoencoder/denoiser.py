@@ -1,9 +1,14 @@
-"""A denoising diffusion model of normalised latents (geometry paper, section 2.4 and Appendix C)."""
+"""A denoising diffusion model of normalised latents, and its loss (geometry paper, section 2.4 and Appendix C)."""
 
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+
+from parcelle.graph.batch import GraphBatch
+from parcelle.graph.noise import Noise
+from parcelle.models.encoder import Encoder
+from parcelle.models.objective import Losses, Objective
 
 _TIME_WIDTH = 128
 _HIDDEN = (128, 256, 256, 128)
@@ -60,3 +65,21 @@ class Denoiser(nn.Module):
         latents = self.sample(count, generator)
         self.drift += latents.mean(dim=0)
         return latents - latents.mean(dim=0)
+
+
+class Denoising(Objective):
+    """Learns from the `latent` of each scan, which a frozen encoder gave."""
+
+    def __init__(self, denoiser: Denoiser) -> None:
+        super().__init__()
+        self.encoder = Encoder()
+        self.denoiser = denoiser
+
+    def forward(self, batch: GraphBatch) -> Losses:
+        clean = batch.extras["latent"]
+        uniform = Noise(batch.extras["key"]).stream("denoising").uniform(1 + clean.shape[1])
+        steps = len(self.denoiser.signal)
+        step, noise = (uniform[:, 0] * steps).long().clamp_max(steps - 1), torch.special.ndtri(uniform[:, 1:])
+        signal = self.denoiser.signal[step].unsqueeze(1)
+        predicted = self.denoiser(signal.sqrt() * clean + (1 - signal).sqrt() * noise, step)
+        return {"loss": (predicted - noise).square().mean(dim=1)}

@@ -7,9 +7,8 @@ from pydantic import NonNegativeFloat, PositiveInt, model_validator
 from parcelle.core.config import Section, Share, Unread
 from parcelle.graph.config import DensityConfig, Hops, KernelConfig, Time
 from parcelle.models.autoencoder.config import CoarseConfig, GraphLevelConfig
-from parcelle.models.config import ModelConfig, require_heads
+from parcelle.models.config import ModelConfig, RowsConfig, require_heads
 from parcelle.models.diffusion.config import MaskConfig
-from parcelle.models.rows_config import RowsConfig
 
 
 class Size(ModelConfig):

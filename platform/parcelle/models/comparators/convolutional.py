@@ -9,8 +9,8 @@ from parcelle.graph.structures import symmetric_transition
 from parcelle.models.autoencoder.encoder import regions_of
 from parcelle.models.comparators.config import GAE, Convolutional, Graphite
 from parcelle.models.encoder import Encoder, Fitted
+from parcelle.models.layers import Readout
 from parcelle.models.per_atlas import PerAtlas
-from parcelle.models.readouts import Readout
 
 _REFINEMENTS = 2
 

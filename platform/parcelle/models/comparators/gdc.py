@@ -11,8 +11,8 @@ from parcelle.graph.kernels import diffusion_kernel
 from parcelle.graph.structures import Graph, strongest, transition
 from parcelle.models.comparators.config import AdaptiveGDCConfig, GDCConfig
 from parcelle.models.encoder import Encoder, Fitted
+from parcelle.models.layers import Readout
 from parcelle.models.per_atlas import PerAtlas
-from parcelle.models.readouts import Readout
 
 
 class DiffusionConvolution(Encoder):

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from parcelle.graph.batch import GraphBatch
-from parcelle.models.attention import attention_of
 from parcelle.models.autoencoder.encoder import correlations, regions_of
 from parcelle.models.comparators.config import Grale
 from parcelle.models.encoder import Encoder, Fitted
+from parcelle.models.layers import attention_of
 from parcelle.models.per_atlas import PerAtlas
 
 _PAIR_WIDTH = 8

@@ -6,8 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from parcelle.core.config import OpenShare, Section, Share, Unread
 from parcelle.graph.config import KERNEL_KEYS, GraphConfig
-from parcelle.models.config import ModelConfig, require_heads
-from parcelle.models.rows_config import RowsConfig
+from parcelle.models.config import ModelConfig, RowsConfig, require_heads
 
 KINDS = ("gmae", "gcl", "gcl+gmae", "gcl-then-gmae", "gmae-then-gcl")
 

@@ -12,7 +12,7 @@ from parcelle.graph.augmentation import diffused_adjacency, diffusion_energy, dr
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.noise import Noise
 from parcelle.models.diffusion.config import NodeEncoderConfig
-from parcelle.models.diffusion.node_encoder import NodeEncoder, View
+from parcelle.models.diffusion.encoders import NodeEncoder, View
 from parcelle.models.objective import Losses
 
 

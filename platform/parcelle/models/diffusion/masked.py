@@ -9,7 +9,7 @@ from parcelle.graph.augmentation import diffusion_energy, drop_probability, mask
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.noise import Noise
 from parcelle.models.diffusion.config import NodeEncoderConfig
-from parcelle.models.diffusion.node_encoder import NodeEncoder, View
+from parcelle.models.diffusion.encoders import NodeEncoder, View
 from parcelle.models.encoder import Fitted
 from parcelle.models.objective import Losses, weighted_mean
 from parcelle.models.per_atlas import PerAtlas

@@ -10,8 +10,8 @@ from parcelle.graph.batch import GraphBatch
 from parcelle.models import plugins
 from parcelle.models.diffusion.config import NodeEncoderConfig, ObjectiveConfig
 from parcelle.models.diffusion.contrastive import Contrast
+from parcelle.models.diffusion.encoders import NodeEncoder, View
 from parcelle.models.diffusion.masked import MaskedReconstruction
-from parcelle.models.diffusion.node_encoder import NodeEncoder, View
 from parcelle.models.encoder import Fitted
 from parcelle.models.objective import Losses, Objective
 

@@ -1,25 +1,27 @@
-"""What encoders of regions share: their views of a scan, their input and their readout."""
+"""Encoders that give each region an embedding, on graphs and on hypergraphs.
 
-from collections.abc import Mapping
+`NodeEncoder` owns the views of a scan, the input and the readout. Its subclasses give the layers in between: the
+diffusion paper's two transformers, or a plug-in's PyTorch Geometric module.
+"""
+
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from parcelle.atlases.anchors import ANCHORS
-from parcelle.atlases.modes import anchor_modes
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.config import GraphConfig
-from parcelle.graph.construction import build_structure
 from parcelle.graph.kernels import diffusion_kernel
-from parcelle.graph.once import once
-from parcelle.graph.structures import STRUCTURES, Structure, restrict
-from parcelle.models.diffusion.config import NodeEncoderConfig
+from parcelle.graph.structures import STRUCTURES, Structure, build_structure, once, restrict
+from parcelle.models.diffusion.config import NodeEncoderConfig, NodesConfig, TransformerConfig
 from parcelle.models.encoder import Encoder, Fitted
+from parcelle.models.layers import Readout, SelfAttention
 from parcelle.models.per_atlas import PerAtlas
-from parcelle.models.placement import Placement, own_layers, unit_scale
-from parcelle.models.readouts import Readout
+from parcelle.models.placement import Placement, anchor_modes, own_layers, unit_scale
 
 
 @dataclass(frozen=True)
@@ -135,3 +137,82 @@ class NodeEncoder(Encoder):
             return self.inputs[atlas].project.weight.T, self.inputs[atlas].identity
         shared, regions = self.shared_input, self.placement[atlas].T
         return regions @ shared.project.weight.T, regions @ shared.identity
+
+
+class GraphTransformerLayer(nn.Module):
+    """Convolution added to self-attention, then a feed-forward network, each on normalised input."""
+
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.attention = SelfAttention(width, heads)
+        self.convolution = nn.Linear(width, width, bias=False)
+        self.feed_forward = nn.Sequential(
+            nn.LayerNorm(width),
+            nn.Linear(width, 2 * width),
+            nn.ReLU(inplace=True),
+            nn.Linear(2 * width, width),
+        )
+        self.dropout = nn.Dropout(dropout)
+
+    def start_at_zero(self) -> None:
+        """Let the layer pass its input on, so that the untrained network is the linear model."""
+        for last in (self.attention.out, self.convolution, self.feed_forward[-1]):
+            for parameter in last.parameters():
+                nn.init.zeros_(parameter)
+
+    def forward(self, nodes: Tensor, operator: Tensor, bias: Tensor) -> Tensor:
+        normed = self.norm(nodes)
+        mixed = torch.baddbmm(self.attention(normed, bias), operator, self.convolution(normed))
+        nodes = nodes + self.dropout(mixed)
+        # As plain rows: changing a view in place would cost autograd a copy.
+        return nodes + self.dropout(self.feed_forward(nodes.flatten(0, 1))).view_as(nodes)
+
+
+class GraphTransformer(NodeEncoder):
+    def __init__(self, config: TransformerConfig, fitted: Fitted) -> None:
+        model = config.model
+        layers = (GraphTransformerLayer(model.width, model.heads, model.dropout) for _ in range(model.layers))
+        super().__init__(config, fitted, nn.ModuleList(layers))
+        if self.placement.in_use:
+            for layer in self.layers.children():
+                cast(GraphTransformerLayer, layer).start_at_zero()
+
+    def mix(self, view: View, nodes: Tensor) -> Tensor:
+        operator, bias = self.mixing(view)
+        with self.mixed_precision(nodes.device):
+            for layer in self.layers.children():
+                nodes = layer(nodes, operator, bias)
+        return nodes
+
+    def mixing(self, view: View) -> tuple[Tensor, Tensor]:
+        """The convolution's operator, and the bias on attention logits."""
+        return view.structure.propagation, view.present.float().log()[:, None, None, :]
+
+
+class GraphDiffusionTransformer(GraphTransformer):
+    """GDT: the kernel inside attention, which weighs each pair by K, and in place of the one-hop operator."""
+
+    def mixing(self, view: View) -> tuple[Tensor, Tensor]:
+        kernel = view.kernel / view.kernel.sum(dim=2, keepdim=True)
+        # The floor lets attention reach regions that diffusion does not.
+        prior = (kernel + 0.1 / view.present.sum(dim=1).view(-1, 1, 1)).log_()
+        return kernel, (prior + view.present.float().log().unsqueeze(1)).unsqueeze(1)
+
+
+class PygEncoder(NodeEncoder):
+    """The module is called with `x`, `edge_index` and `edge_weight` of the whole batch, as one graph."""
+
+    def __init__(self, module: Callable[..., nn.Module], config: NodeEncoderConfig, fitted: Fitted) -> None:
+        width, options = config.model.width, config.model.model_dump(exclude=set(NodesConfig.model_fields))
+        super().__init__(config, fitted, module(width, width, **options))
+
+    def mix(self, view: View, nodes: Tensor) -> Tensor:
+        from torch_geometric.utils import dense_to_sparse
+
+        # A masked region's connections are hidden, and its links count as usual ones. GCL has two views a scan.
+        strength = view.features.abs().repeat(len(nodes) // len(view.features), 1, 1)
+        edge_index, edge_weight = dense_to_sparse(
+            view.structure.adjacency * strength.where(strength > 0, 1.0)
+        )
+        return self.layers(nodes.flatten(0, 1), edge_index, edge_weight).view_as(nodes)
