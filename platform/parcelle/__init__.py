@@ -9,7 +9,7 @@ __version__ = "0.2.0"
 _PUBLIC = {
     "Corpus": "corpus.store",
     "Model": "model",
-    "ParcelleError": "errors",
+    "ParcelleError": "core.errors",
     "load": "tracking.models",
     "to_pyg": "pyg",
     "list_atlases": "workflows.atlases",

@@ -85,7 +85,7 @@ def test_an_autoscaler_that_does_not_answer_is_asked_if_the_user_says_so(cluster
 
 
 def test_gpus_that_torch_cannot_use_are_not_trained_on(cluster):
-    cluster.live, cluster.faults = [{"CPU": 10, "GPU": 1}], {0: "torch is built without CUDA."}
+    cluster.live, cluster.faults = [{"CPU": 10, "GPU": 1}], {0: ParcelleError("torch is built without CUDA.")}
     assert allocate(ClusterConfig(), 32) == Allocation(1, 8, False)
     with pytest.raises(ParcelleError, match="node 0, but torch is built without CUDA"):
         allocate(ClusterConfig(device="gpu"), 32)

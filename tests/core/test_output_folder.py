@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from parcelle.core.errors import ParcelleError
 from parcelle.core.output_folder import output_folder
 from parcelle.core.storage import Location
-from parcelle.report.page import Page
 
 OLD = {"report.html": b"old", "metrics.json": b"old", "tables/a.csv": b"old", "tables/b.csv": b"old"}
 NEW = {"report.html": b"new", "metrics.json": b"new", "tables/a.csv": b"new", "figures/c.svg": b"new"}
@@ -95,18 +94,6 @@ def test_of_two_at_once_only_one_writes_also_from_another_home(out, monkeypatch,
         run(out, NEW)
         put(first, {"report.html": b"late"})
     assert shown(out) == NEW | MINE
-
-
-def test_a_folder_of_release_0_1_0_is_known_by_its_files_and_its_page(tmp_path):
-    page = Page("Old")
-    with page.figure("left & right", "") as figure:
-        figure.subplots()
-    page.save(tmp_path)
-    put(tmp_path, {"predictions.parquet": b"old", "metrics.json": b"old", **MINE})
-    with pytest.raises(ParcelleError, match="--overwrite"):
-        run(tmp_path, NEW, "evaluate", False)
-    run(tmp_path, NEW, "evaluate")
-    assert shown(tmp_path) == NEW | MINE
 
 
 NAMES = st.sets(st.sampled_from([f"{folder}{name}" for folder in ("", "t/", "t/u/") for name in "abc"]))

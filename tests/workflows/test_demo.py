@@ -1,7 +1,5 @@
 import json
 import shlex
-import shutil
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -14,7 +12,7 @@ from parcelle.cli.main import build_parser, main
 @pytest.mark.slow
 def test_the_demo_ends_in_diagnoses_on_a_third_atlas_also_over_earlier_demos(tmp_path, capsys):
     out = tmp_path / "my demo"
-    shutil.copytree(Path(__file__).parents[1] / "releases/0.1.0/corpus", out / "corpus")
+    out.mkdir()
     (out / ".parcelle-demo").touch()
     (out / "notes.txt").write_text("mine")
     assert main(["demo", "--out", str(out)]) == 0

@@ -57,12 +57,12 @@ def _live() -> list[Resources]:
 
 
 def total(kind: str) -> int:
-    """Of "CPU" or "GPU", on the nodes that are up."""
+    """How many of a resource, "CPU" or "GPU", the live nodes have."""
     return int(sum(node.get(kind, 0) for node in _live()))
 
 
 def find_gpus() -> bool:
-    """Whether Ray counts any. If it has none yet, its autoscaler is asked for one."""
+    """Whether Ray counts any GPU. If it has none yet, its autoscaler is asked for one."""
     if not total("GPU") and autoscaler_answers():
         logger.info("Asking the cluster for a GPU, and waiting for it if there is one.")
         return wait_for_room([{"GPU": 1}])
@@ -131,7 +131,10 @@ def _torch_can_use_gpus(config: ClusterConfig) -> bool:
     answers = on_every_node(cuda_fault, having="GPU", fresh=True)
     for node, fault in answers.items():
         if fault and (config.device == "gpu" or not all(answers.values())):
-            raise ParcelleError(f"Ray counts a GPU on node {node}, but {fault} Or use cluster.device=cpu.")
+            raise ParcelleError(
+                f"Ray counts a GPU on node {node}, but {fault.problem}",
+                f"{fault.cure} Or use cluster.device=cpu.",
+            )
         if fault:
             logger.warning("Using CPUs. Ray counts a GPU on node %s, but %s", node, fault)
             return False
@@ -157,11 +160,11 @@ def require_visible(location: Location, cure: str) -> None:
     if len(live_nodes()) > 1:
         blind = [node for node, seen in on_every_node(_sees, location).items() if not seen]
         if blind:
-            raise ParcelleError(f"Node {', '.join(blind)} cannot see {location}. {cure}")
+            raise ParcelleError(f"Node {', '.join(blind)} cannot see {location}.", cure)
 
 
 def require_shared(root: Location) -> None:
-    """A folder of the same name on each node's own disk is not shared, so look for a new file in it."""
+    """Refuse a folder that the nodes do not share. Each may have one of that name, so they look for a new file."""
     marker = root / f"shared-{uuid.uuid4().hex}"
     marker.write(b"")
     try:

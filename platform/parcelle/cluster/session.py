@@ -69,8 +69,8 @@ def ray_session() -> Iterator[None]:
 def _join(address: str) -> Iterator[None]:
     if address.startswith(("http", "ray://")):
         raise ParcelleError(
-            f"RAY_ADDRESS={address} cannot run a training driver. Submit the command with `ray job submit`, "
-            "or on a node of the cluster set RAY_ADDRESS=auto."
+            f"RAY_ADDRESS={address} cannot run a training driver.",
+            "Submit the command with `ray job submit`, or on a node of the cluster set RAY_ADDRESS=auto.",
         )
     import ray
 
@@ -91,7 +91,10 @@ def _join(address: str) -> Iterator[None]:
 
 
 def _wait_for_unpacking() -> None:
-    """A node that shares our disk unpacks a job's directory anew, in place of ours. Imports would fail meanwhile."""
+    """Wait until every node has unpacked the job's directory.
+
+    A node that shares our disk unpacks it over the copy that we run from, and imports would fail meanwhile.
+    """
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 

@@ -1,19 +1,25 @@
 """Run a job on Ray Train workers, and relay their progress to the driver."""
 
 import logging
+import os
+import socket
 import threading
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
 import ray
+import ray.train.torch
 import torch
+import torch.distributed as dist
 from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from parcelle.cluster.backend import DevicesOnly
-from parcelle.cluster.mailbox import Mailbox
-from parcelle.cluster.process_group import process_group
+from parcelle.cluster.control import DevicesOnly, Mailbox
 from parcelle.cluster.resources import Allocation, hide_unreserved_gpus, on_node
 from parcelle.cluster.streaming import datasets, stream
 from parcelle.core.errors import ParcelleError
@@ -22,6 +28,37 @@ from parcelle.training.job import Job, Result
 from parcelle.training.loop import Callbacks, Diverged, Report
 
 logger = logging.getLogger(__name__)
+
+_TIMEOUT = timedelta(minutes=10)
+
+
+@contextmanager
+def _process_group() -> Iterator[torch.device]:
+    """Join the other workers, and give this worker's device.
+
+    They meet on the address that Ray itself uses. Ray Train's own process group would listen on every interface.
+    """
+    context, device = ray.train.get_context(), ray.train.torch.get_device()
+    rank, workers = context.get_world_rank(), context.get_world_size()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    address, listening = None, None
+    if rank == 0:
+        host = ray.util.get_node_ip_address()
+        server = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        address, listening = server.getsockname()[:2], server.detach()
+    host, port = broadcast_from_rank_zero(address)
+    os.environ.update(
+        RANK=str(rank),
+        WORLD_SIZE=str(workers),
+        LOCAL_RANK=str(device.index or 0),  # DeepSpeed takes this as the device's number.
+        DS_ACCELERATOR=device.type,
+    )
+    store = dist.TCPStore(host, port, workers, rank == 0, _TIMEOUT, master_listen_fd=listening)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    dist.init_process_group(backend, store=store, rank=rank, world_size=workers, timeout=_TIMEOUT)
+    yield device
+    dist.destroy_process_group()
 
 
 def _post(mailbox: Any, kind: str, content: object) -> Any:
@@ -58,11 +95,11 @@ def _work(job: Job, mailbox: Any, threads: int) -> None:
     if rank == 0:
         logging.getLogger("parcelle").addHandler(relay)
     try:
-        with process_group() as device:
+        with _process_group() as device:
             features = partial(stream, job.feed, mailbox)
             result = job.run(device, features, Callbacks(relay.report, relay.should_stop))
     except ParcelleError as error:
-        ray.get(_post(mailbox, "error", str(error)))
+        ray.get(_post(mailbox, "error", error))
         if not isinstance(error, Diverged):
             raise  # The other workers are waiting for this one, until Ray Train ends them.
     else:
@@ -114,7 +151,7 @@ def train(allocation: Allocation, job: Job, callbacks: Callbacks) -> Result:
             messages = ray.get(mailbox.collect.remote(callbacks.should_stop()))
         except ray.exceptions.RayError as error:
             raise ParcelleError(
-                "Ray was stopped. The same command resumes from the last checkpoint."
+                "Ray was stopped.", "The same command resumes from the last checkpoint."
             ) from error
         for kind, packed in messages:
             last[kind] = content = ray.cloudpickle.loads(packed)
@@ -123,10 +160,11 @@ def train(allocation: Allocation, job: Job, callbacks: Callbacks) -> Result:
             elif kind == "warning":
                 logger.warning(content)
     if "error" in last:
-        raise ParcelleError(last["error"])
+        raise last["error"]
     if "result" not in last:
         raise ParcelleError(
             f"Training failed, also after {job.config.cluster.restarts} restarts (cluster.restarts). "
-            f"The same command resumes it. The workers said:\n{last.get('crash')}"
+            f"The workers said:\n{last.get('crash')}\n",
+            "The same command resumes it.",
         )
     return last["result"]

@@ -25,7 +25,7 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     def unread(self) -> Unread:
-        """Those of this section's own keys that nothing reads under its other settings."""
+        """This section's keys that have no effect, given its other settings."""
         return {}
 
 
@@ -85,7 +85,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def validate(schema: type[Settings], values: Mapping[str, Any], reader: str = "") -> Settings:
-    """`reader` names whose settings these are, where other readers have other keys."""
+    """Settings from nested dictionaries. `reader`, such as a kind of model, is named if a key is not one of its own."""
     try:
         return schema.model_validate(values)
     except ValidationError as error:
@@ -94,7 +94,7 @@ def validate(schema: type[Settings], values: Mapping[str, Any], reader: str = ""
 
 
 def unread_keys(section: Section, prefix: str = "") -> Unread:
-    """Of a section and all below it."""
+    """The keys that have no effect, in a section and its subsections."""
     unread = {prefix + key: reasons for key, reasons in section.unread().items()}
     for name, value in section:
         if isinstance(value, Section):
@@ -113,7 +113,7 @@ def has_key(schema: type[Section], key: str) -> bool:
 
 
 def require_read(settings: Section, in_file: Sequence[str], changed: Sequence[str]) -> None:
-    """Refuse a key that makes no difference. A file's key is excused if one of the `changed` made it so."""
+    """Refuse a key that has no effect. A key `in_file` passes if it lost its effect through one of the `changed`."""
     values = flatten(settings.model_dump(mode="json"))
     for key in (*changed, *in_file):
         reasons = reasons_unread(settings, key)
@@ -127,14 +127,14 @@ def require_read(settings: Section, in_file: Sequence[str], changed: Sequence[st
 
 
 def _listed(key: str, read: Sequence[str]) -> str:
-    """The keys of the same section or, if it has none, all that are the model's own."""
+    """A sentence that lists the keys of the same section as `key` or, if there are none, the model's own keys."""
     own = [each for each in read if "." in each and not each.startswith(("data.", "train.", "cluster."))]
     near = [each for each in read if each.startswith(f"{key.partition('.')[0]}.")]
     return f"These are read: {', '.join(near if set(near) - set(own) else own)}."
 
 
 def read_settings(kind: str, source: str, listed: str | None = None) -> dict[str, Any]:
-    """A file that is a list stands for the key `listed`."""
+    """The values in a YAML file or a shipped config. A file that holds only a list gives it to the key `listed`."""
     names = shipped(kind)
     file = Path(source) if Path(source).is_file() else names.get(source)
     if file is None:

@@ -1,33 +1,21 @@
-"""A folder of output, written aside and swapped in. Its record lists the files that the next run may remove."""
+"""A command's output folder, which is written aside and then swapped in.
+
+A hidden record in the folder lists the files that the command wrote. A later run replaces those, and no others.
+"""
 
 import ctypes
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from parcelle.core.errors import ParcelleError
 from parcelle.core.storage import Location, alone
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
-_SCORES = ["all_predictions.parquet", "tables/folds.csv", "report.html"]
-_WRITTEN_BY_0_1_0 = {
-    "finetune": (
-        ["predictions.parquet", "metrics.json", "model/bundle.json"],
-        ["model/arrays.safetensors", "model/people.json", *_SCORES],
-    ),
-    "evaluate": (["predictions.parquet", "metrics.json"], _SCORES),
-    "analyze": (["reconstructions.npz"], ["metrics.json", "report.html"]),
-    "sweep": (["sweep.json"], ["trials.parquet", "report.html"]),
-    "inspect": (["inspection.html"], []),
-}
-"""That release kept no record. The first files tell the command, and the page, which is last, links to more."""
-_CORPUS_FILE = r"manifest\.json|scans-[0-9a-f]{16}\.parquet|shards/[0-9a-f]{32}\.parquet"
 
 
 @contextmanager
@@ -37,8 +25,8 @@ def output_folder(
     """Gives an empty folder to write in, whose files become `out`'s if the block ends well.
 
     Enter it before any work: it refuses a place that is taken, in use or not writable. With `overwrite`, what
-    the same `command` wrote there is replaced; None is for a command that has no such option. Only a `shared`
-    output may go into a folder that began as something else.
+    the same `command` wrote there is replaced; None is for a command that has no such option. A `shared`
+    output may also go into a folder that holds other things, such as a corpus.
     """
     folder = Location.of(out)
     with alone(str(folder)):
@@ -46,7 +34,7 @@ def output_folder(
         for place in (beside, inside):
             place.remove_partial()
         earlier = _replaceable(folder, None, command, overwrite, shared)
-        # A folder that began as something else may be large, or in use.
+        # A shared folder may be large, or in use, so it is not swapped.
         ours = {name.partition("/")[0] for name in earlier}
         movable = _is_movable(folder) and not (shared and {each.name for each in folder.children()} - ours)
         aside = (beside if movable else inside).partial()
@@ -79,9 +67,8 @@ def _is_movable(folder: Location) -> bool:
 
 def _prepare(aside: Location, folder: Location, record: Location) -> None:
     try:
-        if (
-            folder.is_local and folder.exists()
-        ):  # Whoever may read the folder, and no one else, may read this.
+        # The new folder gets the permissions of the one that it replaces.
+        if folder.is_local and folder.exists():
             Path(aside.uri).mkdir(mode=0o700)
             with suppress(OSError):
                 os.chown(aside.uri, -1, Path(folder.uri).stat().st_gid)
@@ -96,9 +83,7 @@ def _replaceable(
 ) -> set[str]:
     """The files that an earlier run wrote. Raises if this run may not write here."""
     record = folder / _record_name(command)
-    found: Any = (
-        record.read_json() if record.exists() else {"files": _unrecorded(folder, command), "whole": True}
-    )
+    found: Any = record.read_json() if record.exists() else {"files": [], "whole": True}
     if not isinstance(found, dict) or found.keys() != {"files", "whole"}:
         raise ParcelleError(
             f"{record} is damaged, so parcelle cannot tell which files are its own.", "Choose another --out."
@@ -117,21 +102,8 @@ def _replaceable(
     return earlier
 
 
-def _unrecorded(folder: Location, command: str) -> list[str]:
-    manifest = folder / "manifest.json"
-    if command == "synth" and manifest.exists() and b'"planted_regions"' in manifest.read():
-        return [name for name in folder.files() if re.fullmatch(_CORPUS_FILE, name)]
-    for writer, (marks, others) in _WRITTEN_BY_0_1_0.items():
-        if all((folder / name).exists() for name in marks):
-            page = folder / [*marks, *others][-1]
-            text = page.read().decode(errors="replace") if page.exists() else ""
-            linked = re.findall(r'href="((?:figures|tables)/[^"/]+)"', text)
-            return [*marks, *others, *map(unquote, linked)] if writer == command else []
-    return []
-
-
 def _spare_namesakes(folder: Location, names: set[str]) -> None:
-    """A file of the user's that has the name of one of ours stays, under another name."""
+    """Rename any of the user's files that has the name of a new one."""
     for name in names:
         if (folder / name).exists():
             (folder / name).move_to(folder / f"{name}.{uuid.uuid4().hex[:6]}.yours")
@@ -162,7 +134,7 @@ def _swap(aside: Path, folder: Path, earlier: set[str]) -> bool:
 
 
 def _move_each(aside: Location, folder: Location, earlier: set[str], files: list[str], record: str) -> None:
-    """The old files all go before a new one comes, and until the last has come, the record says so."""
+    """Remove the old files, then move the new ones in. Until the last is there, the record says `whole: false`."""
     (aside / "unfinished").write_json({"files": sorted({*earlier, *files}), "whole": False})
     (aside / "unfinished").move_to(folder / record)
     for name in sorted(earlier - {record}, key=lambda name: name.count("/")):

@@ -23,11 +23,11 @@ _SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
 
 
 def table_file(out: str | os.PathLike[str] | Location, overwrite: bool = True) -> Location:
-    """Call this before any work: it refuses a place that `write_table` would, or one that is taken."""
+    """The file for a table. Call this before any work: it refuses an unknown suffix, and a name that is taken."""
     file = Location.of(out)
     if _suffix(file) not in SUFFIXES:
         raise ParcelleError(
-            f"{file} is not a known format of table. End its name in one of {', '.join(SUFFIXES)}."
+            f"{file} is not a known format of table.", f"End its name in one of {', '.join(SUFFIXES)}."
         )
     if file.exists() and not (overwrite and file.is_file()):
         cure = ", or add --overwrite" * file.is_file()
@@ -54,7 +54,7 @@ def write_table(out: str | os.PathLike[str] | Location, table: pd.DataFrame | It
 
 
 def columns_of(file: Location) -> list[str]:
-    """The header of a file that `write_table` may have written, or nothing if it cannot have."""
+    """The column names of a table file, or none if it cannot be read as one."""
     try:
         with file.open() as stream:
             if _suffix(file) == ".parquet":

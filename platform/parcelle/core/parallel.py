@@ -21,7 +21,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 LARGE_PASS = 2_000
-"""Scans. A pass over fewer is done before a worker has started, and is not worth resuming."""
+"""The fewest scans for which a pass goes to a cluster, or can resume. A smaller one ends before a worker starts."""
 
 
 @cache
@@ -45,13 +45,13 @@ def read_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead:
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
-    """Matrices of a few hundred rows are too small to share out: the threads would only wait for each other."""
+    """Limit BLAS to one thread. On matrices of a few hundred rows, its threads would only wait for each other."""
     return _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas")
 
 
 @lru_cache(1)
 def _thread_pools(imported: int) -> ThreadpoolController:
-    """Finding them takes milliseconds, and only an import can add one."""
+    """Cached by the number of imported modules: finding the pools takes milliseconds, and only an import adds one."""
     return ThreadpoolController()
 
 

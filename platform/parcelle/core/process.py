@@ -1,4 +1,4 @@
-"""Settings of the whole process. They last only in our own command and workers; elsewhere they are put back."""
+"""Settings that affect the whole process: memory, environment variables and loggers."""
 
 import ctypes
 import logging
@@ -11,7 +11,7 @@ _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
 def keep_freed_memory() -> None:
-    """glibc returns a step's tensors to the kernel, and the next step pays a page fault for each 4 kB.
+    """Stop glibc from returning a step's tensors to the kernel, which costs the next step a page fault for each 4 kB.
 
     This cannot be undone, so it is never called in a program that imports us.
     """
@@ -24,6 +24,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables, and restore them afterwards."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -38,6 +39,7 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def only_errors(*loggers: str) -> Iterator[None]:
+    """Silence the named loggers, but for their errors."""
     with ExitStack() as stack:
         for logger in map(logging.getLogger, loggers):
             stack.callback(logger.setLevel, logger.level)

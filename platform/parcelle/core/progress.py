@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 
 def time_left(seconds: float, done: int, total: int) -> timedelta:
-    """If the rest goes at the pace of the `done`, which took `seconds`."""
+    """How long the rest will take, if `done` of `total` took `seconds`."""
     return timedelta(seconds=round(seconds * max(total - done, 0) / done))
 
 

@@ -7,21 +7,27 @@ import subprocess
 
 import torch
 
+from parcelle.core.errors import ParcelleError
 
-def cuda_fault() -> str | None:
-    """Why torch can use no CUDA device here, with the cure. None if it can."""
+
+def cuda_fault() -> ParcelleError | None:
+    """Why torch can use no CUDA device here. None if it can."""
     built, cuda = f"torch {torch.__version__}", torch.version.cuda
     older = "Install PyTorch's cu126 build of it."
     if not torch.cuda.is_available():
         if not cuda:
-            return f"{built} is built without CUDA. For an NVIDIA card, install a CUDA build."
+            return ParcelleError(
+                f"{built} is built without CUDA.", "For an NVIDIA card, install a CUDA build."
+            )
         cure = "Update the driver." if cuda.startswith("12.") else older
-        return f"{built} finds no card with a driver that runs CUDA {cuda}. {cure}"
+        return ParcelleError(f"{built} finds no card with a driver that runs CUDA {cuda}.", cure)
     targets = [int(each) for each in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
     for device in range(torch.cuda.device_count()):
         major, minor = torch.cuda.get_device_capability(device)
         if 10 * major + minor < min(targets, default=0):
-            return f"{built} has no code for a card as old as {torch.cuda.get_device_name(device)}. {older}"
+            return ParcelleError(
+                f"{built} has no code for a card as old as {torch.cuda.get_device_name(device)}.", older
+            )
     return None
 
 

@@ -23,7 +23,9 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 def local_device(choice: str = "auto") -> torch.device:
     if choice == "gpu" and (fault := cuda_fault()):
-        raise ParcelleError(f"cluster.device=gpu, but {fault} Or use cluster.device=cpu.")
+        raise ParcelleError(
+            f"cluster.device=gpu, but {fault.problem}", f"{fault.cure} Or use cluster.device=cpu."
+        )
     return torch.device("cpu" if choice == "cpu" or cuda_fault() else "cuda")
 
 
@@ -33,7 +35,7 @@ def on_device(backbone: Backbone) -> Backbone:
 
 
 def compiled(objective: Objective, device: torch.device, **options: Any) -> Any:
-    """On a GPU it runs as CUDA graphs, since these models' kernels take less time than their launches."""
+    """The objective under `torch.compile`. A GPU runs it as CUDA graphs, since launches would take most of the time."""
     torch.compiler.assume_constant_result(stream_number)
     mode = "reduce-overhead" if device.type == "cuda" else None
     return torch.compile(objective, dynamic=False, mode=mode, **options)

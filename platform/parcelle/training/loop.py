@@ -22,7 +22,7 @@ from parcelle.training.state import TrainState
 STEPS_PER_REPORT = {"cpu": 5, "cuda": 50}
 
 Stream = Callable[[int], Iterator[Features]]
-"""From a step's number to this worker's share of each of `Sampler.steps` from there on."""
+"""Given a step's number, yields this worker's features for each of `Sampler.steps` from that step on."""
 
 logger = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ class Loop:
                 state.step += 1
                 state.scans_seen += len(step.rows)
                 if step is steps[-1] or state.step % STEPS_PER_REPORT[self.engine.device.type] == 0:
-                    metrics = {"loss": self._settle(state.running), "learning_rate": rate}
+                    metrics = {"loss": self._sum_losses(state.running), "learning_rate": rate}
                     if step is steps[-1]:
                         metrics |= self._end_epoch(features)
                     if self._report_and_save(metrics):
@@ -114,7 +114,7 @@ class Loop:
         weight = batch.extras["weight"]
         self._pending.append((step, {name: (loss.detach() * weight).sum() for name, loss in losses.items()}))
 
-    def _settle(self, sums: dict[str, list[float]]) -> float:
+    def _sum_losses(self, sums: dict[str, list[float]]) -> float:
         """Add up the recorded steps' losses over all workers into `sums`, and return their mean `loss`."""
         pending, self._pending = self._pending, []
         stacked = torch.stack([value for _, losses in pending for value in losses.values()])
@@ -139,7 +139,7 @@ class Loop:
             with fast_products(self.engine.device):
                 self._record(step, batch, self.objective(batch))
         if self._pending:
-            self._settle(sums["validation"])
+            self._sum_losses(sums["validation"])
         self._require_finite_weights()
         means = {
             f"{split}_{name}": total / scans for split in sums for name, (total, scans) in sums[split].items()
@@ -191,7 +191,8 @@ class Loop:
             return Diverged(
                 f"{what} is not finite before any update, so its input or a setting is out of range."
             )
+        precision = ", or set train.precision=fp32" * self.engine.bf16
         return Diverged(
-            f"{what} is not finite {when}: training diverged. Lower train.learning_rate "
-            f"(now {self.config.learning_rate:g}){', or set train.precision=fp32' * self.engine.bf16}."
+            f"{what} is not finite {when}: training diverged.",
+            f"Lower train.learning_rate (now {self.config.learning_rate:g}){precision}.",
         )

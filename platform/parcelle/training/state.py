@@ -39,7 +39,7 @@ class TrainState:
         )
 
     def validation_loss(self, config: TrainConfig) -> float | None:
-        """That of the weights that the run ends on."""
+        """The validation loss of the weights that the run ends on."""
         losses = self.validation_losses
         return (min(losses) if config.patience else losses[-1]) if losses else None
 

@@ -1,11 +1,27 @@
-"""How workers talk to the driver and their dataset. `ray.train.report` takes seconds, and makes all of them wait."""
+"""What runs beside the training workers, in processes that should not have to import torch."""
 
 import ray
+from ray.train.backend import Backend, BackendConfig
+
+
+class _SharedDevices(Backend):
+    share_cuda_visible_devices = True  # NCCL needs to see a node's other GPUs.
+
+
+class DevicesOnly(BackendConfig):
+    """Ray Train assigns devices, and leaves the process group to us."""
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _SharedDevices
 
 
 @ray.remote(num_cpus=0)
 class Mailbox:
-    """Messages stay packed in here, so that this process need not import torch."""
+    """Carries pickled messages from the workers to the driver, and a request to stop the other way.
+
+    `ray.train.report` would take seconds for each, and make all the workers wait.
+    """
 
     def __init__(self) -> None:
         self._messages: list[tuple[str, bytes]] = []
