@@ -28,7 +28,7 @@ def test_help_imports_nothing_heavy():
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
-        ("bundle.json", b'"format_version": 2', b'"format_version": 99', "Upgrade parcelle"),
+        ("bundle.json", b'"format_version": ', b'"format_version": 9', "Upgrade parcelle"),
         ("bundle.json", b'"width": 96', b'"width": 48', "do not belong together"),
         ("arrays.safetensors", b"weights", b"", "damaged"),
     ],

@@ -1,4 +1,4 @@
-"""What a bundle holds, as plain values."""
+"""What a bundle holds, as JSON values and arrays. Migrations work on this, and so need none of today's classes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 Arrays = Mapping[str, np.ndarray]
 HEAD = "head:"
-"""What the name of a part that is a head begins with."""
+"""The prefix of a head's name among the parts."""
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,12 @@ class Part:
 class Contents:
     config: dict[str, Any]
     plugins: Mapping[str, str]
+    """The package of each plug-in that the config names."""
     weights: Arrays
     atlases: list[tuple[dict[str, Any], Arrays]]
     """Each atlas, with its fitted preprocessing."""
     parts: Mapping[str, Part]
     people: dict[str, Any]
+    """The record of whose scans and labels the model learned from."""
     facts: dict[str, Any]
+    """What `parcelle models show` prints."""

@@ -7,11 +7,10 @@ import numpy as np
 import safetensors.numpy
 
 from parcelle.bundle.contents import Contents, Part
-from parcelle.bundle.migrations import from_format_1
+from parcelle.bundle.migrations import BUNDLE
 from parcelle.core.errors import ParcelleError
 from parcelle.core.storage import Location
 
-FORMAT_VERSION = 2
 MANIFEST = "bundle.json"
 ARRAYS = "arrays.safetensors"
 PEOPLE = "people.json"
@@ -33,11 +32,11 @@ def write_bundle(contents: Contents, folder: Location) -> None:
     files = {ARRAYS: safetensors.numpy.save(arrays), PEOPLE: json.dumps(contents.people).encode()}
     for name, content in files.items():
         (folder / name).write(content)
-    # Last, so that a folder with a manifest is whole.
+    # The manifest is written last, so a folder that has one is complete.
     (folder / MANIFEST).write_json(
         {
             "format": "parcelle-bundle",
-            "format_version": FORMAT_VERSION,
+            "format_version": BUNDLE.version,
             "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
             "config": contents.config,
             "plugins": contents.plugins,
@@ -52,11 +51,7 @@ def read_bundle(folder: Location) -> Contents:
     if not is_bundle(folder):
         raise ParcelleError(f"{folder} is not a model: it has no {MANIFEST}.", "See `parcelle models list`.")
     manifest = (folder / MANIFEST).read_json()
-    if (version := manifest["format_version"]) > FORMAT_VERSION:
-        raise ParcelleError(
-            f"{folder} has model format {version}, and this parcelle reads up to {FORMAT_VERSION}.",
-            "Upgrade parcelle.",
-        )
+    BUNDLE.require_readable(manifest["format_version"], folder)
     files = {name: (folder / name).read() for name in (ARRAYS, PEOPLE)}
     for name, digest in manifest.get("sha256", {}).items():
         if hashlib.sha256(files[name]).hexdigest() != digest:
@@ -77,4 +72,4 @@ def read_bundle(folder: Location) -> Contents:
         json.loads(files[PEOPLE]),
         manifest["facts"],
     )
-    return from_format_1(contents) if version == 1 else contents
+    return BUNDLE.migrate(contents, manifest["format_version"])

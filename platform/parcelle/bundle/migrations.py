@@ -1,4 +1,8 @@
-"""What release 0.1.0 stored, as today's code reads it. Nothing else knows of those formats."""
+"""Earlier bundles and runs, as today's code reads them. No other file knows their earlier formats.
+
+To change what a bundle stores, write a function from the last format's `Contents` to the new, and append it to
+`BUNDLE`. To change a shipped config, record its released values in `_SHIPPED_IN_0_1_0` or a table like it.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,34 +11,17 @@ from typing import Any
 from parcelle.bundle.contents import HEAD, Contents, Part
 from parcelle.core.config import flatten, overridden, pruned, read_settings, shipped, with_keys
 from parcelle.core.errors import ParcelleError
+from parcelle.core.formats import Format
+from parcelle.core.storage import Location
 from parcelle.models.catalogue import config_of, config_type
 from parcelle.models.config import PretrainConfig
 
 _OWN_LAYERS = {"model.shared": False}
-"""In that release, every atlas had layers of its own."""
-_MASKING = {"gmae.hide": "region", "gmae.node_loss": "mean", "gmae.structure_loss": "balanced"}
-_CONTRAST = {"gcl.denominator": "all", "gcl.diffuse_twice": False}
-_UNDIFFUSED = {"gmae.structure_weight": 0.5, "gmae.diffuse_target": False}
-_EARLY_STOP = {"autoencoder.diffusion.patience": 150}
-_CHANGED_SINCE: dict[str, dict[str, Any]] = {
-    **dict.fromkeys(("gmae", "hgmae"), _MASKING),
-    **dict.fromkeys(("gcl", "hgcl"), _CONTRAST),
-    **dict.fromkeys(("braingfm", "brain-hypergfm", "gdt"), _MASKING | _UNDIFFUSED),
-    **dict.fromkeys(("braingfm-diff", "brain-hypergfm-diff", "gdt-diff"), _MASKING | _CONTRAST),
-    **dict.fromkeys(("autoencoder-paper", "autoencoder-paper-task"), _EARLY_STOP),
-    "transformer": {
-        "input.features": "tangent",
-        "model.width": 128,
-        "train.epochs": 12,
-        "train.learning_rate": 0.003,
-    },
-    "large": {"input.features": "tangent"},
-}
-_RENAMED = {"default": "kernel"}
+"""In release 0.1.0, every atlas had layers of its own."""
 
 
-def from_format_1(old: Contents) -> Contents:
-    """It held every model's keys, one head at most, and one record of labels."""
+def _from_format_1(old: Contents) -> Contents:
+    """Release 0.1.0 stored the config keys of all kinds of model, one head at most, and one record of labels."""
     parts, facts = dict(old.parts), dict(old.facts)
     folders, target = [f"finetuned/{name}" for name in facts.pop("label_records", ())], None
     if head := parts.pop("diagnosis", None):
@@ -57,6 +44,7 @@ def _config(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _recipe_name(settings: Mapping[str, Any]) -> str:
+    """A head had no name, so it takes that of the shipped recipe with its description, or else of its label."""
     described = {
         read_settings("finetune", str(file)).get("description"): name
         for name, file in shipped("finetune").items()
@@ -86,21 +74,58 @@ def _head(old: Part, people: int) -> Part:
     return Part({**old.settings, **added}, arrays)
 
 
+BUNDLE = Format("model", [_from_format_1])
+
+_MASKING = {"gmae.hide": "region", "gmae.node_loss": "mean", "gmae.structure_loss": "balanced"}
+_CONTRAST = {"gcl.denominator": "all", "gcl.diffuse_twice": False}
+_UNDIFFUSED = {"gmae.structure_weight": 0.5, "gmae.diffuse_target": False}
+_EARLY_STOP = {"autoencoder.diffusion.patience": 150}
+_SHIPPED_IN_0_1_0: dict[str, dict[str, Any]] = {
+    **dict.fromkeys(("gmae", "hgmae"), _MASKING),
+    **dict.fromkeys(("gcl", "hgcl"), _CONTRAST),
+    **dict.fromkeys(("braingfm", "brain-hypergfm", "gdt"), _MASKING | _UNDIFFUSED),
+    **dict.fromkeys(("braingfm-diff", "brain-hypergfm-diff", "gdt-diff"), _MASKING | _CONTRAST),
+    **dict.fromkeys(("autoencoder-paper", "autoencoder-paper-task"), _EARLY_STOP),
+    "transformer": {
+        "input.features": "tangent",
+        "model.width": 128,
+        "train.epochs": 12,
+        "train.learning_rate": 0.003,
+    },
+    "large": {"input.features": "tangent"},
+}
+"""The values of shipped configs that have changed since."""
+_RENAMED = {"default": "kernel"}
+"""Today's name for a config that was shipped under another."""
+
+
 def former_config(source: str, overrides: Sequence[str]) -> PretrainConfig | None:
-    """What the same command trained in that release, whose run may still be waiting to resume."""
+    """The config that the same command had in release 0.1.0, whose run may still be waiting to resume.
+
+    It is None if the command uses a key that the release lacked.
+    """
     values = with_keys(
-        read_settings("pretrain", _RENAMED.get(source, source)), _CHANGED_SINCE.get(source, {})
+        read_settings("pretrain", _RENAMED.get(source, source)), _SHIPPED_IN_0_1_0.get(source, {})
     )
     try:
         values = overridden(values, overrides)
-        config = config_of(values)  # A key that it lacked means that this is no such command.
+        config = config_of(values)
         return None if "model.shared" in flatten(values) else config_of(_config(config.model_dump()))
     except ParcelleError:
         return None
 
 
 def run_settings(config: PretrainConfig) -> dict[str, Any]:
-    """The settings that name a run: those off their defaults, with `model.shared` false as that release had it."""
+    """The settings that identify a run: those that differ from their defaults.
+
+    `model.shared` counts as false by default, as it was in release 0.1.0, so that its runs keep their folders.
+    """
     chosen = flatten(config.model_dump(mode="json", exclude_defaults=True))
     chosen.pop("model.shared", None)
     return chosen | ({"model.shared": True} if getattr(config.model, "shared", False) else {})
+
+
+def read_run_record(folder: Location) -> dict[str, Any] | None:
+    """A run's `run.json`, if it has one. Releases up to 0.2.0 split people by ID alone, and stored no `groups`."""
+    file = folder / "run.json"
+    return {"groups": [], **file.read_json()} if file.exists() else None

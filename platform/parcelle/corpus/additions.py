@@ -54,7 +54,7 @@ class Addition:
             return {}
         try:
             return self.before.atlases
-        except ParcelleError:  # Format 1 reads scans for this, which may be the ones to mend.
+        except ParcelleError:  # Inferring geometry reads scans, which may be the damaged ones.
             return self.before.stored_atlases
 
     def mend(self, shard: str, rows: pd.DataFrame) -> None:

@@ -17,9 +17,9 @@ from parcelle.core.errors import ParcelleError
 from parcelle.core.storage import Location
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.infer_geometry import settle_on_scans
+from parcelle.corpus.migrations import CORPUS
 from parcelle.corpus.shards import read_shard
 
-FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 ID_COLUMNS = ("scan", "cohort", "subject", "acquisition", "atlas")
 _KEYS = {"format_version", "atlases", "synthetic", "fingerprint", "notes", "index"}
@@ -44,16 +44,11 @@ class Corpus:
         manifest = (self.location / MANIFEST).read_json()
         if not isinstance(manifest, dict) or manifest.get("format") != "parcelle-corpus":
             raise ParcelleError(f"{self.location} is not a corpus.", "Make one with `parcelle ingest`.")
-        if manifest.get("format_version", 1) not in range(FORMAT_VERSION + 1):
-            raise ParcelleError(
-                f"{self.location} has corpus format {manifest['format_version']}, and this parcelle reads "
-                f"up to {FORMAT_VERSION}.",
-                "Upgrade parcelle.",
-            )
-        # Format 1 has no checksum.
+        CORPUS.require_readable(manifest.get("format_version", 1), self.location)
         if manifest.pop("checksum", None) not in (None, _checksum(manifest)) or _KEYS - manifest.keys():
-            raise ParcelleError(f"{self.location / MANIFEST} is damaged, or was edited. {_CURE}")
-        self._version: int = manifest["format_version"]
+            raise ParcelleError(f"{self.location / MANIFEST} is damaged, or was edited.", _CURE)
+        manifest = CORPUS.migrate(manifest, manifest["format_version"])
+        self._infers_geometry: bool = manifest.get("infer_geometry", False)
         self.stored_atlases = {atlas["name"]: Atlas.from_json(atlas) for atlas in manifest["atlases"]}
         self.synthetic: bool = manifest["synthetic"]
         self.fingerprint: str = manifest["fingerprint"]
@@ -70,9 +65,8 @@ class Corpus:
     @cached_property
     def atlases(self) -> dict[str, Atlas]:
         """Each atlas by its name, with its `regions`, `labels` and `geometry`."""
-        if self._version > 1:
+        if not self._infers_geometry:
             return self.stored_atlases
-        # Format 1 stored no geometry, so such a corpus gets the built-in one here.
         return {
             name: settle_on_scans(each, self.location, self.index)
             for name, each in self.stored_atlases.items()
@@ -84,7 +78,7 @@ class Corpus:
         file = self.location / self._index_name
         stored = file.read() if file.exists() else b""
         if _index_name(stored) != file.name:
-            raise ParcelleError(f"{file} is missing or damaged. {_CURE}")
+            raise ParcelleError(f"{file} is missing or damaged.", _CURE)
         return pd.read_parquet(io.BytesIO(stored))
 
     @cached_property
@@ -144,7 +138,7 @@ def commit_corpus(
     (location / name).write(stored)
     manifest = {
         "format": "parcelle-corpus",
-        "format_version": FORMAT_VERSION,
+        "format_version": CORPUS.version,
         "synthetic": synthetic,
         "fingerprint": hashlib.sha256(content.encode()).hexdigest()[:24],
         "index": name,

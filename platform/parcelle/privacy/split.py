@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from parcelle.bundle.migrations import read_run_record
 from parcelle.core.errors import ParcelleError
 from parcelle.core.storage import run_storage
 from parcelle.corpus.selection import Selection, Source, select
@@ -64,10 +65,9 @@ def split_of(model: Model, at_hand: Sequence[Source] = ()) -> Split | None:
     data, places, run = model.config.data, {}, model.facts.get("run")
     # Only a run that kept several people together has a `split`.
     linked: list[list[str]] | None = None if "split" in model.facts else []
-    if run and (file := run_storage(model.config.cluster.storage) / "runs" / run / "run.json").exists():
-        record = file.read_json()
+    if run and (record := read_run_record(run_storage(model.config.cluster.storage) / "runs" / run)):
         data, places = DataConfig(**record["config"]["data"]), record["corpora"]
-        linked = record.get("groups", linked)
+        linked = record["groups"]
     places |= {
         each.fingerprint: each.location
         for each in at_hand
