@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.catalogue import other_order
-from parcelle.atlases.fit import judge, misfits
+from parcelle.atlases.fit import measure_fit, misfits
 from parcelle.atlases.geometry import Geometry
 from parcelle.connectome.correlation import pack, unpack
 from parcelle.corpus.connectomes import Connectomes
@@ -23,7 +23,7 @@ def verdicts(scans: Connectomes, geometry: Geometry, random: np.random.Generator
     if other := other_order(geometry):
         orders["other Schaefer"] = other.order_of(geometry)
     noise = Connectomes.from_series(scans.atlas, list(random.standard_normal((len(scans), 150, len(places)))))
-    fit, misfit = judge(geometry, scans.triangles, scans.present)
+    fit, misfit = measure_fit(geometry, scans.triangles, scans.present)
     found = {"fit": fit, "real pass": ~misfit, "noise": misfits(geometry, noise.triangles, noise.present)}
     for name, order in orders.items():
         triangles = pack(unpack(scans.triangles)[:, order][:, :, order])

@@ -3,7 +3,7 @@ import pytest
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.catalogue import built_in
-from parcelle.atlases.fit import judge, misfits, settled
+from parcelle.atlases.fit import measure_fit, misfits, settled
 from parcelle.atlases.matching import built_in_for
 from parcelle.corpus.connectomes import Connectomes
 from tests.support.placed_scans import series_at
@@ -47,9 +47,9 @@ def test_a_fit_depends_on_that_scan_alone_and_survives_dead_regions():
     geometry = built_in("cc200")
     whole = series_at(geometry.centres)
     holed = whole * (np.arange(200) % 3 > 0)
-    fits, wrong = judge(geometry, *arrays([whole, holed]))
+    fits, wrong = measure_fit(geometry, *arrays([whole, holed]))
     assert not wrong.any() and fits[1] == pytest.approx(fits[0], abs=0.05)
-    assert judge(geometry, *arrays([holed]))[0] == pytest.approx(fits[1], abs=1e-5)
+    assert measure_fit(geometry, *arrays([holed]))[0] == pytest.approx(fits[1], abs=1e-5)
 
 
 @pytest.mark.parametrize(("true", "other"), [("x7", "x17"), ("x17", "x7")])

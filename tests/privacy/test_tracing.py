@@ -4,7 +4,7 @@ from scipy.stats import norm
 from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
 
-from parcelle.atlases.geometry import softened
+from parcelle.atlases.geometry import soft_polar_factor
 from parcelle.privacy.membership import (
     Membership,
     membership_auc,
@@ -12,7 +12,7 @@ from parcelle.privacy.membership import (
     trace_axes,
     trace_copies,
     trace_mean,
-    worst,
+    worst_test,
 )
 
 MEMBER = np.arange(400) < 200
@@ -41,7 +41,7 @@ STORES = {
     "axes": lambda scans, own: trace_axes(scans, PCA(16, random_state=0).fit(own).components_),
     "copies": lambda scans, own: trace_copies(scans, own + np.random.default_rng(1).normal(size=own.shape)),
     "alignment": lambda scans, own: trace_alignment(
-        scans.reshape(-1, 40, 25), softened(own.reshape(-1, 40, 25).sum(axis=0))
+        scans.reshape(-1, 40, 25), soft_polar_factor(own.reshape(-1, 40, 25).sum(axis=0))
     ),
 }
 
@@ -67,6 +67,6 @@ def test_what_was_made_of_the_members_is_traced_and_what_was_made_of_strangers_i
 def test_a_few_held_out_people_can_fail_a_model_but_cannot_pass_it(auc, held_out, verdict):
     test = Membership("mean", "cc200", auc, 200, held_out)
     assert Membership.from_json(test.to_json()).verdict == verdict
-    assert worst([Membership("axes", "cc200", 0.5, 200, 200), test]) == (
+    assert worst_test([Membership("axes", "cc200", 0.5, 200, 200), test]) == (
         None if verdict == "passed" else test
     )

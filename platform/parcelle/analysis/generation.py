@@ -21,7 +21,7 @@ from parcelle.corpus.selection import Source
 from parcelle.corpus.shards import write_shard
 from parcelle.corpus.store import commit_corpus
 from parcelle.model import Model
-from parcelle.privacy.membership import LIMIT, worst
+from parcelle.privacy.membership import LIMIT, worst_test
 from parcelle.privacy.split import Split, split_of
 
 MAX_COUNT = 1_000_000
@@ -100,11 +100,11 @@ class Generation:
 
     def require_anonymous(self) -> None:
         """Refuse unless the generator, each class and these scans pass. Many small corpora add up to a large one."""
-        test = worst(generator_membership(self.generator, self.at_hand))
+        test = worst_test(generator_membership(self.generator, self.at_hand))
         if not test and self.condition:
-            test = worst(class_membership(self.condition))
+            test = worst_test(class_membership(self.condition))
         if not test and (split := self._split()):
-            test = worst(trace_generated(self.generator.model, self.blocks(), split))
+            test = worst_test(trace_generated(self.generator.model, self.blocks(), split))
         if test:
             raise ParcelleError(
                 "These scans would be patient data: they must pass a membership test, with an AUC of "

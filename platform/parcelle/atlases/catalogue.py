@@ -80,7 +80,7 @@ _HALFPIPE_EXTRA = 34
 _FAMILIES = ("harvardoxford", "shen", "shen2013", "talairach")
 
 
-def listing() -> list[tuple[str, int, str]]:
+def list_built_in() -> list[tuple[str, int, str]]:
     """Each built-in atlas's name, number of regions and source."""
     return [(name, known_sizes(name)[0], credit) for name, credit in CREDITS.items()]
 
@@ -90,7 +90,7 @@ def built_in(name: str) -> Geometry | None:
     return _load(known) if (known := standard_name(name)) in CREDITS else None
 
 
-def candidates(name: str) -> list[Geometry]:
+def built_in_candidates(name: str) -> list[Geometry]:
     """The built-in geometries that scans under this name may have: two for plain `schaefer100`."""
     known = standard_name(name)
     return [_load(each) for each in (known, f"{known}x7", f"{known}x17") if each in CREDITS]
@@ -102,7 +102,7 @@ def other_order(geometry: Geometry) -> Geometry | None:
     return _load(f"{stem}x{17 if networks == '7' else 7}") if stem.startswith("schaefer") else None
 
 
-def recognised(geometry: Geometry) -> Geometry:
+def match_built_in(geometry: Geometry) -> Geometry:
     """The built-in geometry that equals this one, with its regions' names, or else this one."""
     alike = (_load(name) for name in CREDITS if known_sizes(name)[0] == geometry.regions)
     if found := next((each for each in alike if each == geometry and each.values == geometry.values), None):

@@ -13,7 +13,7 @@ import numpy as np
 
 from parcelle.atlases.anchors import anchor_centres, mirror_anchors
 from parcelle.atlases.atlas import Atlas
-from parcelle.atlases.catalogue import candidates, other_order
+from parcelle.atlases.catalogue import built_in_candidates, other_order
 from parcelle.atlases.geometry import Geometry
 from parcelle.atlases.matching import built_in_for
 from parcelle.connectome.correlation import pack, unpack
@@ -31,12 +31,14 @@ _VALUES_AT_ONCE = 2_000_000
 
 def misfits(geometry: Geometry, triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
     """Which scans do not fit, each judged alone: [B, E], [B, N] -> [B] bool."""
-    return judge(geometry, triangles, present)[1]
+    return measure_fit(geometry, triangles, present)[1]
 
 
-def judge(geometry: Geometry, triangles: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def measure_fit(
+    geometry: Geometry, triangles: np.ndarray, present: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Each scan's fit, and whether it is a misfit: one that fits weakly, or fits a rival order better."""
-    expected, alive = _expected(geometry), present & geometry.placed
+    expected, alive = _expected_connections(geometry), present & geometry.placed
     step = max(1, _VALUES_AT_ONCE // geometry.regions**2)
     fits = np.empty((len(triangles), len(expected)))
     for rows in (slice(start, start + step) for start in range(0, len(triangles), step)):
@@ -50,23 +52,23 @@ def judge(geometry: Geometry, triangles: np.ndarray, present: np.ndarray) -> tup
 
 def settled(name: str, triangles: np.ndarray, present: np.ndarray) -> Geometry | None:
     """The built-in geometry for scans that come with only an atlas's name. `misfits` says whether they fit it."""
-    return settle(Atlas(name, present.shape[1]), triangles, present).geometry
+    return infer_geometry(Atlas(name, present.shape[1]), triangles, present).geometry
 
 
-def settle(atlas: Atlas, triangles: np.ndarray, present: np.ndarray) -> Atlas:
+def infer_geometry(atlas: Atlas, triangles: np.ndarray, present: np.ndarray) -> Atlas:
     """The atlas with its own geometry, or else the built-in one that these scans fit best, and with their verdict."""
-    options = open_options(atlas)
+    options = possible_geometries(atlas)
     if not options:
         return atlas
     best = _best(options, triangles, present)
-    misfit = _verdict(atlas.name, best, triangles, present)
-    if misfit and not atlas.geometry and atlas.regions != candidates(atlas.name)[0].regions:
+    misfit = _misfit_message(atlas.name, best, triangles, present)
+    if misfit and not atlas.geometry and atlas.regions != built_in_candidates(atlas.name)[0].regions:
         return atlas  # Of another size and no fit, it is a variant whose geometry is unknown.
     return replace(atlas, geometry=best, misfit=misfit)
 
 
-def open_options(atlas: Atlas) -> list[Geometry]:
-    """The geometries that `settle` chooses among. A built-in one is chosen again while it does not fit."""
+def possible_geometries(atlas: Atlas) -> list[Geometry]:
+    """The geometries that `infer_geometry` chooses among. A built-in one is chosen again while it does not fit."""
     if atlas.geometry and not atlas.misfit:
         return [atlas.geometry]
     options = built_in_for(atlas)
@@ -82,10 +84,10 @@ def fits_other_order(geometry: Geometry, triangles: np.ndarray, present: np.ndar
 def _best(options: Sequence[Geometry], triangles: np.ndarray, present: np.ndarray) -> Geometry:
     if len(options) == 1:
         return options[0]
-    return max(options, key=lambda option: np.median(judge(option, triangles, present)[0]))
+    return max(options, key=lambda option: np.median(measure_fit(option, triangles, present)[0]))
 
 
-def _verdict(name: str, geometry: Geometry, triangles: np.ndarray, present: np.ndarray) -> str | None:
+def _misfit_message(name: str, geometry: Geometry, triangles: np.ndarray, present: np.ndarray) -> str | None:
     if misfits(geometry, triangles, present).mean() <= 0.5:
         return None
     problem = f"The scans on atlas {name} do not fit its geometry, {geometry.source}."
@@ -98,7 +100,7 @@ def _verdict(name: str, geometry: Geometry, triangles: np.ndarray, present: np.n
 
 
 @lru_cache(maxsize=8)
-def _expected(geometry: Geometry) -> np.ndarray:
+def _expected_connections(geometry: Geometry) -> np.ndarray:
     """[1 + R, E]: the connections to expect in the geometry's order, and in the wrong ones that fit nearly as well."""
     places, matrix = np.arange(geometry.regions), _closeness(geometry)
     orders = [places, places[::-1], *(np.roll(places, by) for by in (1, -1, 2, -2, len(places) // 2))]

@@ -17,7 +17,7 @@ _STEPS = 10_000
 T = TypeVar("T")
 
 
-def softened(matrix: np.ndarray, softening: float = _SOFTENING) -> np.ndarray:
+def soft_polar_factor(matrix: np.ndarray, softening: float = _SOFTENING) -> np.ndarray:
     """U (S / (S + softening max S)) Vᵀ, for a matrix U S Vᵀ: nearly orthonormal, but for its faintest directions."""
     left, singular, right = np.linalg.svd(matrix.astype(np.float64), full_matrices=False)
     return (left * (singular / (singular + softening * singular[0])) @ right).astype(np.float32)
@@ -68,7 +68,7 @@ class Geometry:
     @cached_property
     def projection(self) -> np.ndarray:
         """[256, N] float32: from regions to anchors."""
-        return softened(self.overlap)
+        return soft_polar_factor(self.overlap)
 
     def take(self, order: Sequence[int] | np.ndarray) -> "Geometry":
         """The regions at these places. A place of -1 gives a region that lies nowhere and overlaps nothing."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.atlases.catalogue import STRAY_VALUES, candidates, other_order, standard_name
+from parcelle.atlases.catalogue import STRAY_VALUES, built_in_candidates, other_order, standard_name
 from parcelle.atlases.geometry import Geometry
 from parcelle.core.errors import ParcelleError, suggest
 
@@ -18,7 +18,7 @@ _AAL_CEREBRUM = 90
 
 def built_in_for(atlas: Atlas) -> list[Geometry]:
     """The built-in geometries that the atlas's name and labels leave open, each in its regions' order."""
-    named = candidates(atlas.name)
+    named = built_in_candidates(atlas.name)
     # Region names overrule the order that the atlas's name states.
     for geometry in filter(None, [*named, *map(other_order, named)]):
         if (order := order_by_names(geometry, atlas.labels)) is not None:
@@ -35,7 +35,7 @@ def in_order_of(atlas: Atlas, geometry: Geometry) -> Geometry | None:
     return None if order is None else geometry.take(order)
 
 
-def assign(geometries: Mapping[str | None, Geometry], atlases: Sequence[Atlas]) -> list[Atlas]:
+def assign_geometries(geometries: Mapping[str | None, Geometry], atlases: Sequence[Atlas]) -> list[Atlas]:
     """The atlases with the user's geometries. One that names no atlas is for the only one that has its regions."""
     by_name = {atlas.name: atlas for atlas in atlases}
     for name, geometry in geometries.items():
@@ -71,7 +71,7 @@ def describe_geometry(atlas: Atlas) -> str:
         basis = ", in the order of the regions' labels"
     else:
         basis = ", which is the order that the scans fit" * (
-            len(candidates(atlas.name)) > 1 and not atlas.misfit
+            len(built_in_candidates(atlas.name)) > 1 and not atlas.misfit
         )
     return f"Atlas {atlas.name} has the geometry of {atlas.geometry.source}{basis}."
 

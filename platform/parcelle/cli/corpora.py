@@ -94,9 +94,9 @@ def _synth(arguments: argparse.Namespace) -> None:
 
 def _atlases(arguments: argparse.Namespace) -> None:
     """List the atlases whose geometry is built in."""
-    from parcelle.atlases.catalogue import listing
+    from parcelle.atlases.catalogue import list_built_in
 
-    for name, regions, source in [("name", "regions", "source"), *listing()]:
+    for name, regions, source in [("name", "regions", "source"), *list_built_in()]:
         print(f"{name:16}{regions:>7}  {source}")
     print(
         "\nFor plain schaefer100 and the like, ingest finds the order of regions from the scans."

@@ -12,7 +12,7 @@ import pandas as pd
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.fit import fits_other_order, misfits
 from parcelle.atlases.geometry import Geometry
-from parcelle.atlases.matching import assign, describe_geometry
+from parcelle.atlases.matching import assign_geometries, describe_geometry
 from parcelle.core.errors import ParcelleError
 from parcelle.core.storage import Location, alone
 from parcelle.core.wording import counted
@@ -84,7 +84,7 @@ class Addition:
             raise ParcelleError(
                 f"Something else changed {self.location} meanwhile.", "Run the command again."
             )
-        atlases = assign(self._geometries, list(atlases))
+        atlases = assign_geometries(self._geometries, list(atlases))
         added = index if current is None else index[~index["scan"].isin(current.index["scan"])]
         for atlas in atlases:
             self._refuse_other_order(atlas, added)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.atlases.fit import open_options, settle
+from parcelle.atlases.fit import infer_geometry, possible_geometries
 from parcelle.core.storage import Location
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.shards import read_shard
@@ -13,10 +13,10 @@ SAMPLE = 25
 
 
 def settle_on_scans(atlas: Atlas, location: Location, index: pd.DataFrame) -> Atlas:
-    if not open_options(atlas) or not (index["atlas"] == atlas.name).any():
+    if not possible_geometries(atlas) or not (index["atlas"] == atlas.name).any():
         return atlas
     scans = sample(atlas, location, index)
-    return settle(atlas, scans.triangles, scans.present)
+    return infer_geometry(atlas, scans.triangles, scans.present)
 
 
 def sample(atlas: Atlas, location: Location, index: pd.DataFrame) -> Connectomes:

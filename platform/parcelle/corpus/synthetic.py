@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 
 from parcelle.atlases.anchors import ANCHORS, anchor_centres, landmarks, mirror_anchors
 from parcelle.atlases.atlas import Atlas
-from parcelle.atlases.catalogue import candidates
+from parcelle.atlases.catalogue import built_in_candidates
 from parcelle.core.errors import ParcelleError
 from parcelle.core.parallel import threaded_map
 from parcelle.core.storage import Location
@@ -197,7 +197,7 @@ class PlacedPopulation:
 def built_in_atlases(names: Iterable[str]) -> tuple[Atlas, ...]:
     atlases = []
     for name in dict.fromkeys(names):
-        if not (geometries := candidates(name)):
+        if not (geometries := built_in_candidates(name)):
             raise ParcelleError(f"Atlas {name!r} is not built in. `parcelle atlases` lists those that are.")
         atlases.append(Atlas(name, geometries[0].regions, geometry=geometries[0]))
     return tuple(atlases)

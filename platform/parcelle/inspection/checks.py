@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import chi2_contingency, random_table
 
-from parcelle.atlases.fit import judge
+from parcelle.atlases.fit import measure_fit
 from parcelle.connectome.correlation import pack, present_pairs
 from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.selection import Selection
@@ -74,7 +74,7 @@ def measure(scans: Selection) -> tuple[pd.DataFrame, np.ndarray]:
                     (np.corrcoef(triangle[alive], typical[alive])[0, 1], float(triangle[alive].mean()))
                 )
         fit, misfit = (
-            judge(atlas.geometry, read.triangles, read.present) if atlas.geometry else (np.nan, False)
+            measure_fit(atlas.geometry, read.triangles, read.present) if atlas.geometry else (np.nan, False)
         )
         table = pd.DataFrame(rows, block.scans.index, ["typicality", "mean_r"])
         return table.assign(fit=fit, misfit=misfit), (~read.present).sum(axis=0)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-def attention_of(projected: Tensor, bias: Tensor) -> Tensor:
+def attend(projected: Tensor, bias: Tensor) -> Tensor:
     """Queries, keys and values [B, N, 3, H, d], with `bias` [B, 1, 1 or N, N] on the logits: -> [B, N, H, d]."""
     query, key, value = (each.transpose(1, 2) for each in projected.unbind(2))
     if not projected.is_cpu:
@@ -27,7 +27,7 @@ class SelfAttention(nn.Module):
 
     def forward(self, nodes: Tensor, bias: Tensor) -> Tensor:
         """[B, N, D], with `bias` [B, 1, 1 or N, N] added to the logits."""
-        return self.out(attention_of(self.project(nodes).unflatten(2, (3, self.heads, -1)), bias).flatten(2))
+        return self.out(attend(self.project(nodes).unflatten(2, (3, self.heads, -1)), bias).flatten(2))
 
 
 def diffusion_readout(nodes: Tensor, kernel: Tensor, present: Tensor) -> Tensor:

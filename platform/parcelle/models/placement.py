@@ -28,7 +28,7 @@ def anchor_modes() -> np.ndarray:
     return np.linalg.eigh((projections @ projections.T).astype(float))[1].T[::-1].astype(np.float32)
 
 
-def own_layers(fitted: Fitted) -> Fitted:
+def unplaced_atlases(fitted: Fitted) -> Fitted:
     """The atlases that are not placed on the anchors."""
     return {atlas: arrays for atlas, arrays in fitted.items() if "projection" not in arrays}
 
@@ -52,7 +52,7 @@ class Placement(nn.Module):
 
     def __init__(self, fitted: Fitted) -> None:
         super().__init__()
-        placed = [atlas for atlas in fitted if atlas not in own_layers(fitted)]
+        placed = [atlas for atlas in fitted if atlas not in unplaced_atlases(fitted)]
         self.projections = PerAtlas({atlas: _Projection(fitted[atlas]) for atlas in placed})
         self.in_use = bool(placed)
         if placed:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.atlases.geometry import softened
+from parcelle.atlases.geometry import soft_polar_factor
 from parcelle.connectome.correlation import present_pairs, unpack
 from parcelle.connectome.logarithm import log_connectivity
 from parcelle.connectome.tangent import TangentSpace
@@ -180,4 +180,4 @@ def _aligned(
     agreement = partner_view.reshape(-1, len(theirs.T)).T @ carried.reshape(-1, len(ours.T))
     covered = np.square(theirs).sum(axis=1, keepdims=True) > _COVERED
     modes = anchor_modes()[:MODES]
-    return np.where(covered, modes.T @ softened(modes @ theirs @ agreement, _SOFTENING), ours)
+    return np.where(covered, modes.T @ soft_polar_factor(modes @ theirs @ agreement, _SOFTENING), ours)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from parcelle.atlases.geometry import softened
+from parcelle.atlases.geometry import soft_polar_factor
 from parcelle.connectome.correlation import pack, present_pairs, unpack
 from parcelle.connectome.roots import on_eigenvalues
 from parcelle.connectome.tangent import TangentSpace
@@ -81,7 +81,7 @@ class Membership:
         return cls(**{key: each for key, each in value.items() if key != "verdict"})
 
 
-def worst(tests: Iterable[Membership]) -> Membership | None:
+def worst_test(tests: Iterable[Membership]) -> Membership | None:
     """The test that speaks most against sharing, or None if all passed."""
     against = (test for test in tests if test.verdict != "passed")
     return max(against, key=lambda test: (test.verdict == "failed", test.auc or 0), default=None)
@@ -100,7 +100,7 @@ def trace_mean(departures: np.ndarray, views: np.ndarray | None = None) -> Stati
 
     def statistic(reference: np.ndarray) -> np.ndarray:
         centre = departures[reference].mean(axis=0)
-        pull = _beyond(-centre[None], departures[reference] - centre)[0]
+        pull = _ridge_residuals(-centre[None], departures[reference] - centre)[0]
         own = views - views[reference].mean(axis=0)
         return own @ pull / _lengths(own)
 
@@ -109,11 +109,11 @@ def trace_mean(departures: np.ndarray, views: np.ndarray | None = None) -> Stati
 
 def trace_axes(departures: np.ndarray, axes: np.ndarray) -> Statistic:
     """How much more of a scan the stored `axes` [K, D] explain than the reference's scans do."""
-    left = _lengths(_beyond(departures, axes))
+    left = _lengths(_ridge_residuals(departures, axes))
 
     def statistic(reference: np.ndarray) -> np.ndarray:
         own = departures - departures[reference].mean(axis=0)
-        return _lengths(_beyond(own, own[reference])) / left
+        return _lengths(_ridge_residuals(own, own[reference])) / left
 
     return statistic
 
@@ -131,7 +131,9 @@ def trace_alignment(agreements: np.ndarray, projection: np.ndarray) -> Statistic
     """
     terms = agreements.reshape(len(agreements), -1)
     terms = terms / _lengths(terms)[:, None]
-    return lambda reference: terms @ (projection - softened(agreements[reference].sum(axis=0))).ravel()
+    return lambda reference: (
+        terms @ (projection - soft_polar_factor(agreements[reference].sum(axis=0))).ravel()
+    )
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,7 @@ class AboutMean:
         return trace_copies(self.departures, self.whiten(generated - pack(self.mean)))
 
 
-def _beyond(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _ridge_residuals(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """What ridge regression on `rows` leaves of `vectors`."""
     gram = (rows @ rows.T).astype(float)
     gram += np.eye(len(rows)) * (_RIDGE * gram.diagonal().mean() + 1e-12)

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from parcelle.core.errors import ParcelleError
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
-from parcelle.privacy.membership import LIMIT, Membership, worst
+from parcelle.privacy.membership import LIMIT, Membership, worst_test
 from parcelle.privacy.parts import ALIGNMENT, WEIGHTS
 
 logger = logging.getLogger(__name__)
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 _PRIVATE_FACTS = ("run", "sweep", "aliases", "corpora")
 
 
-def for_sharing(model: Model, tests: Sequence[Membership], as_patient_data: bool) -> Model:
+def prepare_export(model: Model, tests: Sequence[Membership], as_patient_data: bool) -> Model:
     """The model as it is exported. Unless that is `as_patient_data`, one that gives people away is refused."""
     backbone, people = _without_paths(model.backbone), model.provenance
     facts = {key: value for key, value in model.facts.items() if key not in _PRIVATE_FACTS}
@@ -25,7 +25,7 @@ def for_sharing(model: Model, tests: Sequence[Membership], as_patient_data: bool
     else:
         traced = sorted({test.atlas for test in tests if test.part == ALIGNMENT and test.verdict != "passed"})
         tests = [test for test in tests if test.part != ALIGNMENT or test.atlas not in traced]
-        if reason := _objection(model, tests):
+        if reason := _reason_to_refuse(model, tests):
             raise ParcelleError(
                 f"This model is patient data: {reason}.",
                 "To export it for those who may hold its training scans, add --as-patient-data. To share "
@@ -44,13 +44,13 @@ def for_sharing(model: Model, tests: Sequence[Membership], as_patient_data: bool
     return replace(model, backbone=backbone, heads=heads, provenance=people, facts=facts)
 
 
-def _objection(model: Model, tests: Sequence[Membership]) -> str | None:
+def _reason_to_refuse(model: Model, tests: Sequence[Membership]) -> str | None:
     if model.heads:
         return f"its heads ({', '.join(model.heads)}) show whose scans and labels they were fitted on"
     if model.provenance.labels:
         return "it was trained on, or chosen by, people's labels, and must keep its record of them"
     # Statistics of a small group always give it away, so they need a pass. Weights need only not fail.
-    if test := worst(test for test in tests if test.part != WEIGHTS or test.verdict == "failed"):
+    if test := worst_test(test for test in tests if test.part != WEIGHTS or test.verdict == "failed"):
         return f"what it holds must pass a membership test, with an AUC of {LIMIT} at most ({test})"
     return None
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.atlases.catalogue import candidates
-from parcelle.atlases.fit import settle
+from parcelle.atlases.catalogue import built_in_candidates
+from parcelle.atlases.fit import infer_geometry
 from parcelle.connectome.correlation import pack
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.connectomes import Connectomes
@@ -51,9 +51,9 @@ def select_arrays(
             raise ParcelleError(f"There are {len(values)} scans, but {name}= has {len(given)} entries.")
     chosen = _atlas(atlas, values[0].shape[1], known)
     scans = Connectomes.concatenate([_connectome(each, at, chosen, tr) for at, each in enumerate(values)])
-    if not isinstance(atlas, Atlas) and (not chosen.geometry or len(candidates(chosen.name)) > 1):
+    if not isinstance(atlas, Atlas) and (not chosen.geometry or len(built_in_candidates(chosen.name)) > 1):
         # A name such as schaefer100 does not say its order, so it is inferred from the scans.
-        settled = settle(
+        settled = infer_geometry(
             Atlas(chosen.name, chosen.regions), scans.triangles[:_TO_SETTLE], scans.present[:_TO_SETTLE]
         )
         if not chosen.geometry or settled.trusted_geometry not in (None, chosen.geometry):

@@ -13,7 +13,7 @@ from parcelle.analysis.realism import GENERATED, SUBSAMPLES
 from parcelle.analysis.reduced_rank import ENOUGH_R2
 from parcelle.analysis.sections import PHENOTYPE, Analysis
 from parcelle.core.storage import Location
-from parcelle.privacy.membership import LIMIT, worst
+from parcelle.privacy.membership import LIMIT, worst_test
 from parcelle.report import analysis_plots as plots
 from parcelle.report.page import Page
 
@@ -302,7 +302,7 @@ def _generation(page: Page, analysis: Analysis) -> None:
 
 def _privacy(page: Page, analysis: Analysis) -> None:
     assert analysis.privacy
-    if test := worst(analysis.privacy):
+    if test := worst_test(analysis.privacy):
         page.warning(f"Generated scans are patient data ({test}). `generate` needs --as-patient-data.")
     else:
         page.text("Generated scans pass the membership test. That is no proof of privacy.")

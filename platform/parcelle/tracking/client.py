@@ -96,7 +96,7 @@ def prepare_database() -> None:
     if file.exists():
         with closing(sqlite3.connect(file, timeout=30)) as database, database:
             if _is_complete(database):
-                _follow_home(database)
+                _update_artifact_paths(database)
                 return
     from mlflow import MlflowClient
 
@@ -117,7 +117,7 @@ def _is_complete(database: sqlite3.Connection) -> bool:
     )
 
 
-def _follow_home(database: sqlite3.Connection) -> None:
+def _update_artifact_paths(database: sqlite3.Connection) -> None:
     """MLflow stores where artifacts are as absolute paths."""
     new = artifacts_uri()
     query = "SELECT artifact_location FROM experiments WHERE name LIKE ? AND artifact_location LIKE ?"

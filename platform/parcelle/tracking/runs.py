@@ -73,7 +73,8 @@ class TrackedRun:
             texts = {**(tags or {}), "code_version": code_version(), **({"key": key} if key else {})}
             run = client.create_run(experiment, run_name=name, tags={k: str(v) for k, v in texts.items()})
             client.log_batch(
-                run.info.run_id, params=[Param(_safe(k), _shown(k, v)) for k, v in params.items()]
+                run.info.run_id,
+                params=[Param(_valid_key(k), _parameter_text(k, v)) for k, v in params.items()],
             )
             return cls(run.info.run_id)
 
@@ -86,7 +87,7 @@ class TrackedRun:
 
             now = int(time.time() * 1000)
             points = [
-                Metric(_safe(name), float(value), now, step)
+                Metric(_valid_key(name), float(value), now, step)
                 for step, metrics in by_step.items()
                 for name, value in metrics.items()
             ]
@@ -119,7 +120,7 @@ class TrackedRun:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":
                     raise
             source = f"{client.get_run(self.id).info.artifact_uri}/model"
-            texts = {key: str(value) for key, value in {**_headline(model), **(tags or {})}.items()}
+            texts = {key: str(value) for key, value in {**_summary_tags(model), **(tags or {})}.items()}
             return int(client.create_model_version(name, source, self.id, tags=texts).version)
 
     def finish(self, status: str = "FINISHED") -> None:
@@ -141,7 +142,7 @@ def _experiment(client: Any) -> str:
         return client.create_experiment(EXPERIMENT, None if served else artifacts_uri())
 
 
-def _shown(key: str, value: Any) -> str:
+def _parameter_text(key: str, value: Any) -> str:
     """A parameter's text, less any filter, alone or among other settings. Filters can list subjects."""
     if key.endswith("where") and value is not None:
         return _WITHHELD
@@ -154,7 +155,7 @@ def _without_filter(model: "Model") -> "Model":
     return replace(model, backbone=replace(model.backbone, config=config))
 
 
-def _headline(model: "Model") -> dict[str, str]:
+def _summary_tags(model: "Model") -> dict[str, str]:
     """What `models list` shows, so that it need not fetch any bundle."""
     scores = {"validation loss": model.facts.get("validation_loss")}
     if tested := model.facts.get("cross_validation"):
@@ -171,7 +172,7 @@ def _requirements() -> list[str]:
     return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in _SERVING]
 
 
-def _safe(key: str) -> str:
+def _valid_key(key: str) -> str:
     """Keys can hold users' names, such as a cohort's, and MLflow allows few characters in them."""
     return "".join(letter if letter.isalnum() or letter in "_-. " else "_" for letter in key)[:250]
 

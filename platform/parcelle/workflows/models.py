@@ -6,7 +6,7 @@ from parcelle.analysis.audit import membership_of
 from parcelle.core.output_folder import output_folder
 from parcelle.corpus.store import Place
 from parcelle.model import Model
-from parcelle.privacy.sharing import for_sharing
+from parcelle.privacy.sharing import prepare_export
 from parcelle.report.model_card import model_card
 from parcelle.tracking import registry
 from parcelle.tracking.models import ModelLike, load, name_of
@@ -48,7 +48,7 @@ def export_model(model: ModelLike, out: Place, as_patient_data: bool = False) ->
     """
     loaded = load(model)
     with output_folder(out, "export") as folder:
-        shared = for_sharing(loaded, membership_of(loaded), as_patient_data)
+        shared = prepare_export(loaded, membership_of(loaded), as_patient_data)
         shared.save(folder)
         (folder / "README.md").write(model_card(shared.summary()).encode())
     return shared

@@ -8,7 +8,7 @@ from parcelle.atlases.catalogue import built_in
 from parcelle.connectome.correlation import present_pairs
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
-from parcelle.models.autoencoder.atlas_transport import carried_members, fit_transport
+from parcelle.models.autoencoder.atlas_transport import cluster_weights, fit_transport
 from parcelle.models.autoencoder.coarse_input import CoarseInput
 from parcelle.models.catalogue import load_config
 
@@ -18,7 +18,7 @@ SMALL = ["autoencoder.regions=12", "autoencoder.latents=3", "autoencoder.carry_t
 def test_regions_are_carried_to_the_cluster_where_they_lie_and_none_to_one_that_they_miss():
     source, target = built_in("schaefer100x7"), built_in("cc200")
     deep = (np.array(target.networks) == "Cerebellum") & (target.centres[:, 2] < -30)
-    members = carried_members(source, target, np.where(deep, 2, target.centres[:, 0] > 0))
+    members = cluster_weights(source, target, np.where(deep, 2, target.centres[:, 0] > 0))
     assert deep.any() and not members[:, 2].any()
     assert np.mean(members.argmax(axis=1) == (source.centres[:, 0] > 0)) > 0.95
 

@@ -17,7 +17,7 @@ _COVERED = 0.2
 _RIDGE = 0.1
 
 
-def carried_members(source: Geometry, target: Geometry, clusters: np.ndarray) -> np.ndarray:
+def cluster_weights(source: Geometry, target: Geometry, clusters: np.ndarray) -> np.ndarray:
     """[N, K]: each source region's weight in the target's clusters. One that the source hardly covers has none."""
     wanted = target.overlap @ membership(clusters)
     wanted /= np.linalg.norm(wanted, axis=0).clip(1e-6)
@@ -36,7 +36,9 @@ def fit_transport(source: np.ndarray, target: np.ndarray, covered: np.ndarray) -
     return transport
 
 
-def transported(arrays: Mapping[str, np.ndarray], triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
+def apply_transport(
+    arrays: Mapping[str, np.ndarray], triangles: np.ndarray, present: np.ndarray
+) -> np.ndarray:
     """The packed correlations of T C Tᵀ, plus the `shift` that is still between their mean and the target's."""
     known, transport = present_pairs(present), arrays["transport"]
     matrices = transport @ unpack(np.where(known, triangles, arrays["own_mean"])) @ transport.T

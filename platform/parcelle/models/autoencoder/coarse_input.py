@@ -19,7 +19,7 @@ from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.selection import Selection
 from parcelle.graph.batch import Features
-from parcelle.models.autoencoder.atlas_transport import carried_members, fit_transport, transported
+from parcelle.models.autoencoder.atlas_transport import apply_transport, cluster_weights, fit_transport
 from parcelle.models.autoencoder.config import AutoencoderConfig, GraphLevelConfig
 from parcelle.models.autoencoder.dynamics import fit_timing, padded_series
 from parcelle.models.preprocessor import Preprocessor
@@ -123,7 +123,7 @@ class CoarseInput(Preprocessor[GraphLevelConfig]):
                 f"{self.atlas.name if source else atlas.name} has no geometry that its scans fit.",
                 "Give it with `parcelle ingest --geometry`, or choose other atlases with data.atlases.",
             )
-        members = carried_members(source, target, self.arrays["clusters"])
+        members = cluster_weights(source, target, self.arrays["clusters"])
         if (covered := np.asarray(members.any(axis=0))).sum() < _FEWEST_REGIONS:
             raise ParcelleError(
                 f"autoencoder.carry_to: atlas {atlas.name} covers {covered.sum()} of the coarse regions of "
@@ -194,7 +194,7 @@ class CoarseInput(Preprocessor[GraphLevelConfig]):
         if "members" not in self.arrays:
             return merge(scans.triangles, scans.present, self.arrays["clusters"])
         triangles, present = mix(scans.triangles, scans.present, self.arrays["members"])
-        return transported(
+        return apply_transport(
             self.arrays, triangles, present
         ) if "transport" in self.arrays else triangles, present
 

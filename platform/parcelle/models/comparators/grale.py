@@ -7,7 +7,7 @@ from parcelle.graph.batch import GraphBatch
 from parcelle.models.autoencoder.encoder import correlations, regions_of
 from parcelle.models.comparators.config import Grale
 from parcelle.models.encoder import Encoder, Fitted
-from parcelle.models.layers import attention_of
+from parcelle.models.layers import attend
 from parcelle.models.per_atlas import PerAtlas
 
 _PAIR_WIDTH = 8
@@ -37,7 +37,7 @@ class Evoformer(nn.Module):
         """[B, N, D] and [B, N, N, P]. Regions that are not `present` send nothing."""
         projected = self.project(self.norm(nodes)).unflatten(2, (3, self.heads, -1))
         bias = self.bias(pairs).permute(0, 3, 1, 2) + present.float().log()[:, None, None]
-        nodes = nodes + self.out(attention_of(projected, bias).flatten(2))
+        nodes = nodes + self.out(attend(projected, bias).flatten(2))
         nodes = nodes + self.nodes_ahead(nodes)
         left, right = self.outer(nodes).chunk(2, dim=2)
         pairs = pairs + left.unsqueeze(2) * right.unsqueeze(1)

@@ -17,7 +17,7 @@ from parcelle.models.diffusion.config import AnchorKernelConfig
 from parcelle.models.encoder import Encoder, Fitted
 from parcelle.models.objective import Losses, Objective, weighted_mean
 from parcelle.models.per_atlas import PerAtlas
-from parcelle.models.placement import Placement, own_layers, unit_scale
+from parcelle.models.placement import Placement, unit_scale, unplaced_atlases
 
 
 class LowRankKernel(nn.Module):
@@ -39,7 +39,7 @@ class AnchorKernel(Encoder):
         self.own = PerAtlas(
             {
                 atlas: LowRankKernel(len(arrays.get("regions", arrays.get("mean", ()))), rank)
-                for atlas, arrays in own_layers(fitted).items()
+                for atlas, arrays in unplaced_atlases(fitted).items()
             }
         )
 

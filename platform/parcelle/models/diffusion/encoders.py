@@ -21,7 +21,7 @@ from parcelle.models.diffusion.config import NodeEncoderConfig, NodesConfig, Tra
 from parcelle.models.encoder import Encoder, Fitted
 from parcelle.models.layers import Readout, SelfAttention
 from parcelle.models.per_atlas import PerAtlas
-from parcelle.models.placement import Placement, anchor_modes, own_layers, unit_scale
+from parcelle.models.placement import Placement, anchor_modes, unit_scale, unplaced_atlases
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class NodeEncoder(Encoder):
         self.norm = nn.LayerNorm(model.width)
         self.readout = Readout(model.readout, model.width)
         self.templates = PerAtlas({atlas: Template(arrays, config.graph) for atlas, arrays in fitted.items()})
-        own = own_layers(fitted)
+        own = unplaced_atlases(fitted)
         self.inputs = PerAtlas({atlas: Input(len(own[atlas]["mean"]), model.width) for atlas in own})
         self.placement = Placement(fitted)
         if self.placement.in_use:

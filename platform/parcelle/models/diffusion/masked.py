@@ -13,7 +13,7 @@ from parcelle.models.diffusion.encoders import NodeEncoder, View
 from parcelle.models.encoder import Fitted
 from parcelle.models.objective import Losses, weighted_mean
 from parcelle.models.per_atlas import PerAtlas
-from parcelle.models.placement import own_layers
+from parcelle.models.placement import unplaced_atlases
 
 
 def rows(matrix: Tensor, index: Tensor) -> Tensor:
@@ -97,7 +97,7 @@ class MaskedReconstruction(nn.Module):
         width = config.model.width
         self.config = config
         self.decoder = nn.Sequential(nn.Linear(width, width), nn.GELU())
-        own = own_layers(fitted)
+        own = unplaced_atlases(fitted)
         self.outputs = PerAtlas({name: nn.Linear(width, len(each["mean"])) for name, each in own.items()})
         if len(own) < len(fitted):
             self.shared_output = nn.Linear(width, ANCHORS)

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from parcelle.atlases.catalogue import recognised
+from parcelle.atlases.catalogue import match_built_in
 from parcelle.atlases.geometry import Geometry
 from parcelle.atlases.placing import from_centres, from_voxels, outside_brain
 from parcelle.core.errors import ParcelleError, concerning
@@ -53,7 +53,7 @@ def geometry_of(volume: LabelVolume, path: Path) -> Geometry:
     _require_mni(
         inside[:: len(inside) // 50_000 + 1] @ volume.affine[:3, :3].T + volume.affine[:3, 3], "voxels"
     )
-    return recognised(from_voxels(volume.labels, volume.affine, f"the label image {path.name}"))
+    return match_built_in(from_voxels(volume.labels, volume.affine, f"the label image {path.name}"))
 
 
 def _read(path: Path) -> Geometry:
