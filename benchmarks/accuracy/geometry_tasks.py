@@ -8,7 +8,7 @@ import argparse
 import numpy as np
 from sklearn.model_selection import GroupKFold
 
-from parcelle.analysis.decoding import FOLDS, predict_tasks
+from parcelle.analysis.decoding import FOLDS, task_classifier
 from parcelle.connectome.correlation import present_pairs
 from parcelle.corpus.selection import select
 from parcelle.models.catalogue import load_config
@@ -40,7 +40,7 @@ def main() -> None:
         scores = preprocessor.pca.scores(features["triangle"], present_pairs(features["present"]))
         found = backbone.embed_features(atlas, features), scores, features.get("scores", scores)
         for hits, values in zip(right.values(), found, strict=True):
-            hits[test] = predict_tasks(values, tasks, fit, test) == tasks[test]
+            hits[test] = task_classifier().fit(values[fit], tasks[fit]).predict(values[test]) == tasks[test]
         print(
             f"Fold {number}:",
             *(f"{name} {hits[test].mean():.3f}" for name, hits in right.items()),

@@ -14,7 +14,6 @@ from parcelle.analysis.phenotypes import relate
 from parcelle.analysis.profiles import LeftOut, Profiles
 from parcelle.analysis.realism import nearest_neighbour_accuracy, two_sample
 from parcelle.analysis.reduced_rank import reduced_rank
-from parcelle.analysis.scores import auc, r2
 from parcelle.core.errors import ParcelleError
 
 
@@ -32,14 +31,18 @@ def profiles(people, latents, measures=None, pca=None, **columns):
     return Profiles(pd.DataFrame(scans | columns), unseen, latents, scores, measures, None, None, None)
 
 
-def test_weighted_scores_match_scikit_learn(random):
-    labels, chances = random.integers(3, size=60), random.integers(5, size=(60, 3))
-    values, weights = random.normal(size=(2, 60)), random.uniform(size=(2, 60))
-    for found, explained, each in zip(
-        auc(labels, chances, weights), r2(*values, weights), weights, strict=True
-    ):
-        assert found == pytest.approx(roc_auc_score(np.eye(3)[labels], chances, sample_weight=each))
-        assert explained == pytest.approx(r2_score(*values, sample_weight=each))
+@pytest.mark.parametrize("column", ["age", "site"])
+def test_a_score_counts_each_person_once_as_scikit_learn_does_with_weights(random, column):
+    people = np.repeat(np.arange(60), random.integers(1, 4, 60))
+    values = {"age": random.normal(size=60)[people], "site": random.choice(list("abc"), 60)[people]}
+    latents = random.normal(np.column_stack([values["age"], values["site"] == "a"]))
+    found = relate(profiles(people, latents, **values), column, [], 0)
+    score, truth = (
+        (r2_score, values["age"]) if column == "age" else (roc_auc_score, pd.get_dummies(values["site"]))
+    )
+    expected = score(truth, found.predicted, sample_weight=1 / np.bincount(people)[people])
+    assert found.scores["model"] == pytest.approx(expected)
+    assert found.scores["difference_low"] == found.scores["difference_high"] == 0  # Here PCA is the latents.
 
 
 def test_a_planted_phenotype_gets_its_closed_form_score_and_pca_its_own(random):
@@ -49,7 +52,10 @@ def test_a_planted_phenotype_gets_its_closed_form_score_and_pca_its_own(random):
     scans = profiles(np.arange(1200), latents, pca=random.normal(size=(1200, 4)), age=age, dx=2 * sick)
     number, classes = (relate(scans, name, ["age"], 0) for name in ("age", "dx"))
     assert number.people == 1190 and "covariates" not in number.scores
-    assert number.scores["model_low"] < 0.5 < number.scores["model_high"] < 0.6
+    assert number.scores["model_low"] < 0.5 < number.scores["model_high"]
+    # The standard error of an R² of a half is √(0.5 / n). Training doubles the variance, and five folds give t(4).
+    reach = stats.t.ppf(0.975, 4) * np.sqrt(2 * 0.5 / 1190)
+    assert number.scores["model_high"] - number.scores["model"] == pytest.approx(reach, rel=0.25)
     assert number.correlations[0] == pytest.approx(0.5**0.5, abs=0.04)
     assert classes.classes == ["0", "2"] and classes.scores["difference_low"] > 0.15
     assert classes.scores["model"] == pytest.approx(stats.norm.cdf(0.5**0.5), abs=0.03)

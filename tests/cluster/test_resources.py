@@ -10,8 +10,10 @@ import ray
 from ray._private import services, utils
 
 from parcelle.cluster import resources, session
+from parcelle.cluster.executor import open_executor
 from parcelle.cluster.resources import Allocation, allocate
 from parcelle.core.errors import ParcelleError
+from parcelle.core.parallel import Work
 from parcelle.models.config import ClusterConfig
 from parcelle.training import devices
 from tests.support.servers import addresses, growing_cluster
@@ -101,8 +103,6 @@ def test_as_many_trials_run_as_have_both_cores_and_gpus(cluster):
 
 @pytest.mark.slow
 def test_rays_own_autoscaler_adds_a_node_and_tasks_see_only_the_gpus_that_they_reserve(tmp_path, monkeypatch):
-    from parcelle.cluster.tasks import map_tasks
-
     def visible(*_):
         return os.environ.get("CUDA_VISIBLE_DEVICES")
 
@@ -114,6 +114,8 @@ def test_rays_own_autoscaler_adds_a_node_and_tasks_see_only_the_gpus_that_they_r
             assert resources.total("GPU") == 1
             with pytest.raises(ParcelleError, match="Ray has 2 cores and 1 GPUs"):
                 allocate(ClusterConfig(workers=5, device="cpu"), 32)
-            assert [map_tasks(visible, None, [0], gpu) for gpu in (True, False)] == [["0"], [""]]
+            with open_executor() as executor:
+                seen = [list(executor.map(visible, [0], Work("Looking", gpu=gpu))) for gpu in (True, False)]
+            assert seen == [["0"], [""]]
             used = addresses([head.process, *head.process.children(recursive=True)])
     assert used and all(address.is_loopback for address in used), used

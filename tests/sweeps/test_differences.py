@@ -7,11 +7,10 @@ from parcelle.graph.augmentation import drop_regions
 from parcelle.graph.noise import Noise
 from parcelle.models.diffusion import contrastive, masked
 from parcelle.report.sweep import differences_table, sweep_page, verdict
-from parcelle.sweeps import grid
 from parcelle.sweeps.differences import embedding_difference, mask_difference
 from parcelle.sweeps.running import plan_sweep
-from parcelle.sweeps.trials import recorded, run_trial
 from tests.support.graphs import SMALL, batch, model
+from tests.support.sweeps import run_here
 
 
 def difference(first, second):
@@ -68,13 +67,7 @@ def test_a_grid_tells_a_row_that_changes_nothing_from_those_that_do(cohort, tmp_
     run = plan_sweep(
         tmp_path / "rows.yaml", cohort, None, "rows", [*SMALL, "train.epochs=1", "folds.repeats=1"]
     )
-    setting = run.setting
-    for trial in grid._lay_out(setting)[1]:  # Done here, so that the sweep starts no Ray.
-        scores = run_trial(
-            trial.folder, trial.config, setting.scans(trial.config), setting.scorer, method=trial.method
-        )
-        list(recorded(trial.folder, trial.point, scores))
-    results = grid.sweep_grid(setting, run.blank).results
+    results = run_here(run)
 
     found = results.summary.set_index("Model")
     # GMAE never trains the attention readout, which stays a mean.

@@ -6,14 +6,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
 
 from parcelle.analysis.columns import MAX_CLASSES, phenotype_of, values_of
 from parcelle.analysis.decoding import FOLDS
 from parcelle.analysis.profiles import LeftOut, Profiles
-from parcelle.analysis.scores import compared, person_weights
+from parcelle.analysis.scores import by_person, out_of_fold, person_weights, score_in_folds
+from parcelle.evaluation.estimators import Examples, estimator_method
+from parcelle.evaluation.methods import Method
 from parcelle.study.confounds import Design
+from parcelle.study.target import Target
 
 LEAST_FAMILIES = 20
 
@@ -52,20 +58,22 @@ def relate(profiles: Profiles, column: str, covariates: Sequence[str], seed: int
     scans, numeric = profiles.scans.loc[values.index], pd.api.types.is_numeric_dtype(values)
     truth, names = (values.to_numpy(float), [column]) if numeric else pd.factorize(values, sort=True)
     splitter = (GroupKFold if numeric else StratifiedGroupKFold)(FOLDS, shuffle=True, random_state=seed)
-    folds = list(splitter.split(truth, truth, scans["_group"]))
+    folds = splitter.split(truth, truth, scans["_group"])
     if not numeric and any(len(set(truth[fit])) < len(names) for fit, _ in folds):
         raise LeftOut("One of its classes has too few people for every fold to learn it.")
     features = {"model": profiles.latents[values.index], "pca": profiles.pca_scores[values.index]}
     others = pd.DataFrame({name: values_of(scans[name]) for name in covariates if name != column})
     if (design := Design.fit(others)).names:
         features["covariates"] = design(others)[:, 1:]
-    weights = person_weights(scans["person"])
-    predictions = {name: _out_of_fold(each, truth, weights, folds) for name, each in features.items()}
+    target, weights = Target(column, () if numeric else tuple(names)), person_weights(scans["person"])
+    methods = [_linear_model(name, each, target, weights) for name, each in features.items()]
+    board = score_in_folds(scans, target, truth, methods, splitter)
+    predicted = out_of_fold(board, methods[0])
     return Relation(
         column,
         values,
-        pd.DataFrame(predictions["model"], values.index, names),
-        compared(truth, predictions, scans, seed),
+        pd.DataFrame(predicted if numeric else softmax(predicted, axis=1), values.index, names),
+        by_person(board, scans["person"]),
         _correlations(features["model"], truth, len(names)),
         scans["person"].nunique(),
         rare,
@@ -88,27 +96,17 @@ def _usable(values: pd.Series, groups: pd.Series) -> tuple[pd.Series, list[str]]
     return values, rare
 
 
-def _out_of_fold(
-    features: np.ndarray,
-    truth: np.ndarray,
-    weights: np.ndarray,
-    folds: Sequence[tuple[np.ndarray, np.ndarray]],
-) -> np.ndarray:
-    """Numbers [B] by ridge, or probabilities [B, classes] by logistic regression.
+def _linear_model(name: str, features: np.ndarray, target: Target, weights: np.ndarray) -> Method:
+    """Ridge for numbers, and logistic regression for classes.
 
     The penalty is the number of standardised features, which suits a phenotype that they explain up to half of.
+    Classes are balanced, so that a fold's share of each does not shift its scores against the other folds'.
     """
-    parts, penalty = [], features.shape[1]
-    for fit, test in folds:
-        spread = features[fit].std(axis=0)
-        scaled = (features - features[fit].mean(axis=0)) / np.where(spread > 0, spread, 1)
-        if truth.dtype.kind == "f":
-            parts.append(Ridge(penalty).fit(scaled[fit], truth[fit], weights[fit]).predict(scaled[test]))
-        else:
-            # Balanced, so that a fold's share of each class does not shift its scores against the other folds'.
-            model = LogisticRegression(C=1 / penalty, class_weight="balanced", max_iter=2000)
-            parts.append(model.fit(scaled[fit], truth[fit], weights[fit]).predict_proba(scaled[test]))
-    return np.concatenate(parts)[np.argsort(np.concatenate([test for _, test in folds]))]
+    penalty = features.shape[1]
+    logistic = LogisticRegression(C=1 / penalty, class_weight="balanced", max_iter=2000)
+    steps = [("scale", StandardScaler()), ("fit", logistic if target.classes else Ridge(penalty))]
+    examples = Examples(np.arange(len(features)), features, {"fit__sample_weight": weights})
+    return estimator_method(name, Pipeline(steps), target, [examples])
 
 
 def _correlations(latents: np.ndarray, truth: np.ndarray, classes: int) -> np.ndarray:

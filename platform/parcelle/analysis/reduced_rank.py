@@ -1,10 +1,15 @@
 """Reduced-rank regression of the nine measures on the latents (geometry paper, section 3.2.2)."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import GroupKFold, GroupShuffleSplit
+from sklearn.base import BaseEstimator
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import r2_score
+from sklearn.model_selection import GroupKFold, GroupShuffleSplit, validation_curve
+from sklearn.preprocessing import StandardScaler
 
 from parcelle.analysis.profiles import MEASURES, LeftOut, Profiles
 
@@ -23,23 +28,22 @@ class ReducedRank:
     tested_on_unseen: bool
 
 
-def r2_by_rank(
-    inputs: np.ndarray, outputs: np.ndarray, fit: np.ndarray, test: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Multivariate R² on the `test` rows at rank 1, 2 and so on, and the outputs' factors [rank, outputs]."""
-    spread = outputs[fit].std(axis=0)
-    x, y = (
-        inputs - inputs[fit].mean(axis=0),
-        (outputs - outputs[fit].mean(axis=0)) / np.where(spread > 0, spread, 1),
-    )
-    weights = np.linalg.lstsq(x[fit], y[fit])[0]
-    factors = np.linalg.svd(x[fit] @ weights, full_matrices=False)[2][: min(weights.shape)]
-    predicted, total = x[test] @ weights, np.square(y[test] - y[test].mean(axis=0)).sum()
-    errors = [
-        np.square(y[test] - predicted @ factors[:rank].T @ factors[:rank]).sum()
-        for rank in range(1, len(factors) + 1)
-    ]
-    return 1 - np.array(errors) / total, factors
+class ReducedRankRegression(BaseEstimator):
+    """Least squares on standardised outputs, with the predictions kept to their first `rank` principal axes."""
+
+    def __init__(self, rank: int = 1) -> None:
+        self.rank = rank
+
+    def fit(self, inputs: np.ndarray, outputs: np.ndarray) -> Self:
+        self.scaler_ = StandardScaler().fit(outputs)
+        self.regression_ = LinearRegression().fit(inputs, self.scaler_.transform(outputs))
+        self.factors_ = np.linalg.svd(self.regression_.predict(inputs), full_matrices=False)[2][: self.rank]
+        return self
+
+    def score(self, inputs: np.ndarray, outputs: np.ndarray) -> float:
+        """The multivariate R² of the standardised outputs."""
+        predicted = self.regression_.predict(inputs) @ self.factors_.T @ self.factors_
+        return r2_score(self.scaler_.transform(outputs), predicted, multioutput="variance_weighted")
 
 
 def reduced_rank(profiles: Profiles, seed: int) -> ReducedRank:
@@ -55,16 +59,20 @@ def reduced_rank(profiles: Profiles, seed: int) -> ReducedRank:
     on_unseen = len(fit) >= least and len(set(people[fit])) >= _FOLDS and len(test) >= 10
     if not on_unseen:
         fit, test = next(GroupShuffleSplit(1, test_size=0.2, random_state=seed).split(x, groups=people))
-    folds = GroupKFold(_FOLDS, shuffle=True, random_state=seed).split(fit, groups=people[fit])
-    validated = np.mean([r2_by_rank(x, y, fit[inside], fit[outside])[0] for inside, outside in folds], axis=0)
+    ranks = np.arange(1, min(x.shape[1], y.shape[1]) + 1)
+
+    def r2_by_rank(rows: np.ndarray, splits: object) -> np.ndarray:
+        settings = {"param_name": "rank", "param_range": ranks, "groups": people[rows], "cv": splits}
+        return validation_curve(ReducedRankRegression(), x[rows], y[rows], **settings)[1].mean(axis=1)
+
+    validated = r2_by_rank(fit, GroupKFold(_FOLDS, shuffle=True, random_state=seed))
+    tested = r2_by_rank(np.arange(len(x)), [(fit, test)])
     rank = 1 + int(np.argmax(validated >= ENOUGH_R2 if validated.max() >= ENOUGH_R2 else validated))
-    tested, factors = r2_by_rank(x, y, fit, test)
-    factors = (
-        factors[:rank] * np.sign(factors[np.arange(rank), np.abs(factors[:rank]).argmax(axis=1)])[:, None]
-    )
+    factors = ReducedRankRegression(rank).fit(x[fit], y[fit]).factors_
+    factors = factors * np.sign(factors[np.arange(rank), np.abs(factors).argmax(axis=1)])[:, None]
     return ReducedRank(
         rank,
-        pd.DataFrame({"rank": np.arange(1, len(tested) + 1), "cross_validated": validated, "test": tested}),
+        pd.DataFrame({"rank": ranks, "cross_validated": validated, "test": tested}),
         pd.DataFrame(factors.T, MEASURES, [f"factor {at + 1}" for at in range(rank)]),
         profiles.scans["person"][usable].iloc[test].nunique(),
         on_unseen,

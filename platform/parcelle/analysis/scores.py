@@ -1,13 +1,19 @@
-"""Scores of predictions in which each person counts once, with intervals from resampling families."""
+"""The predictions of an analysis, scored by the code that scores `finetune`. Here each scan is a unit."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from parcelle.heads import ranking
-
-_RESAMPLES = 500
+from parcelle.analysis.columns import PLAIN_RECIPE
+from parcelle.corpus.selection import Selection
+from parcelle.evaluation.cross_validation import cross_validate
+from parcelle.evaluation.methods import Method
+from parcelle.evaluation.scoreboard import Scoreboard
+from parcelle.study.folds import Fold
+from parcelle.study.study import Study
+from parcelle.study.target import Target
 
 
 def person_weights(people: pd.Series) -> np.ndarray:
@@ -15,41 +21,44 @@ def person_weights(people: pd.Series) -> np.ndarray:
     return 1 / people.map(people.value_counts()).to_numpy(float)
 
 
-def auc(labels: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The mean over classes of each one's AUC against the rest: [B], [B, classes], [R, B] -> [R]."""
-    return np.mean(
-        [ranking.auc(labels == label, scores, weights) for label, scores in enumerate(predicted.T)], axis=0
-    )
-
-
-def r2(values: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The share of variance that is explained: [B], [B], [R, B] -> [R]."""
-    means = weights @ values / weights.sum(axis=1)
-    return 1 - weights @ np.square(values - predicted) / (weights * np.square(values - means[:, None])).sum(
-        axis=1
-    )
-
-
-def compared(
-    truth: np.ndarray, predictions: Mapping[str, np.ndarray], scans: pd.DataFrame, seed: int
-) -> dict[str, float]:
-    """Each prediction's AUC or R², and the `difference` of the first less the second, with 95% intervals.
-
-    `scans` has each one's `person` and `_group`.
-    """
-    groups, names = pd.factorize(scans["_group"])
-    drawn = np.random.default_rng(seed).multinomial(
-        len(names), np.full(len(names), 1 / len(names)), _RESAMPLES
-    )
-    weights = np.vstack([np.ones(len(names)), drawn])[:, groups] * person_weights(scans["person"])
-    with np.errstate(invalid="ignore", divide="ignore"):  # A resample may lack a class.
-        scores = {
-            name: (auc if each.ndim == 2 else r2)(truth, each, weights) for name, each in predictions.items()
+def score_in_folds(
+    scans: pd.DataFrame, target: Target, labels: np.ndarray, methods: Sequence[Method], splitter: Any
+) -> Scoreboard:
+    """`scans` has each one's `person` and `_group`. The scikit-learn `splitter` must keep groups whole."""
+    units = pd.DataFrame(
+        {
+            "person": scans["person"].to_numpy(),
+            "group": scans["_group"].to_numpy(),
+            "label": labels,
+            "site": None,
         }
-        first, second, *_ = scores.values()
-        scores["difference"] = first - second
+    )
+    selection = Selection((), units.assign(_unit=units.index, atlas=""))
+    study = Study(PLAIN_RECIPE, target, selection, units, units[[]], pd.DataFrame(), {})
+    splits = splitter.split(labels, labels, study.groups)
+    return cross_validate(study, methods, [Fold(0, at, *split) for at, split in enumerate(splits)]).board
+
+
+def by_person(board: Scoreboard, people: pd.Series) -> dict[str, float]:
+    """Each method's AUC or R², and the `difference` of the first less the second, each with `_low` and `_high`.
+
+    The folds are pooled, and each person counts once, however many scans they have.
+    """
+    board = board.weighted("auc" if board.target.classes else "r2", person_weights(people))
+    everyone, (first, second, *_) = np.ones(len(people), dtype=bool), board.predictions
     found: dict[str, float] = {}
-    for name, values in scores.items():
-        low, high = np.percentile(values[np.isfinite(values)], (2.5, 97.5))
-        found |= {name: float(values[0]), f"{name}_low": float(low), f"{name}_high": float(high)}
-    return found
+    for method in board.predictions:
+        score = board.mean_among(everyone, method).estimate(board.metric)
+        found |= _with_interval(method.name, score.value, score.low, score.high)
+    gain = board.mean_among(everyone, first, second).comparison(board.metric)
+    return found | _with_interval("difference", gain.difference, gain.low, gain.high)
+
+
+def _with_interval(name: str, value: float, low: float, high: float) -> dict[str, float]:
+    return {name: value, f"{name}_low": low, f"{name}_high": high}
+
+
+def out_of_fold(board: Scoreboard, method: Method) -> np.ndarray:
+    """[scans, K] scores, each from the fold that tested the scan."""
+    (pooled,), (fold,) = board.pooled.predictions[method], board.pooled.folds
+    return pooled.scores[fold.test.argsort()]

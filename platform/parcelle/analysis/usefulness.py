@@ -8,10 +8,15 @@ from sklearn.linear_model import Ridge
 
 from parcelle.analysis.conditioning import FEWEST_PEOPLE, Condition
 from parcelle.analysis.profiles import LeftOut
-from parcelle.analysis.scores import compared
+from parcelle.analysis.scores import by_person
 from parcelle.connectome.correlation import MeanConnectome, pack
 from parcelle.connectome.tangent import TangentSpace
 from parcelle.corpus.selection import Selection
+from parcelle.evaluation.methods import Method
+from parcelle.evaluation.scoreboard import Scoreboard
+from parcelle.people.groups import Groups
+from parcelle.study.folds import Fold
+from parcelle.study.target import Prediction, Target
 
 _MOST_VALUES = 8_000_000
 _SCANS = (200, 2000)
@@ -54,12 +59,18 @@ def usefulness(condition: Condition, blocks: Iterable[tuple[np.ndarray, ...]], s
         read(test),
         (np.array(triangles), np.ones((len(labels), model.coarse_atlas.regions), np.bool_)),
     )
-    predictions = {
+    scores = {
         "generated": _predict(generated, classes.get_indexer(labels), tested),
         "real": _predict(read(training), classes.get_indexer(training.scans["_class"]), tested),
     }
     truth = classes.get_indexer(test.scans["_class"])
-    return {"people": test.scans["person"].nunique()} | compared(truth, predictions, test.scans, seed)
+    target, everyone = Target(condition.column, tuple(classes)), np.arange(len(truth))
+    predictions = {
+        Method(name, "own"): [Prediction(each, target.prior(truth))] for name, each in scores.items()
+    }
+    groups = test.scans["_group"].to_numpy().view(Groups)
+    board = Scoreboard(target, truth, groups, [Fold(0, 0, everyone[:0], everyone)], predictions)
+    return {"people": test.scans["person"].nunique()} | by_person(board, test.scans["person"])
 
 
 def _predict(training: Scans, labels: np.ndarray, test: Scans) -> np.ndarray:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from parcelle.heads.ranking import auc
 from parcelle.study.target import Prediction, Target
 
 _CALIBRATION_BINS = 10
@@ -34,6 +33,7 @@ METRICS = {
     "calibration_error": Metric("calibration error", sign=-1),
     "mae": Metric("MAE", most=np.inf, sign=-1),
     "r": Metric("r", least=-1.0),
+    "r2": Metric("R²", least=-np.inf),
 }
 
 
@@ -58,6 +58,20 @@ def confidence(target: Target, labels: np.ndarray, said: Prediction) -> tuple[np
     probabilities = said.probabilities
     chosen = np.ones_like(labels) if target.binary else probabilities.argmax(axis=1)
     return probabilities[np.arange(len(labels)), chosen], labels == chosen
+
+
+def auc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The chance that a positive unit outscores a negative one, with ties counting half."""
+    order = np.argsort(scores[~positive])
+    negatives = scores[~positive][order]
+    passed = np.pad(weights[:, ~positive][:, order].cumsum(axis=1), ((0, 0), (1, 0)))
+    beaten = sum(passed[:, negatives.searchsorted(scores[positive], side)] for side in ("left", "right")) / 2
+    return (weights[:, positive] * beaten).sum(axis=1) / (weights[:, positive].sum(axis=1) * passed[:, -1])
+
+
+def explained_variance(labels: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """R², for labels and predicted values that are centred on the cohort's mean. A small fold's own is too noisy."""
+    return 1 - weights @ np.square(labels - values) / (weights @ np.square(labels))
 
 
 def _classification(

@@ -15,7 +15,8 @@ import numpy as np
 from scipy import stats
 
 from parcelle.evaluation.methods import ByMethod, Method, Which
-from parcelle.evaluation.metrics import METRICS, main_metric, measure
+from parcelle.evaluation.metrics import METRICS, explained_variance, main_metric, measure
+from parcelle.people.groups import Groups
 from parcelle.study.folds import Fold
 from parcelle.study.target import Prediction, Target
 
@@ -56,8 +57,9 @@ class Mean:
 
     def estimate(self, metric: str) -> Estimate:
         reach, bounds = self.error * stats.t.ppf((1 + LEVEL) / 2, self.freedom), METRICS[metric]
-        low, high = np.clip([self.value - reach, self.value + reach], bounds.least, bounds.most)
-        return Estimate(self.value, float(low), float(high))
+        return Estimate(
+            *np.clip([self.value, self.value - reach, self.value + reach], bounds.least, bounds.most).tolist()
+        )
 
     def comparison(self, metric: str) -> Comparison:
         """For a mean of paired differences."""
@@ -81,18 +83,20 @@ class Scoreboard:
         self,
         target: Target,
         labels: np.ndarray,
-        groups: np.ndarray,
+        groups: Groups,
         folds: Sequence[Fold],
         predictions: Mapping[Method, Sequence[Prediction]],
         ranks_only: bool = False,
+        weights: np.ndarray | None = None,
     ) -> None:
         """`predictions` has, for each method, one for the test units of each fold.
 
         With `ranks_only`, as for scans that a model is not calibrated for, only AUC and r have values.
+        `weights` say how much each unit counts. By default they count equally.
         """
         self.target, self.labels, self.groups = target, labels, groups
         self.folds, self.predictions = folds, ByMethod(predictions)
-        self.ranks_only = ranks_only
+        self.ranks_only, self.weights = ranks_only, np.ones(len(labels)) if weights is None else weights
         self.metric = ("auc" if target.classes else "r") if ranks_only else main_metric(target)
         self._measured: dict[Method, dict[str, np.ndarray]] = {}
 
@@ -100,6 +104,23 @@ class Scoreboard:
     def methods(self) -> list[Method]:
         """In the order of a report's table."""
         return sorted(self.predictions, key=lambda method: method.place)
+
+    def weighted(self, metric: str, weights: np.ndarray) -> "Scoreboard":
+        """The same predictions, judged by another main metric and with a weight for each unit."""
+        return self._with(self.folds, self.predictions, metric, weights)
+
+    def _with(
+        self,
+        folds: Sequence[Fold],
+        predictions: Mapping[Method, Sequence[Prediction]],
+        metric: str,
+        weights: np.ndarray,
+    ) -> "Scoreboard":
+        board = Scoreboard(
+            self.target, self.labels, self.groups, folds, predictions, self.ranks_only, weights
+        )
+        board.metric = metric
+        return board
 
     def by_fold(self, method: Which, metric: str | None = None) -> np.ndarray:
         return self._measure(method)[metric or self.metric][:, 0]
@@ -130,15 +151,18 @@ class Scoreboard:
         return all(np.allclose(one.scores, other.scores, rtol=0, atol=1e-6) for one, other in pairs)
 
     def estimate_among(self, keep: np.ndarray, method: Which) -> Estimate:
-        """The score among some of the units, with an interval that can stand beside the whole cohort's.
+        return self.mean_among(keep, method).estimate(self.metric)
+
+    def mean_among(self, keep: np.ndarray, method: Which, less: Which | None = None) -> Mean:
+        """As `mean`, among some of the units and with the folds pooled. Its error can stand beside the whole cohort's.
 
         Their bootstrap measures only the luck of who was tested. The luck of training is shared by everyone: it is the
         part of the whole cohort's variance that the same bootstrap does not explain, and it is added here.
         """
-        own, everyone, tested = self.among(keep).mean(method), self.mean(method), self.pooled.mean(method)
+        own, everyone, tested = (each.mean(method, less) for each in (self.among(keep), self, self.pooled))
         training = np.fmax(everyone.error**2 - tested.error**2, 0)
         freedom = min(own.freedom, everyone.freedom) if np.isfinite(everyone.error) else own.freedom
-        return Mean(own.value, float(np.sqrt(own.error**2 + training)), freedom).estimate(self.metric)
+        return Mean(own.value, float(np.sqrt(own.error**2 + training)), freedom)
 
     @cached_property
     def pooled(self) -> "Scoreboard":
@@ -153,13 +177,13 @@ class Scoreboard:
             folds.append(Fold(repeat, "all", test[:0], test[keep[test]]))
             for method, said in self.predictions.items():
                 predictions[method].append(_joined([said[place] for place in places], keep[test]))
-        return Scoreboard(self.target, self.labels, self.groups, folds, predictions, self.ranks_only)
+        return self._with(folds, predictions, self.metric, self.weights)
 
     @cached_property
     def _tested(self) -> np.ndarray:
         return np.unique(self.groups[np.concatenate([fold.test for fold in self.folds])])
 
-    def _weights(self) -> Iterator[np.ndarray]:
+    def _draws(self) -> Iterator[np.ndarray]:
         """A row of ones, then a Bayesian bootstrap, in which no draw loses a class: [1 + draws, groups], in parts."""
         random, groups = np.random.default_rng(0), len(self._tested)
         step = max(_WEIGHTS_AT_ONCE // groups, 1)
@@ -175,19 +199,21 @@ class Scoreboard:
         return self._measured[method]
 
     def _resample(self, method: Method) -> dict[str, np.ndarray]:
-        folds = [
-            (self.labels[fold.test], said, self._tested.searchsorted(self.groups[fold.test]))
-            for fold, said in zip(self.folds, self.predictions[method], strict=True)
-        ]
-        parts = [
-            [measure(self.target, labels, said, weights[:, groups]) for labels, said, groups in folds]
-            for weights in self._weights()
-        ]
+        folds = list(zip(self.folds, self.predictions[method], strict=True))
+        parts = [[self._score_fold(*each, draws) for each in folds] for draws in self._draws()]
         return {
             name: np.hstack([[fold[name] for fold in part] for part in parts])
             * (np.nan if self.ranks_only and name != self.metric else 1)
             for name in parts[0][0]
         }
+
+    def _score_fold(self, fold: Fold, prediction: Prediction, draws: np.ndarray) -> dict[str, np.ndarray]:
+        labels = self.labels[fold.test]
+        weights = draws[:, self._tested.searchsorted(self.groups[fold.test])] * self.weights[fold.test]
+        if self.metric == "r2":
+            centre = np.average(self.labels, weights=self.weights)
+            return {"r2": explained_variance(labels - centre, prediction.decisions - centre, weights)}
+        return measure(self.target, labels, prediction, weights)
 
     def _summarise(self, values: np.ndarray, metric: str) -> Mean:
         """Over the folds that have a value."""

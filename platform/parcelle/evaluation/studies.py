@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 import pandas as pd
 
 from parcelle.core.errors import ParcelleError
+from parcelle.core.parallel import LOCAL, Executor
 from parcelle.corpus.misplaced import misplaced
 from parcelle.corpus.selection import Selection, select
 from parcelle.corpus.store import Place
@@ -17,10 +18,16 @@ _log = logging.getLogger(__name__)
 
 
 def open_study(
-    data: Place | Sequence[Place], recipe: Recipe, known: Callable[[Selection], Collection[str]]
+    data: Place | Sequence[Place],
+    recipe: Recipe,
+    known: Callable[[Selection], Collection[str]],
+    executor: Executor = LOCAL,
 ) -> Study:
-    """The study of `data` under `recipe`, on the atlases that are `known` of its scans if they leave nobody out."""
-    scans, excluded = chosen_scans(data, recipe)
+    """The study of `data` under `recipe`.
+
+    `known` says which of the scans' atlases the models can read. The others are dropped, unless someone has no other.
+    """
+    scans, excluded = chosen_scans(data, recipe, executor)
     # A mistake in the labels, or too many people, should not wait for the search for duplicates.
     labelled, atlases = labelled_scans(scans, recipe), known(scans)
     on_known = labelled[labelled.scans["atlas"].isin(atlases)]
@@ -31,10 +38,14 @@ def open_study(
     return study_of(scans, recipe, excluded, misplaced(scans), atlases if narrowed else ())
 
 
-def chosen_scans(data: Place | Sequence[Place], recipe: Recipe) -> tuple[Selection, pd.DataFrame]:
+def chosen_scans(
+    data: Place | Sequence[Place], recipe: Recipe, executor: Executor = LOCAL
+) -> tuple[Selection, pd.DataFrame]:
     """The scans that pass the recipe's filter, and a table of the others with their `reason`."""
-    everything = select(data, atlases=recipe.data.atlases)
-    scans = select(data, recipe.data.where, recipe.data.atlases) if recipe.data.where else everything
+    everything = select(data, None, recipe.data.atlases, executor)
+    scans = (
+        select(data, recipe.data.where, recipe.data.atlases, executor) if recipe.data.where else everything
+    )
     reason = f"it does not pass data.where ({recipe.data.where})"
     return scans, everything.scans.drop(scans.scans.index).assign(reason=reason[:200])
 

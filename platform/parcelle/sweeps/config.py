@@ -72,7 +72,7 @@ class Sweep(Section):
     def rows(
         self, atlases: Sequence[str], more: Mapping[str, Changes], by_atlas: bool = True
     ) -> list[tuple[dict[str, str], Changes]]:
-        """Each combination of the axes' choices, with `more` on the first: its label on each, and its changes."""
+        """Each row's label on every axis, and its changes. `more` adds choices to the first axis."""
         axes = {
             axis: choices | (dict(more) if at == 0 else {})
             for at, (axis, choices) in enumerate(self.grid.items())
@@ -138,7 +138,7 @@ def load_sweep(
     varied |= set(sweep.search.space if sweep.search else ())
     if fixed := sorted(varied & {override.partition("=")[0] for override in overrides}):
         raise ParcelleError(
-            f"The sweep varies {fixed[0]}, so it cannot also be set. Edit a copy of the sweep's file."
+            f"The sweep varies {fixed[0]}, so it cannot also be set.", "Edit a copy of the sweep's file."
         )
     sweep.require_read(pretraining)
     return sweep, pretraining, scoring

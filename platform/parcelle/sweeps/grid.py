@@ -1,20 +1,35 @@
 """A grid: every row under every seed, scored on the same folds."""
 
+import itertools
 import logging
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
+
 from parcelle.cluster.session import ray_session
+from parcelle.core.cache import Cache
 from parcelle.models.config import PretrainConfig
 from parcelle.sweeps.config import PRETRAINED, SEEDED
-from parcelle.sweeps.records import trial_table
-from parcelle.sweeps.results import Row, SweepResults, summarise
-from parcelle.sweeps.scoring import Predictions
-from parcelle.sweeps.setting import Setting, Swept
+from parcelle.sweeps.context import SweepContext
+from parcelle.sweeps.differences import Sample, differences
+from parcelle.sweeps.results import SweepResults, Swept, trial_table
+from parcelle.sweeps.scoring import Predictions, TrialScorer
 from parcelle.sweeps.trials import TrialFolder, recorded, remembered, run_trial
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Row:
+    """A row of a grid: its label on each axis, and its predictions under each seed that finished."""
+
+    labels: Mapping[str, str]
+    atlases: tuple[str, ...]
+    by_seed: Mapping[int, Predictions]
+    samples: Mapping[int, Sample] = field(default_factory=dict)
 
 
 class Trial(NamedTuple):
@@ -27,13 +42,15 @@ class Trial(NamedTuple):
     method: str | None
 
 
-def sweep_grid(setting: Setting, blank: SweepResults) -> Swept:
-    scorer = setting.scorer
-    rows, trials = _lay_out(setting)
+def sweep_grid(context: SweepContext, blank: SweepResults) -> Swept:
+    scorer = context.scorer
+    rows, trials = _lay_out(context)
+    for trial in trials:
+        trial.folder.restart_if_damaged()
     due = [trial for trial in trials if not trial.folder.state["finished"]]
     logger.info("%d trials, of which %d are done.", len(trials), len(trials) - len(due))
     if due:
-        _run(setting, due)
+        _run(context, due)
 
     done = {at: trial for at, trial in enumerate(trials) if trial.folder.state["finished"]}
     rows = [
@@ -45,7 +62,7 @@ def sweep_grid(setting: Setting, blank: SweepResults) -> Swept:
         for at, row in enumerate(rows)
     ]
     logger.info("Scoring tangent ridge on the same folds.")
-    summary = summarise(scorer, rows, {on: _tangent(setting, on) for on in {row.atlases for row in rows}})
+    summary = summarise(scorer, rows, {on: _tangent(context, on) for on in {row.atlases for row in rows}})
     # Among a row's seeds the first stays first: its best seed would be chosen by luck.
     ranked = sorted(done, key=lambda at: -scorer.sign * summary["mean"][done[at].row])
     folders = [trial.folder for trial in trials]
@@ -61,35 +78,85 @@ def sweep_grid(setting: Setting, blank: SweepResults) -> Swept:
     return Swept(results, folders, scorer.study, best_model)
 
 
-def _lay_out(setting: Setting) -> tuple[list[Row], list[Trial]]:
-    plan, scorer = setting.plan, setting.scorer
+def _lay_out(context: SweepContext) -> tuple[list[Row], list[Trial]]:
+    plan, scorer = context.plan, context.scorer
     tables = {title: {"method": title} for title in scorer.tables}
     rows, trials = list[Row](), list[Trial]()
-    for labels, changes in plan.rows(list(setting.scans(setting.config({})).atlases), tables):
-        config, method = setting.config(changes), changes.get("method")
+    for labels, changes in plan.rows(list(context.scans(context.config({})).atlases), tables):
+        config, method = context.config(changes), changes.get("method")
         for offset in plan.seeds if method in SEEDED else plan.seeds[:1]:
             seeded = config.model_copy(update={"seed": config.seed + offset})
-            folder = TrialFolder.of(setting.root, (labels, seeded.model_dump(exclude={"cluster"})))
+            folder = TrialFolder.of(context.root, (labels, seeded.model_dump(exclude={"cluster"})))
             trials.append(Trial(len(rows), offset, folder, {**labels, "seed": seeded.seed}, seeded, method))
-        rows.append(Row(labels, scorer.atlases_for(setting.checked(config).scans.atlases), {}))
+        rows.append(Row(labels, scorer.atlases_for(context.checked(config).scans.atlases), {}))
     return rows, trials
 
 
-def _run(setting: Setting, trials: list[Trial]) -> None:
+def _run(context: SweepContext, trials: list[Trial]) -> None:
     def run(point: dict[str, Any]) -> Iterator[tuple[int, float]]:
         trial = trials[point["number"]]
         scores = run_trial(
-            trial.folder, trial.config, setting.scans(trial.config), setting.scorer, method=trial.method
+            trial.folder, trial.config, context.scans(trial.config), context.scorer, method=trial.method
         )
         return recorded(trial.folder, trial.point, scores)
 
     with ray_session():
         from parcelle.cluster.tuning import run_grid
 
-        announce = setting.announcer(lambda point: trials[point["number"]].folder, len(trials))
-        run_grid(run, len(trials), setting.trial_resources(), announce)
+        announce = context.announcer(lambda point: trials[point["number"]].folder, len(trials))
+        run_grid(run, len(trials), context.trial_resources(), announce)
 
 
-def _tangent(setting: Setting, atlases: tuple[str, ...]) -> Predictions:
-    file = TrialFolder.of(setting.root / "tangent", atlases).location / "predictions.safetensors"
-    return remembered(file, lambda: setting.scorer.predict_by_tangent(atlases))
+def _tangent(context: SweepContext, atlases: tuple[str, ...]) -> Predictions:
+    entry = Cache(context.root).entry("tangent", atlases)
+    return remembered(entry, lambda: context.scorer.predict_by_tangent(atlases))
+
+
+def summarise(
+    scorer: TrialScorer, rows: Sequence[Row], tangent: Mapping[tuple[str, ...], Predictions]
+) -> pd.DataFrame:
+    """Each row's mean and spread over seeds, paired with tangent ridge and with its reference row.
+
+    The reference has the first label on the first axis, and the same labels on the others.
+    """
+    table = []
+    for row in rows:
+        scores = [scorer.score(said) for said in row.by_seed.values()]
+        linear = tangent[row.atlases]
+        entry: dict[str, object] = {
+            **row.labels,
+            "seeds": len(scores),
+            "mean": np.mean(scores) if scores else np.nan,
+            "sd": np.std(scores, ddof=1) if len(scores) > 1 else np.nan,
+            "tangent": scorer.score(linear),
+        }
+        for metric in scorer.other_metrics:
+            entry[metric] = np.mean([scorer.score(said, metric) for said in row.by_seed.values()] or np.nan)
+        reference = next(
+            each for each in rows if list(each.labels.values())[1:] == list(row.labels.values())[1:]
+        )
+        rivals = {
+            "tangent": dict.fromkeys(row.by_seed, linear),
+            "reference": {} if reference is row else reference.by_seed,
+        }
+        for name, rival in rivals.items():
+            entry |= dict.fromkeys(f"{name}_{part}" for part in ("difference", "low", "high", "outcome"))
+            if seeds := sorted(row.by_seed.keys() & rival.keys()):
+                found = scorer.compare([row.by_seed[seed] for seed in seeds], [rival[seed] for seed in seeds])
+                entry |= {
+                    f"{name}_{part}": getattr(found, part)
+                    for part in ("difference", "low", "high", "outcome")
+                }
+        table.append(entry | _how_different(row, reference))
+    return pd.DataFrame(table)
+
+
+def _how_different(row: Row, reference: Row) -> dict[str, float]:
+    """How far a row's models are from the reference's under the same seed and, as a yardstick, from each other."""
+    seeds = () if reference is row else sorted(row.samples.keys() & reference.samples.keys())
+    pairs = [(row.samples[seed], reference.samples[seed]) for seed in seeds]
+    return {
+        "embeddings_differ": differences(pairs, "embeddings"),
+        "masks_differ": differences(pairs, "masks"),
+        "seeds_differ": differences(list(itertools.combinations(row.samples.values(), 2)), "embeddings"),
+    }

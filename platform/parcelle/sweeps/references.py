@@ -1,4 +1,4 @@
-"""What stands beside the autoencoders in a table: PCA and UMAP of the same size, and everyone's reconstruction."""
+"""Each row's reconstruction error, and the autoencoders' baselines: PCA and UMAP with as many dimensions."""
 
 import warnings
 from collections.abc import Callable
@@ -55,7 +55,10 @@ def _by_network(backbone: Backbone, block: Selection) -> np.ndarray:
 def _geometry(backbone: Backbone, atlas: str) -> CoarseInput:
     geometry = backbone.preprocessor(atlas)
     if not isinstance(geometry, CoarseInput):
-        raise ParcelleError("The methods pca and umap take their regions and size from `base: autoencoder`.")
+        raise ParcelleError(
+            "The methods pca and umap take their regions and size from an autoencoder.",
+            "Set `base: autoencoder`.",
+        )
     return geometry
 
 
@@ -72,7 +75,7 @@ def _umap(triangles: np.ndarray, config: GraphLevelConfig) -> Callable[[np.ndarr
             from umap import UMAP
     except ImportError:
         raise ParcelleError(
-            'UMAP is an optional extra. In parcelle\'s folder, run: pip install ".[umap]"'
+            "UMAP is an optional extra.", 'In parcelle\'s folder, run: pip install ".[umap]"'
         ) from None
     size, seed = config.autoencoder.latents, config.seed
     with warnings.catch_warnings(action="ignore", category=FutureWarning):

@@ -1,25 +1,14 @@
 """What a sweep found, as tables."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from parcelle.evaluation.scoreboard import Comparison
-from parcelle.sweeps.differences import Sample, differences
-from parcelle.sweeps.scoring import Predictions, TrialScorer
-
-
-@dataclass(frozen=True)
-class Row:
-    """A row of a grid: its label on each axis, and its predictions under each seed that finished."""
-
-    labels: Mapping[str, str]
-    atlases: tuple[str, ...]
-    by_seed: Mapping[int, Predictions]
-    samples: Mapping[int, Sample] = field(default_factory=dict)
+from parcelle.study.study import Study
+from parcelle.sweeps.trials import TrialFolder
 
 
 @dataclass(frozen=True)
@@ -48,51 +37,35 @@ class SweepResults:
     registered: str | None = None
 
 
-def summarise(
-    scorer: TrialScorer, rows: Sequence[Row], tangent: Mapping[tuple[str, ...], Predictions]
-) -> pd.DataFrame:
-    """Each row's mean and spread over seeds, paired with tangent ridge and with its reference row.
+@dataclass(frozen=True)
+class Swept:
+    """The results of a grid or a search, with what is needed to record them and to register the winner."""
 
-    The reference has the first label on the first axis, and the same labels on the others.
-    """
-    table = []
-    for row in rows:
-        scores = [scorer.score(said) for said in row.by_seed.values()]
-        linear = tangent[row.atlases]
-        entry: dict[str, object] = {
-            **row.labels,
-            "seeds": len(scores),
-            "mean": np.mean(scores) if scores else np.nan,
-            "sd": np.std(scores, ddof=1) if len(scores) > 1 else np.nan,
-            "tangent": scorer.score(linear),
-        }
-        for metric in scorer.other_metrics:
-            entry[metric] = np.mean([scorer.score(said, metric) for said in row.by_seed.values()] or np.nan)
-        reference = next(
-            each for each in rows if list(each.labels.values())[1:] == list(row.labels.values())[1:]
+    results: SweepResults
+    folders: list[TrialFolder]
+    judged_by: Study
+    """The people whose labels chose the winner."""
+    best_model: int | None = None
+    """The trial to register. A grid's winner may be a row that pretrains nothing, such as tangent ridge."""
+
+
+def trial_table(folders: Sequence[TrialFolder], points: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    rows = []
+    for number, (folder, point) in enumerate(zip(folders, points, strict=True)):
+        state = folder.state
+        error = state.get("error") or (
+            None if state["scores"] else "Its process died, perhaps for lack of memory."
         )
-        rivals = {
-            "tangent": dict.fromkeys(row.by_seed, linear),
-            "reference": {} if reference is row else reference.by_seed,
-        }
-        for name, rival in rivals.items():
-            entry |= dict.fromkeys(f"{name}_{part}" for part in ("difference", "low", "high", "outcome"))
-            if seeds := sorted(row.by_seed.keys() & rival.keys()):
-                found = scorer.compare([row.by_seed[seed] for seed in seeds], [rival[seed] for seed in seeds])
-                entry |= {
-                    f"{name}_{part}": getattr(found, part)
-                    for part in ("difference", "low", "high", "outcome")
-                }
-        table.append(entry | _how_different(row, reference))
-    return pd.DataFrame(table)
-
-
-def _how_different(row: Row, reference: Row) -> dict[str, float]:
-    """From the reference under the same seed and, as a yardstick, from the row itself under other seeds."""
-    seeds = () if reference is row else sorted(row.samples.keys() & reference.samples.keys())
-    pairs = [(row.samples[seed], reference.samples[seed]) for seed in seeds]
-    return {
-        "embeddings_differ": differences(pairs, "embeddings"),
-        "masks_differ": differences(pairs, "masks"),
-        "seeds_differ": differences(list(itertools.combinations(row.samples.values(), 2)), "embeddings"),
-    }
+        rows.append(
+            {
+                "trial": number,
+                **point,
+                "status": "failed" if error else "finished" if state["finished"] else "stopped early",
+                "score": None if error else state["scores"][-1],
+                **{key: state.get(key) for key in ("validation_loss", "reconstruction", "epochs", "seconds")},
+                "error": error,
+            }
+        )
+    table = pd.DataFrame(rows).astype({"score": float, "validation_loss": float, "reconstruction": float})
+    # A key's choices can mix types, which one Parquet column cannot.
+    return table.astype({key: str for key in points[0] if table[key].dtype == object})

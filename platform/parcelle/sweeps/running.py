@@ -1,6 +1,5 @@
-"""A whole sweep: what tells it from another, its trials, and its winner in the registry."""
+"""A whole sweep: plan it, run its trials, record them in MLflow, and register the winner."""
 
-import hashlib
 import logging
 import os
 from collections.abc import Sequence
@@ -8,7 +7,11 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from parcelle.bundle.files import is_bundle
+from parcelle.core.cache import cache_key
+from parcelle.core.config import flatten
 from parcelle.core.errors import ParcelleError
+from parcelle.core.parallel import LOCAL, Executor
 from parcelle.core.storage import Location, run_storage
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Place
@@ -16,40 +19,50 @@ from parcelle.evaluation.methods import table_title
 from parcelle.evaluation.studies import open_study
 from parcelle.heads.feature_sets import table_features
 from parcelle.model import Model
+from parcelle.people.training_record import LabelRecord
+from parcelle.pretraining.preparation import Pretraining
+from parcelle.pretraining.stages import complete, record, register
 from parcelle.study.folds import make_folds
 from parcelle.study.recipe import load_recipe
+from parcelle.study.study import Study
 from parcelle.sweeps.config import load_sweep
+from parcelle.sweeps.context import SweepContext
 from parcelle.sweeps.grid import sweep_grid
-from parcelle.sweeps.records import crown, track
-from parcelle.sweeps.results import SweepResults
+from parcelle.sweeps.results import SweepResults, Swept
 from parcelle.sweeps.scoring import TrialScorer
 from parcelle.sweeps.search import sweep_search
-from parcelle.sweeps.setting import Setting, Swept
+from parcelle.sweeps.trials import TrialFolder
 from parcelle.tracking.client import TrackingError
+from parcelle.tracking.journal import Journal
 from parcelle.tracking.registry import require_valid_name
+from parcelle.tracking.runs import TrackedRun
 
 logger = logging.getLogger(__name__)
 
 _MARKER, _TRIALS = "sweep.json", "trials.parquet"
+_PARENT = "mlflow.parentRunId"
 
 
 @dataclass(frozen=True)
 class SweepRun:
     name: str
     key: str
-    """The same for the same settings and scans, so that such a sweep resumes."""
-    setting: Setting
+    """It depends on the settings, the scans and the release. A sweep resumes only what has the same key."""
+    context: SweepContext
     blank: SweepResults
 
     def require_own(self, out: Location) -> None:
+        """Refuse to write over the finished results of a different sweep."""
         marker = out / _MARKER
         if marker.exists() and marker.read_json() != {"sweep": self.key} and (out / _TRIALS).exists():
-            raise ParcelleError(f"{out} holds the results of another sweep.", "Choose another --out.")
+            raise ParcelleError(
+                f"{out} holds the results of another sweep, or of another release.", "Choose another --out."
+            )
 
     def finish(self, out: Location) -> SweepResults:
         """Run the trials that are left, register the winner, and write the table of trials."""
-        setting, search = self.setting, self.setting.plan.search
-        swept = sweep_search(setting, search, self.blank) if search else sweep_grid(setting, self.blank)
+        context, search = self.context, self.context.plan.search
+        swept = sweep_search(context, search, self.blank) if search else sweep_grid(context, self.blank)
         results = replace(swept.results, registered=self._publish(swept))
         (out / _MARKER).write_json({"sweep": self.key})
         (out / _TRIALS).write(results.trials.to_parquet(index=False))
@@ -58,11 +71,11 @@ class SweepRun:
     def _publish(self, swept: Swept) -> str | None:
         """Write the trials to MLflow, and return the winner's place in the registry."""
         try:
-            parent = track(self.name, self.key, swept.results, swept.folders)
+            parent = _track(self.name, self.key, swept.results, swept.folders)
             if swept.best_model is not None:
                 chosen = swept.folders[swept.best_model]
-                run = self.setting.checked(Model.load(chosen.location / "model").config)
-                return crown(run, chosen, swept.judged_by, self.name, self.key, parent)
+                run = self.context.checked(Model.load(chosen.location / "model").config)
+                return _register_winner(run, chosen, swept.judged_by, self.name, self.key, parent)
         except TrackingError as error:
             logger.warning("%s\nThe results are kept. Repeat the command to register the winner.", error)
         return None
@@ -74,13 +87,14 @@ def plan_sweep(
     eval_data: Place | Sequence[Place] | None,
     name: str,
     overrides: Sequence[str],
+    executor: Executor = LOCAL,
 ) -> SweepRun:
     plan, pretraining, scoring = load_sweep(source, overrides)
     require_valid_name(name)
     base = plan.config({}, pretraining)
     scans = select(data, base.data.where, base.data.atlases)
     recipe = plan.recipe or ("synthetic" if select(eval_data or data).synthetic else "abide")
-    study = open_study(eval_data or data, load_recipe(recipe, scoring), lambda _: scans.atlases)
+    study = open_study(eval_data or data, load_recipe(recipe, scoring), lambda _: scans.atlases, executor)
     tables = {
         table_title(each): table_features(study, file) for each, file in study.recipe.embeddings.items()
     }
@@ -89,9 +103,9 @@ def plan_sweep(
     identity = [each.model_dump_json(exclude={"cluster"}) for each in (base, plan, study.recipe)]
     identity += [scans.fingerprint, study.scans.fingerprint, study.units.to_csv()]
     identity += [space.digest for space in tables.values()]
-    key = f"{name}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
+    key = f"{name}-{cache_key(identity)[:16]}"
     root = run_storage(base.cluster.storage) / "sweeps" / key
-    setting = Setting(plan, pretraining, [each.location for each in scans.sources], scorer, root)
+    context = SweepContext(plan, pretraining, [each.location for each in scans.sources], scorer, root)
     facts = {
         "Base config": " ".join([plan.base, *(f"{k}={v}" for k, v in plan.settings.items()), *pretraining]),
         "Recipe": " ".join([recipe, *scoring]),
@@ -100,4 +114,46 @@ def plan_sweep(
     }
     synthetic = scans.synthetic or study.scans.synthetic
     blank = SweepResults(plan.description, scorer.metric, synthetic, facts, pd.DataFrame(), ())
-    return SweepRun(name, key, setting, blank)
+    return SweepRun(name, key, context, blank)
+
+
+def _track(name: str, key: str, results: SweepResults, folders: Sequence[TrialFolder]) -> TrackedRun:
+    """The sweep's MLflow run, with a child run for each trial."""
+    parent = TrackedRun.start(name, results.facts, {"synthetic": results.synthetic}, key)
+    for row, folder in zip(results.trials.to_dict("records"), folders, strict=True):
+        params = {column: row[column] for column in (*results.varied, "seed") if column in row}
+        tags = {_PARENT: parent.id, "synthetic": results.synthetic}  # Not the error, which can name people.
+        child = TrackedRun.start(f"{name}-{row['trial']}", params, tags, f"{key}-{folder.location.name}")
+        child.log_many(dict(enumerate(folder.state.get("history", ()), 1)))
+        if row["status"] != "failed":
+            child.log({results.metric: row["score"]})
+        child.finish({"finished": "FINISHED", "failed": "FAILED"}.get(row["status"], "KILLED"))
+    if results.test:
+        parent.log(
+            {
+                f"test_{results.metric}": results.test.model,
+                f"test_tangent_{results.metric}": results.test.tangent,
+            }
+        )
+    parent.finish()
+    return parent
+
+
+def _register_winner(
+    run: Pretraining, trial: TrialFolder, judged_by: Study, name: str, key: str, parent: TrackedRun
+) -> str:
+    """Register the winning trial. Its training record notes that the labels of `judged_by` chose it."""
+    folder = run_storage(run.config.cluster.storage) / "runs" / f"{key}-{trial.location.name}"
+    if not is_bundle(folder / "model"):
+        record(run, folder)
+        model = complete(run, Model.load(trial.location / "model"), folder)
+        chosen_by = LabelRecord.of(judged_by.target, judged_by.scans, in_weights=True)
+        provenance = model.provenance.including(judged_by.scans, chosen_by)
+        replace(model, provenance=provenance, facts={**model.facts, "sweep": key}).save(folder / "model")
+    journal = Journal(
+        name,
+        f"{key}-{trial.location.name}",
+        flatten(run.config.model_dump(mode="json")),
+        {_PARENT: parent.id},
+    )
+    return register(Model.load(folder / "model"), name, journal).uri

@@ -42,7 +42,7 @@ class TrialScorer:
 
     @property
     def other_metrics(self) -> list[str]:
-        """Those that the papers' tables have beside the main one."""
+        """The metrics that the papers' tables show beside the main one."""
         usual = ("auc", "accuracy", "f1") if self.study.target.classes else ("r",)
         return [each for each in usual if each != self.metric]
 
@@ -52,19 +52,13 @@ class TrialScorer:
         return METRICS[self.metric].sign
 
     def split(self, test_share: float) -> tuple["TrialScorer", "TrialScorer"]:
-        """One that knows nothing of a share of the people, and one that trains on the rest and tests on them."""
+        """Set test people aside: a scorer that cross-validates on the rest, and one that tests on them once."""
         study, everyone = self.study, np.arange(len(self.study.units))
         test = subsample(
             study, everyone, study.labels, test_share, np.random.default_rng(study.recipe.seed), least=2
         )
         kept = np.setdiff1d(everyone, test)
-        scans, units = study.scans_of(kept), study.units.iloc[kept].reset_index(drop=True)
-        without = replace(
-            study,
-            scans=replace(scans, scans=scans.scans.assign(_unit=kept.searchsorted(scans.scans["_unit"]))),
-            units=units.assign(group=units["group"].factorize()[0]),
-            confounds=study.confounds.iloc[kept].reset_index(drop=True),
-        )
+        without = study.subset(kept)
         return TrialScorer(without, make_folds(without)), TrialScorer(study, [Fold(0, "test", kept, test)])
 
     def atlases_for(self, known: Collection[str]) -> tuple[str, ...]:
@@ -84,7 +78,7 @@ class TrialScorer:
     def predict(
         self, backbone: Backbone, method: str | None = None, training: Selection | None = None
     ) -> Predictions:
-        """By a grid's `method`, or else in the recipe's mode. UMAP is fitted on pretraining's `training` scans."""
+        """Cross-validate a grid's `method`, or else the recipe's mode. UMAP is fitted on the `training` scans."""
         atlases, method = self.atlases_for(backbone.atlases), method or self.study.recipe.mode
         study = self._on(atlases, **{"mode": method} if method in ("probe", "full", "scratch") else {})
         match method:
@@ -127,7 +121,7 @@ class TrialScorer:
         return Scoreboard(self.study.target, self.study.labels, self.study.groups, folds, said)
 
     def _on(self, atlases: Sequence[str], **changes: str) -> Study:
-        """Networks stand alone here: added to tangent ridge, weak ones would all score alike."""
+        """The study on some atlases. Networks are scored alone: added to tangent ridge, weak ones would score alike."""
         scans, recipe = self.study.scans, self.study.recipe
         plain = validate(Recipe, recipe.model_dump(exclude={"report"}) | {"linear_start": False} | changes)
         return replace(self.study, recipe=plain, scans=scans[scans.scans["atlas"].isin(atlases)])

@@ -6,29 +6,31 @@ from typing import Any
 
 from parcelle.cluster.search_space import Range, SearchConfig
 from parcelle.cluster.session import ray_session
+from parcelle.core.cache import Cache
 from parcelle.model import Model
 from parcelle.sweeps.config import changed
-from parcelle.sweeps.records import trial_table
-from parcelle.sweeps.results import SweepResults, TestScore
-from parcelle.sweeps.setting import Setting, Swept
+from parcelle.sweeps.context import SweepContext
+from parcelle.sweeps.results import SweepResults, Swept, TestScore, trial_table
 from parcelle.sweeps.trials import TrialFolder, recorded, remembered, run_trial
 
 
-def sweep_search(setting: Setting, search: SearchConfig, blank: SweepResults) -> Swept:
-    validation, test = setting.scorer.split(search.test_share)
+def sweep_search(context: SweepContext, search: SearchConfig, blank: SweepResults) -> Swept:
+    validation, test = context.scorer.split(search.test_share)
     corner = {key: each.low if isinstance(each, Range) else each[0] for key, each in search.space.items()}
-    base = setting.checked(setting.config(corner)).config  # A mistyped key fails here, not in each trial.
-    tested = setting.root / "test.safetensors"
+    base = context.checked(context.config(corner)).config  # A mistyped key fails here, not in each trial.
+    cache = Cache(context.root)
+    closed = cache.entry("the test people have been scored")
+    damaged = [TrialFolder(each).restart_if_damaged() for each in (context.root / "trials").children()]
 
     def folder_of(point: dict[str, Any]) -> TrialFolder:
-        return TrialFolder.of(setting.root, sorted(point.items()))
+        return TrialFolder.of(context.root, sorted(point.items()))
 
     def scores(point: dict[str, Any]) -> Iterator[tuple[int, float]]:
         config = changed(base.model_dump(), point)  # The config's file may be on the driver's node alone.
-        yield from run_trial(folder_of(point), config, setting.scans(config), validation, search.rungs)
+        yield from run_trial(folder_of(point), config, context.scans(config), validation, search.rungs)
 
     # Once the test people have been scored, more trials would be chosen with knowledge of them.
-    if not tested.exists():
+    if not closed.read() or any(damaged):
         with ray_session():
             from parcelle.cluster.tuning import run_search
 
@@ -36,11 +38,11 @@ def sweep_search(setting: Setting, search: SearchConfig, blank: SweepResults) ->
                 lambda point: recorded(folder_of(point), point, scores(point)),
                 search,
                 base.seed,
-                [folder.state["point"] for folder in _started(setting)],
-                setting.trial_resources(),
-                setting.announcer(folder_of, search.trials),
+                [folder.state["point"] for folder in _started(context)],
+                context.trial_resources(),
+                context.announcer(folder_of, search.trials),
             )
-    folders = _started(setting)
+    folders = _started(context)
     states = [folder.state for folder in folders]
     table = trial_table(folders, [state["point"] for state in states])
     results = replace(blank, trials=table, varied=list(search.space))
@@ -52,7 +54,8 @@ def sweep_search(setting: Setting, search: SearchConfig, blank: SweepResults) ->
 
     winner = int((validation.sign * finished["score"]).idxmax())
     backbone = Model.load(folders[winner].location / "model").backbone
-    said = remembered(tested, lambda: test.predict(backbone))
+    closed.write(True)
+    said = remembered(cache.entry("test", folders[winner].location.name), lambda: test.predict(backbone))
     linear = test.predict_by_tangent(test.atlases_for(backbone.atlases))
     comparison = test.compare([said], [linear])
     people = test.study.people - validation.study.people
@@ -68,6 +71,6 @@ def sweep_search(setting: Setting, search: SearchConfig, blank: SweepResults) ->
     return Swept(results, folders, validation.study, winner)
 
 
-def _started(setting: Setting) -> list[TrialFolder]:
-    found = [TrialFolder(child) for child in (setting.root / "trials").children()]
+def _started(context: SweepContext) -> list[TrialFolder]:
+    found = [TrialFolder(child) for child in (context.root / "trials").children()]
     return sorted((each for each in found if "point" in each.state), key=lambda each: each.state["started"])

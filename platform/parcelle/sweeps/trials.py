@@ -1,4 +1,4 @@
-"""One trial of a sweep: pretrain, score, and keep everything in a folder, so that nothing is done twice."""
+"""One trial of a sweep: pretrain, score, and keep the results in a folder, so that a sweep can resume."""
 
 import hashlib
 import math
@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-import safetensors.numpy
-
-from parcelle.cluster.tasks import map_tasks
+from parcelle.cluster.executor import open_executor
+from parcelle.core.cache import Entry
 from parcelle.core.errors import ParcelleError
+from parcelle.core.parallel import Work
 from parcelle.core.storage import Location
 from parcelle.corpus.selection import Selection
+from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.models.config import PretrainConfig
 from parcelle.pretraining.preparation import Pretraining
@@ -31,27 +31,19 @@ Judged = tuple[Predictions, float | None, Sample]
 """A trial's predictions, its reconstruction error, and what is compared with other trials."""
 
 
-def save_predictions(file: Location, predictions: Predictions) -> None:
-    arrays = {f"scores{fold}": np.ascontiguousarray(said.scores) for fold, said in enumerate(predictions)}
-    arrays |= {f"prior{fold}": said.prior for fold, said in enumerate(predictions) if said.prior is not None}
-    file.write(safetensors.numpy.save(arrays))
+def remembered(entry: Entry, predict: Callable[[], Predictions]) -> Predictions:
+    """The predictions in the cache's `entry`, which are made only if it has none."""
+    return [Prediction(*each) for each in entry.get(lambda: _stored(predict()))]
 
 
-def load_predictions(file: Location) -> Predictions:
-    arrays = safetensors.numpy.load(file.read())
-    folds = sum(name.startswith("scores") for name in arrays)
-    return [Prediction(arrays[f"scores{fold}"], arrays.get(f"prior{fold}")) for fold in range(folds)]
-
-
-def remembered(file: Location, predict: Callable[[], Predictions]) -> Predictions:
-    """The predictions in `file`, which are made only if it is not there yet."""
-    if not file.exists():
-        save_predictions(file, predict())
-    return load_predictions(file)
+def _stored(predictions: Predictions) -> list[Any]:
+    return [[each.scores, each.prior] for each in predictions]
 
 
 @dataclass(frozen=True)
 class TrialFolder:
+    """A trial's state, checkpoints and model."""
+
     location: Location
 
     @classmethod
@@ -61,21 +53,36 @@ class TrialFolder:
     @property
     def state(self) -> dict[str, Any]:
         """Its `point`, its `scores` at each rung so far, whether it has `finished`, and any `error`."""
-        file = self.location / "trial.json"
-        return file.read_json() if file.exists() else {"scores": [], "finished": False, "seconds": 0.0}
+        return self._entry.read() or {"scores": [], "finished": False, "seconds": 0.0}
+
+    @property
+    def _entry(self) -> Entry:
+        return Entry(self.location / "trial.entry")
 
     def update(self, **changes: Any) -> None:
-        (self.location / "trial.json").write_json(self.state | changes)
+        self._entry.write(self.state | changes)
 
     @property
     def predictions(self) -> Predictions:
-        return load_predictions(self.location / "predictions.safetensors")
+        return [Prediction(*each) for each in self.state["predictions"]]
 
     @property
     def sample(self) -> Sample:
         """Empty for a row that scores no pretrained model."""
-        file = self.location / "sample.safetensors"
-        return safetensors.numpy.load(file.read()) if file.exists() else {}
+        return self.state["sample"]
+
+    def restart_if_damaged(self) -> bool:
+        """Forget the work of a trial whose state or finished model cannot be read, and say whether it was so."""
+        state = self._entry.read()
+        try:
+            if state and (not state["finished"] or Model.load(self.location / "model")):
+                return False
+        except ParcelleError:
+            pass
+        self.location.remove()
+        if state:
+            self.update(point=state["point"], started=state["started"])
+        return True
 
 
 def run_trial(
@@ -86,7 +93,10 @@ def run_trial(
     rungs: int = 1,
     method: str | None = None,
 ) -> Iterator[tuple[int, float]]:
-    """Score the run after 1, 2, 4… of its 2^(rungs − 1) shares of epochs. Pausing changes no weight."""
+    """Train in `rungs` stages, each to twice the epochs of the last, and yield the score after each.
+
+    A score comes with the training so far, in units of the first stage. Pausing changes no weight.
+    """
     run = Pretraining(config, scans)
     for rung in range(rungs):
         if rung >= len(folder.state["scores"]):
@@ -115,8 +125,6 @@ def _advance(
             )
     model = run.model(result)
     predictions, reconstruction, sample = _judge(run, model.backbone, scans, scorer, method)
-    save_predictions(folder.location / "predictions.safetensors", predictions)
-    (folder.location / "sample.safetensors").write(safetensors.numpy.save(dict(sample)))
     if result.finished:
         model.save(folder.location / "model")
     folder.update(
@@ -126,6 +134,8 @@ def _advance(
         epochs=model.facts["epochs"],
         validation_loss=model.facts["validation_loss"],
         reconstruction=reconstruction,
+        predictions=_stored(predictions),
+        sample=dict(sample),
         seconds=state["seconds"] + time.monotonic() - started,
     )
     if result.finished:
@@ -135,28 +145,30 @@ def _advance(
 def _judge(
     run: Pretraining, backbone: Backbone, scans: Selection, scorer: TrialScorer, method: str | None
 ) -> Judged:
-    """A trial with workers holds no core or GPU, so a task does this."""
+    """Score the trial's model. A trial that has workers reserves no core or GPU itself, so it sends this as a task."""
     cluster, trained = run.config.cluster, run.scans[~run.held_out]
     unseen = scans[~scans.scans["person"].isin(run.scans.scans["person"])]
     scored = scorer.study.scans[scorer.study.scans.scans["atlas"].isin(scorer.atlases_for(backbone.atlases))]
 
-    def judge(backbone: Backbone, device: str) -> Judged:
-        backbone = backbone.to(local_device(device))
+    def judge(device: str) -> Judged:
+        placed = backbone.to(local_device(device))
         return (
-            scorer.predict(backbone, method, trained),
-            reconstruction_error(method, backbone, unseen),
-            sample_of(backbone.covering(scored.atlases), scored) if method in PRETRAINED else {},
+            scorer.predict(placed, method, trained),
+            reconstruction_error(method, placed, unseen),
+            sample_of(placed.covering(scored.atlases), scored) if method in PRETRAINED else {},
         )
 
     if cluster.engine == "torch":
-        return judge(backbone, cluster.device)
-    return map_tasks(judge, backbone, [cluster.device], gpu=cluster.device != "cpu")[0]
+        return judge(cluster.device)
+    with open_executor() as executor:
+        (judged,) = executor.map(judge, [cluster.device], Work("Scoring", gpu=cluster.device != "cpu"))
+    return judged
 
 
 def recorded(
     folder: TrialFolder, point: Mapping[str, Any], scores: Iterator[tuple[int, float]]
 ) -> Iterator[tuple[int, float]]:
-    """`scores`, with a failure written down in the folder and passed on as a score of NaN."""
+    """Pass on a trial's `scores`. If it fails, store the error in its folder and yield a score of NaN."""
     folder.update(point=dict(point), error=None, started=folder.state.get("started", time.time()))
     try:
         yield from scores

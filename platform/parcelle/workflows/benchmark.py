@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from parcelle.cluster.executor import open_executor
 from parcelle.core.output_folder import output_folder
 from parcelle.corpus.store import Place
 from parcelle.evaluation.suites.config import load_suite
@@ -32,8 +33,8 @@ def benchmark(
         overwrite: Whether to replace earlier results. Finished tasks are reused either way.
     """
     settings, tasks = load_suite(suite, data, overrides)
-    with output_folder(out, "benchmark", overwrite) as location:
-        job = Benchmarking(settings, tasks, load_each(model), synth)
+    with open_executor() as executor, output_folder(out, "benchmark", overwrite) as location:
+        job = Benchmarking(settings, tasks, load_each(model), synth, executor)
         results = job.run()
         write_benchmark(results, location)
     return results

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from parcelle.cluster.executor import open_executor
 from parcelle.core.output_folder import output_folder
 from parcelle.core.storage import Location
 from parcelle.corpus.store import Place
@@ -43,11 +44,12 @@ def finetune(
     models = starting_points(load_each(model), settings)
     name = name or tuned_name(next(iter(models.values())), head)
     registry.require_valid_name(name)
-    job = Finetuning(open_study(data, settings, partial(read_by_all, models)), models)
-    with output_folder(out, "finetune", overwrite) as location:
-        results, tuned = job.run(head)
-        write_results(results, location)
-        tuned.save(location / "model")
+    with open_executor() as executor:
+        job = Finetuning(open_study(data, settings, partial(read_by_all, models), executor), models)
+        with output_folder(out, "finetune", overwrite) as location:
+            results, tuned = job.run(head)
+            write_results(results, location)
+            tuned.save(location / "model")
     if register:
         register_tuned(tuned, name, settings, Location.of(out) / "model")
     return results

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from parcelle.cluster.executor import open_executor
 from parcelle.core.errors import ParcelleError
 from parcelle.core.output_folder import output_folder
 from parcelle.core.storage import Location, alone
@@ -31,11 +32,12 @@ def sweep(
         eval_data: The labelled scans that score each trial. The default is `data`.
         name: What to register the winner as. The default is sweep-SOURCE.
     """
-    run = plan_sweep(source, data, eval_data, name or f"sweep-{Path(source).stem}", overrides)
-    run.require_own(Location.of(out))
-    with alone(run.key), output_folder(out, "sweep", overwrite=True) as location:
-        results = run.finish(location)
-        sweep_page(results, run.setting.plan.plot == "lines").save(location)
+    with open_executor() as executor:
+        run = plan_sweep(source, data, eval_data, name or f"sweep-{Path(source).stem}", overrides, executor)
+        run.require_own(Location.of(out))
+        with alone(run.key), output_folder(out, "sweep", overwrite=True) as location:
+            results = run.finish(location)
+            sweep_page(results, run.context.plan.plot == "lines").save(location)
     if results.winner is None:
         raise ParcelleError(
             f"No trial finished. The first failed with: {results.trials['error'].dropna().iloc[0]}"

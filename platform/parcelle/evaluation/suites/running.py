@@ -10,6 +10,7 @@ from typing import Any
 
 from parcelle.core.cache import Cache, cache_key
 from parcelle.core.errors import ParcelleError, concerning
+from parcelle.core.parallel import Executor
 from parcelle.core.progress import with_progress
 from parcelle.core.storage import Location
 from parcelle.corpus.store import MANIFEST
@@ -28,11 +29,16 @@ class Benchmarking:
     """The constructor checks every task against the models, so that a mistake is refused before any work."""
 
     def __init__(
-        self, suite: SuiteConfig, tasks: list[Task], models: Mapping[str, Model], synth: Callable[..., Any]
+        self,
+        suite: SuiteConfig,
+        tasks: list[Task],
+        models: Mapping[str, Model],
+        synth: Callable[..., Any],
+        executor: Executor,
     ) -> None:
         if not models:
             raise ParcelleError("A benchmark needs a model.", "Give --model (see `parcelle models list`).")
-        self._suite, self._models, self._synth = suite, models, synth
+        self._suite, self._models, self._synth, self._executor = suite, models, synth, executor
         self._cache = Cache.of("benchmarks", suite.storage)
         _require_corpora(tasks)
         self._scorers = [self._scorer(task) for task in tasks]
@@ -47,7 +53,7 @@ class Benchmarking:
         _log.info("Checking %s.", task.name)
         with concerning(f"Task {task.name}"):
             data = self._made(task.data) if isinstance(task.data, SynthConfig) else task.data
-            study = open_study(data, task.recipe, partial(read_by_all, self._models))
+            study = open_study(data, task.recipe, partial(read_by_all, self._models), self._executor)
             return TaskScorer(task.name, study, self._models, self._suite.draws)
 
     def _made(self, config: SynthConfig) -> Location:

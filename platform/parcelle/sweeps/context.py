@@ -14,9 +14,7 @@ from parcelle.corpus.selection import Selection, select
 from parcelle.evaluation.overlap import check_overlap
 from parcelle.models.config import PretrainConfig
 from parcelle.pretraining.preparation import Pretraining
-from parcelle.study.study import Study
 from parcelle.sweeps.config import Sweep
-from parcelle.sweeps.results import SweepResults
 from parcelle.sweeps.scoring import TrialScorer
 from parcelle.sweeps.trials import TrialFolder
 
@@ -27,18 +25,8 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Swept:
-    results: SweepResults
-    folders: list[TrialFolder]
-    judged_by: Study
-    """The people whose labels chose the winner."""
-    best_model: int | None = None
-    """The trial to register. A grid's winner may be a row that pretrains nothing, such as tangent ridge."""
-
-
-@dataclass(frozen=True)
-class Setting:
-    """It travels to each trial."""
+class SweepContext:
+    """A sweep's settings, corpora and scorer. It is pickled and sent to each trial."""
 
     plan: Sweep
     overrides: Sequence[str]
@@ -58,7 +46,7 @@ class Setting:
         return select(self.data, config.data.where, config.data.atlases)
 
     def checked(self, config: PretrainConfig) -> Pretraining:
-        """The trial's run, unless it could not be trained or fairly scored."""
+        """The trial's pretraining run. Refuses one that could not be trained, or not be scored fairly."""
         sized = {"engine", "workers", "device"}
         if config.cluster.model_dump(include=sized) != self.config({}).cluster.model_dump(include=sized):
             raise ParcelleError(
@@ -87,15 +75,14 @@ class Setting:
         if config.cluster.engine == "deepspeed":
             # The workers and the scoring task reserve their own, and Tune refuses a trial that asks for nothing.
             return tuning.TrialResources({"memory": 1}, allocation.copies(), self.root / "ray")
-        grows = (
-            config.cluster.autoscaling or autoscaler.autoscaler_answers()
-        )  # Trials that wait make it grow.
+        # A cluster that autoscales grows only while trials are waiting, so there they are not limited.
+        grows = config.cluster.autoscaling or autoscaler.autoscaler_answers()
         return tuning.TrialResources(
             allocation.each, None if grows else allocation.copies(), self.root / "ray"
         )
 
     def announcer(self, folder_of: Callable[[Any], TrialFolder], total: int) -> Callable[[Any], None]:
-        """What logs the end of each trial."""
+        """A callback that logs the end of each trial."""
         counter, started = itertools.count(1), time.monotonic()
 
         def announce(point: dict[str, Any]) -> None:

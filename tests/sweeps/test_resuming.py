@@ -1,0 +1,36 @@
+import pytest
+
+from parcelle.sweeps.running import plan_sweep
+from tests.support.graphs import SMALL
+from tests.support.sweeps import run_here
+
+
+@pytest.fixture
+def planned(cohort, tmp_path):
+    (tmp_path / "rows.yaml").write_text(
+        "{base: gmae, seeds: [0], grid: {Model: {a: {}, b: {method: tangent}}}}"
+    )
+    overrides = [*SMALL, "train.epochs=1", "folds.repeats=1", f"cluster.storage={tmp_path}"]
+    return lambda: plan_sweep(tmp_path / "rows.yaml", cohort, None, "rows", overrides)
+
+
+def test_a_sweep_resumes_within_a_release_and_starts_again_under_another(planned, monkeypatch):
+    ran = []
+    ridge = run_here(planned(), ran).summary.iloc[1]
+    assert (ridge["tangent_difference"], ridge["tangent_low"], ridge["tangent_high"]) == (0, 0, 0)
+    run_here(planned(), ran)
+    assert len(ran) == 2
+    monkeypatch.setattr("parcelle.core.cache.code_version", lambda: "9.9.9")
+    run_here(planned(), ran)
+    assert len(ran) == 4
+
+
+@pytest.mark.parametrize(
+    ("files", "again"), [("*.entry", 0), ("trials/*/*.entry", 2), ("trials/*/model/*.safetensors", 2)]
+)
+def test_what_is_truncated_is_made_again(planned, tmp_path, files, again):
+    first, ran = run_here(planned()), []
+    for file in list(tmp_path.glob(f"sweeps/*/{files}")) or pytest.fail("Nothing is kept there."):
+        file.write_bytes(file.read_bytes()[:20])
+    assert run_here(planned(), ran).summary.equals(first.summary)
+    assert len(ran) == again
