@@ -17,7 +17,7 @@ from parcelle.core.errors import ParcelleError
 from parcelle.graph.augmentation import drop_regions
 from parcelle.graph.noise import Noise
 from parcelle.graph.structures import Graph
-from parcelle.heads.supervised import Supervised
+from parcelle.heads.tuning import Supervised
 from parcelle.models.catalogue import build_objective, load_config
 from parcelle.models.comparators.brainnettf import clustered
 from tests.support.graphs import batch, mean_of

@@ -7,8 +7,7 @@ from sklearn.decomposition import PCA
 
 from parcelle.corpus.selection import select
 from parcelle.graph.batch import GraphBatch
-from parcelle.heads.linear_head import LinearHead
-from parcelle.heads.supervised import Supervised
+from parcelle.heads.tuning import LinearHead, Supervised
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import architecture, load_config

@@ -5,15 +5,17 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import softmax
 
-from parcelle.heads.calibration import calibrate
-from parcelle.heads.method import Fit, Method, Mix
+from parcelle.heads.calibration import Mix, calibrate
+from parcelle.heads.method import Fit, Learner
 from parcelle.study.study import Study
 from parcelle.study.target import Target
 
 
 class Blend:
-    def __init__(self, study: Study, linear: Method, network: Method, inherited: Mix | None = None) -> None:
-        """`inherited` is the mix of a fine-tuned parent, which counts for as many people as chose it."""
+    """Fits a `linear` learner and a `network`, and mixes their scores."""
+
+    def __init__(self, study: Study, linear: Learner, network: Learner, inherited: Mix | None = None) -> None:
+        """`inherited` is a fine-tuned parent's mix. It is averaged in, weighted by the parent's number of people."""
         self._study, self._linear, self._network, self._inherited = study, linear, network, inherited
 
     def fit(self, train: np.ndarray, labels: np.ndarray) -> Fit:
@@ -35,9 +37,10 @@ class Blend:
 def supported_mix(
     target: Target, labels: np.ndarray, groups: np.ndarray, linear: np.ndarray, network: np.ndarray
 ) -> Mix:
-    """From the `linear` scores towards the best mix of both, by 1 − 1/t² (James and Stein), and at t < 1 not at all.
+    """The best mix of both scores, shrunk towards the `linear` ones by the factor 1 − 1/t² (James and Stein).
 
     t is the score test of what the network knows beyond the linear model, with a standard error over groups.
+    At t ≤ 1 the network is left out.
     """
     if target.classes:
         members = target.indicators(labels)
@@ -49,10 +52,8 @@ def supported_mix(
     pulls = np.bincount(groups, (errors * beyond).sum(axis=1))
     t, people = pulls.sum() / max(np.linalg.norm(pulls), 1e-300), len(np.unique(groups))
     if t <= 1:
-        return Mix(1.0, 0.0, np.zeros(target.outputs), 0.0, people)
+        return Mix(np.array([1.0, 0.0]), np.zeros(target.outputs), 0.0, people)
     step, best = 1 - 1 / t**2, calibrate(target, labels, linear, network)
     weights = (1 - step) * np.array([1, 0]) + step * best.slopes
     spreads = weights * [np.linalg.norm(old), np.linalg.norm(new)]
-    return Mix(
-        float(weights[0]), float(weights[1]), step * best.bias, float(spreads[1] / spreads.sum()), people
-    )
+    return Mix(weights, step * best.bias, float(spreads[1] / spreads.sum()), people)

@@ -1,9 +1,10 @@
-"""Each unit as one vector on each atlas: its embedding, or its connections."""
+"""The features of a study's units (people, visits or scans): one vector for each unit on each atlas."""
 
 import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import psutil
@@ -15,24 +16,33 @@ from parcelle.core.storage import local_path
 from parcelle.core.wording import examples
 from parcelle.corpus.means import tangent_of
 from parcelle.corpus.selection import Selection
-from parcelle.graph.batch import Features
+from parcelle.heads.calibration import Validity
+from parcelle.heads.linear_score import EMBEDDING, TANGENT, LinearScore
 from parcelle.heads.ridge import MOST_EXACT, ExactRidge, IterativeRidge, Ridge
-from parcelle.heads.validity import Validity
-from parcelle.models.backbone import Backbone
 from parcelle.study.study import Study
-from parcelle.training.engines import on_device
+
+if TYPE_CHECKING:
+    from parcelle.graph.batch import Features
+    from parcelle.models.backbone import Backbone
 
 
 @dataclass(frozen=True)
 class Prior:
-    """What earlier heads say of a feature set's units, as C more features."""
+    """The scores that heads from other cohorts give a feature set's units. They serve as C more features."""
 
     scores: np.ndarray
     """[units, C]. With a `validity`, the first K are those of a head for the same label."""
     validity: Validity | None
-    own: np.ndarray | None
-    embedded: np.ndarray | None = None
-    """The scores are the set's own features times `own` [E, C], plus the embeddings times `embedded`."""
+    rule: LinearScore | None
+    """The weights that give `scores`."""
+
+
+@dataclass(frozen=True)
+class TangentReference:
+    """The mean Pearson matrix at which a tangent space lies, and the atlas that orders its regions."""
+
+    atlas: Atlas
+    mean: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,8 @@ class FeatureSet:
     gram: np.ndarray | None
     """The vectors' inner products, if there are few enough for the exact solver."""
     prior: Prior | None = None
+    reference: TangentReference | None = None
+    """Set if the vectors are tangent features."""
 
     @classmethod
     def of(cls, units: np.ndarray, vectors: np.ndarray) -> "FeatureSet":
@@ -54,9 +66,15 @@ class FeatureSet:
         return cls(units, centred, centre, centred @ centred.T if len(units) <= MOST_EXACT else None)
 
     def slim(self) -> "FeatureSet":
-        """With what scores need and no more. The rest is for the rules of a model that will be saved."""
-        prior = self.prior and replace(self.prior, own=None, embedded=None)
-        return replace(self, vectors=self.vectors if self.gram is None else None, centre=None, prior=prior)
+        """A smaller copy, from which a probe gets the same scores, but no weights to save."""
+        prior = self.prior and replace(self.prior, rule=None)
+        vectors = self.vectors if self.gram is None else None
+        return replace(self, vectors=vectors, centre=None, prior=prior, reference=None)
+
+    @property
+    def input(self) -> str:
+        """Which input of a `LinearScore` the vectors are. Only tangent features and embeddings are ever saved."""
+        return TANGENT if self.reference else EMBEDDING
 
     @property
     def digest(self) -> str:
@@ -64,9 +82,10 @@ class FeatureSet:
         values = self.vectors if self.gram is None else self.gram
         return hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()
 
-    def times(self, weights: np.ndarray) -> np.ndarray:
-        """The scores of [E, C] weights on the vectors as they were before centring."""
+    def scored(self, rule: LinearScore) -> np.ndarray:
+        """[units, C]: what these vectors, as they were before centring, contribute to a rule's scores."""
         assert self.vectors is not None and self.centre is not None
+        weights = rule.weights[self.input]
         return self.vectors @ weights.astype(self.vectors.dtype) + self.centre.astype(float) @ weights
 
     def ridge(self, rows: np.ndarray, nuisance: np.ndarray, groups: np.ndarray) -> Ridge:
@@ -84,8 +103,8 @@ def check_memory(scans: Selection) -> None:
     if (needed := held + max(sizes)) > (total := psutil.virtual_memory().total):
         raise ParcelleError(
             f"The features of {scans.scans['person'].nunique():,} people on {', '.join(units.index)} need "
-            f"at least {needed / 1000000000.0:,.1f} GB of memory, and this machine has "
-            f"{total / 1000000000.0:,.1f}.",
+            f"at least {needed / 1e9:,.1f} GB of memory, and this machine has "
+            f"{total / 1e9:,.1f}.",
             "Use a larger one, or choose fewer atlases or people with data.atlases or data.where.",
         )
 
@@ -105,13 +124,15 @@ def unit_means(
 
 
 def pearson_features(scans: Selection) -> FeatureSet:
-    """They are read here, since a worker would only hand them on."""
+    """Read in this process: there is nothing to compute, so a worker would only add a copy."""
     blocks = threaded_map(lambda block: (block, block.read().triangles), scans.blocks())
     return FeatureSet.of(*unit_means(scans, blocks))
 
 
 def tangent_features(scans: Selection, atlas: Atlas, mean: np.ndarray) -> FeatureSet:
-    return FeatureSet.of(*unit_means(scans, scans.map("Tangent features", tangent_of(atlas, mean))))
+    """Tangent features at a `mean` Pearson matrix whose regions are in the order of `atlas`."""
+    features = FeatureSet.of(*unit_means(scans, scans.map("Tangent features", tangent_of(atlas, mean))))
+    return replace(features, reference=TangentReference(atlas, mean))
 
 
 def table_features(study: Study, file: str) -> FeatureSet:
@@ -128,12 +149,14 @@ def table_features(study: Study, file: str) -> FeatureSet:
     return FeatureSet.of(*unit_means(found, [(found, vectors[rows[rows >= 0]])])).slim()
 
 
-def embedding_features(scans: Selection, backbones: Sequence[Backbone]) -> list[FeatureSet]:
+def embedding_features(scans: Selection, backbones: Sequence["Backbone"]) -> list[FeatureSet]:
     """A feature set for each of several backbones that share their preprocessing, which is done once."""
+    from parcelle.training.engines import on_device  # A linear model has no use for torch.
+
     (atlas,) = scans.atlases
     backbones = [on_device(backbone) for backbone in backbones]
 
-    def embed(_: Selection, features: Features) -> np.ndarray:
+    def embed(_: Selection, features: "Features") -> np.ndarray:
         return np.stack([each.embed_features(atlas, features) for each in backbones], axis=1)
 
     units, means = unit_means(scans, backbones[0].on_features(scans, embed))

@@ -11,16 +11,15 @@ import numpy as np
 import pandas as pd
 
 from parcelle.core.errors import ParcelleError
-from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.selection import Selection
 from parcelle.corpus.where import matches
-from parcelle.heads.calibration import calibrate
-from parcelle.heads.head import AtlasHead, Head, census
-from parcelle.heads.method import Mix, Rule
+from parcelle.heads.building import build_head, largest_cohorts
+from parcelle.heads.calibration import Validity, calibrate
+from parcelle.heads.head import Head
+from parcelle.heads.linear_score import EMBEDDING, LinearScore
+from parcelle.heads.method import Fit
 from parcelle.heads.ridge import IterativeRidge
-from parcelle.heads.validity import Validity
 from parcelle.models.backbone import Backbone
-from parcelle.study.confounds import Design
 from parcelle.study.labels import read_labels
 from parcelle.study.phenotypes import Phenotypes
 from parcelle.study.recipe import Recipe
@@ -60,10 +59,11 @@ def labelled_study(name: str, recipe: Recipe, scans: Selection) -> Study:
 
 
 def _unusable(scans: pd.DataFrame, recipe: Recipe) -> str | None:
+    """Why a cohort cannot teach the recipe's label, if it cannot."""
     try:
         _, labels, _ = read_labels(Phenotypes(scans, recipe), recipe.label)
     except ParcelleError as error:
-        return str(error).split(". ")[0] + "."
+        return error.problem
     return None if labels.nunique() > 1 else "it lacks the recipe's classes, or has one value only."
 
 
@@ -82,15 +82,15 @@ def fit_heads(backbone: Backbone, scans: Selection, studies: Mapping[str, Study]
         for block, embeddings in on_device(backbone).embed_blocks(scans[wanted])
         for row, embedding in zip(block.scans.index, embeddings.astype(np.float16), strict=True)
     }
-    return {name: _head(backbone, study, embedded) for name, study in studies.items()}
+    return {name: _pooled_head(backbone, study, embedded) for name, study in studies.items()}
 
 
-def _head(backbone: Backbone, study: Study, embedded: Mapping[int, np.ndarray]) -> Head:
+def _pooled_head(backbone: Backbone, study: Study, embedded: Mapping[int, np.ndarray]) -> Head:
     target, table, strata = study.target, study.scans.scans, _strata(study)
     labels, groups = study.labels[table["_unit"]], study.groups[table["_unit"]]
     # Atlases on the anchors share one rule, and each other atlas has its own.
     spaces = table["atlas"].mask(table["atlas"].isin(backbone.placed), "").to_numpy()
-    weights, held_out = {}, np.zeros((len(table), target.outputs))
+    ridges, held_out = {}, np.zeros((len(table), target.outputs))
     wanted = _within(target.indicators(labels), strata)
     for space in set(spaces):
         rows = spaces == space
@@ -100,28 +100,22 @@ def _head(backbone: Backbone, study: Study, embedded: Mapping[int, np.ndarray]) 
         parts = 1 / units.map(units.value_counts()).to_numpy()
         ridge = IterativeRidge(vectors, np.arange(len(units)), np.ones((len(units), 1)), groups[rows], parts)
         solution = ridge.fit(wanted[rows], choose=False)
-        weights[space], held_out[rows] = solution.weights, solution.held_out
+        assert solution.weights is not None
+        ridges[space], held_out[rows] = LinearScore({EMBEDDING: solution.weights}), solution.held_out
     within_sites = labels if target.classes else wanted[:, 0]
     calibration = calibrate(target, within_sites, held_out)
     validity = Validity.of(target, within_sites, calibration(held_out))
 
-    atlases = {}
+    rules = {}
     for name, own in table.groupby("atlas"):
         # Pipelines shift scores, so the offset is that of one cohort: the one with the most scans.
-        home = ((table["atlas"] == name) & (table["cohort"] == own["cohort"].mode()[0])).to_numpy()
-        scaled = weights[spaces[home][0]] * calibration.slopes
-        mean = np.mean([embedded[row] @ scaled for row in table.index[home]], axis=0)
-        rule = Rule(scaled, validity.expected(target, labels[home], 0).mean(axis=0, keepdims=True) - mean)
-        means = mean_connectome(study.scans[home])[None]
-        atlases[str(name)] = AtlasHead(
-            study.scans.atlases[str(name)], means, rule, Mix.network_alone(target.outputs)
-        )
-    placed = [own.network for name, own in atlases.items() if name in backbone.placed]
-    shared = Rule.mean(placed) if placed else None
-    shares = target.prior(study.labels[table["_unit"].unique()])
-    return Head(
-        study.recipe.portable(), target, shares, Design({}, {}), atlases, shared, validity, **census(table)
-    )
+        home = ((table["atlas"] == name) & (table["cohort"] == largest_cohorts(own)[0])).to_numpy()
+        rule = calibration(ridges[spaces[home][0]])
+        found = np.mean([rule(embedding=embedded[row]) for row in table.index[home]], axis=0)
+        rules[str(name)] = rule + (validity.expected(target, labels[home], 0).mean(axis=0) - found)
+    by_unit = pd.DataFrame(calibration(held_out)).groupby(table["_unit"].to_numpy()).mean()
+    scores = by_unit.reindex(study.units.index).to_numpy()
+    return build_head(study, Fit(scores, scores, rules, backbone=backbone), validity=validity, most_cohorts=1)
 
 
 def _within(values: np.ndarray, strata: np.ndarray) -> np.ndarray:

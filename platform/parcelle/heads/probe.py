@@ -1,16 +1,20 @@
 """Calibrated ridge on fixed features. The model's probe and every baseline are this one method."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from parcelle.heads.calibration import calibrate
 from parcelle.heads.feature_sets import FeatureSet
-from parcelle.heads.method import Fit, Rule, mean_over_atlases
-from parcelle.heads.prior_weights import trusted
-from parcelle.models.backbone import Backbone
+from parcelle.heads.linear_score import DESIGN, LinearScore, Score
+from parcelle.heads.method import Fit, mean_over_atlases
+from parcelle.heads.priors import prior_weights
 from parcelle.study.confounds import Design
 from parcelle.study.study import Study
+
+if TYPE_CHECKING:
+    from parcelle.models.backbone import Backbone
 
 
 class Probe:
@@ -23,7 +27,7 @@ class Probe:
         self,
         study: Study,
         feature_sets: Mapping[str, FeatureSet],
-        backbone: Backbone | None = None,
+        backbone: "Backbone | None" = None,
         regress: bool = True,
     ) -> None:
         """Confounds are regressed out if the recipe asks for that, unless `regress` is false."""
@@ -49,15 +53,21 @@ class Probe:
             if rule:
                 rules[atlas] = rule
         shape = (len(labels), self._study.target.outputs)
-        scores = mean_over_atlases(shape, held_out)
-        self._last = (
-            labels,
-            Fit(scores, mean_over_atlases(shape, fitted), rules, self._design, self._backbone),
+        fit = Fit(
+            mean_over_atlases(shape, held_out),
+            mean_over_atlases(shape, fitted),
+            rules,
+            self._design,
+            self._backbone,
+            references={
+                atlas: each.reference for atlas, each in self._feature_sets.items() if each.reference
+            },
         )
-        return self._last[1]
+        self._last = labels, fit
+        return fit
 
     def _decompose(self, train: np.ndarray) -> None:
-        """Kept between fits, since a permutation test changes only the labels."""
+        """The work that needs no labels. It is reused between fits, since a permutation test changes only those."""
         self._train, self._design = train, Design.fit(self._confounds.iloc[train])
         nuisance, self._solvers = self._design(self._confounds), {}
         for atlas, features in self._feature_sets.items():
@@ -67,7 +77,7 @@ class Probe:
 
 
 class _Solver:
-    """One feature set, and the `rows` of it that train."""
+    """Ridge and prior on one atlas's feature set, trained on its `rows`."""
 
     def __init__(self, study: Study, features: FeatureSet, rows: np.ndarray, nuisance: np.ndarray) -> None:
         self.rows, self._target, self._features, self._nuisance = rows, study.target, features, nuisance
@@ -77,31 +87,32 @@ class _Solver:
         self._prior, self._people = scores - self._prior_mean, len(set(study.groups[features.units[rows]]))
         self._ridge = features.ridge(rows, nuisance[rows], study.groups[features.units[rows]])
 
-    def fit(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, Rule | None]:
+    def fit(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, LinearScore | None]:
         """Calibrated scores of all units as fitted, the same with training units held out, and their rule."""
         target, rows, features = self._target, self.rows, self._features
-        solution, explained = (
-            self._ridge.fit(target.indicators(labels)),
-            self._ridge.explained(self._prior[rows]),
-        )
+        solution = self._ridge.fit(target.indicators(labels))
+        explained = self._ridge.explained(self._prior[rows])
         heads = self._prior - self._nuisance @ explained
-        own, trust = trusted(target, labels, solution.held_out, heads[rows], self._validity, self._people)
-        carried = heads @ trust
-        calibration = calibrate(target, labels, carried[rows] + own * solution.held_out)
-        raw = carried + own * (solution.products - self._nuisance @ solution.offset)
-        fitted = calibration(raw)
-        raw[rows] = carried[rows] + own * solution.held_out
-        if features.centre is None or solution.weights is None:
-            return fitted, calibration(raw), None
+        own, carried = prior_weights(
+            target, labels, solution.held_out, heads[rows], self._validity, self._people
+        )
 
-        own, trust = own * calibration.slopes, trust * calibration.slopes
-        weights, embedded = solution.weights.astype(float) * own, None
-        offsets = -solution.offset * own - explained @ trust
-        offsets[0] += calibration.bias - features.centre @ weights - self._prior_mean @ trust
-        if prior := features.prior:
-            weights = weights if prior.own is None else weights + prior.own @ trust
-            embedded = None if prior.embedded is None else prior.embedded @ trust
-        return fitted, calibration(raw), Rule(weights, offsets, embedded)
+        def weighted(local: Score, theirs: Score) -> Score:
+            return local * own + theirs @ carried
+
+        calibration = calibrate(target, labels, raw := weighted(solution.held_out, heads[rows]))
+        fitted = calibration(weighted(solution.products - self._nuisance @ solution.offset, heads))
+        held_out = fitted.copy()
+        held_out[rows] = calibration(raw)
+        if features.centre is None or solution.weights is None:
+            return fitted, held_out, None
+
+        weights = solution.weights.astype(float)
+        ridge = LinearScore({features.input: weights, DESIGN: -solution.offset}, -features.centre @ weights)
+        prior = LinearScore({DESIGN: -explained}, -self._prior_mean)
+        if features.prior and features.prior.rule:
+            prior += features.prior.rule
+        return fitted, held_out, calibration(weighted(ridge, prior))
 
 
 def confounds_probe(study: Study, train: np.ndarray) -> Probe:
@@ -111,7 +122,7 @@ def confounds_probe(study: Study, train: np.ndarray) -> Probe:
 
 
 def stacked(study: Study, train: np.ndarray, *fits: Fit) -> Fit:
-    """Several methods as one, weighed by their held-out scores of training units."""
+    """Combine several fits, with weights that are calibrated on their held-out scores of training units."""
     known = train[np.all([np.isfinite(fit.scores[train, 0]) for fit in fits], axis=0)]
     calibration = calibrate(study.target, study.labels[known], *(fit.scores[known] for fit in fits))
     return Fit(calibration(*(fit.scores for fit in fits)), calibration(*(fit.fitted for fit in fits)))

@@ -10,9 +10,10 @@ from parcelle.core.errors import ParcelleError
 from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.selection import Selection
 from parcelle.corpus.where import matches
-from parcelle.heads.head import Head, census
+from parcelle.heads.building import people_by_cohort
+from parcelle.heads.calibration import relative
+from parcelle.heads.head import Head
 from parcelle.heads.scoring import score
-from parcelle.heads.validity import relative
 from parcelle.models.backbone import Backbone
 from parcelle.study.labels import read_labels
 from parcelle.study.phenotypes import Phenotypes, plain
@@ -28,10 +29,7 @@ def known_labels(head: Head, scans: Selection, recipe: Recipe, controls: str | N
     """The label of each scan that has one. With a filter of `controls`, only those who pass it count."""
     table, classes = scans.scans, [plain(name) for name in head.target.classes]
     if controls:
-        try:
-            table = table[matches(table, controls)]
-        except ParcelleError as error:
-            raise ParcelleError(str(error).replace("data.where", "--controls")) from None
+        table = table[matches(table, controls, "--controls")]
         if table.empty:
             raise ParcelleError(
                 f"No scan passes --controls {controls!r}.", "See `parcelle inspect` for the values."
@@ -73,13 +71,8 @@ def calibrated(backbone: Backbone, head: Head, scans: Selection, labels: pd.Seri
                     (freedom * spread**2 + _PRIOR_PEOPLE * home**2) / (freedom + _PRIOR_PEOPLE)
                 )
         shift = (validity.expected(target, true, spread) - scale * scores).mean(axis=0)
-        mix = replace(
-            own.mix,
-            linear=scale * own.mix.linear,
-            network=scale * own.mix.network,
-            bias=scale * own.mix.bias + shift,
-        )
+        mix = replace(own.mix, slopes=scale * own.mix.slopes, bias=scale * own.mix.bias + shift)
         atlas = replace(own.atlas, name=name)
         atlases[name] = replace(own, atlas=atlas, means=mean_connectome(theirs, atlas)[None], mix=mix)
-    cohorts = Counter(head.cohorts) + Counter(census(scans.scans)["cohorts"])
+    cohorts = Counter(head.cohorts) + Counter(people_by_cohort(scans.scans))
     return replace(head, atlases=atlases, cohorts=dict(cohorts))
