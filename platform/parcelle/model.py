@@ -150,8 +150,9 @@ class Model:
             try:
                 backbone.check(scans)
             except ParcelleError as error:
-                others = f" To embed the other scans alone, add data.atlases=[{','.join(known)}]."
-                raise ParcelleError(f"{error}{others * (len(known) < len(scans.atlases))}") from None
+                others = f"To embed the other scans alone, add data.atlases=[{','.join(known)}]."
+                cure = f"{error.cure} {others * (len(known) < len(scans.atlases))}".strip()
+                raise ParcelleError(error.problem, cure) from None
         scored = "target" in self.facts and all(self.head().on(name, backbone) for name in scans.atlases)
         status = self.statuses(scans) if scored else statuses(backbone, None, scans)
         _log.info("Scans: %s.", counts_of(status["status"]))
@@ -191,7 +192,7 @@ class Model:
         )
         if name is None:
             raise ParcelleError(
-                f"The model has several heads, so choose one with --target: {', '.join(self.heads)}."
+                "The model has several heads.", f"Choose one with --target: {', '.join(self.heads)}."
             )
         if name not in self.heads:
             raise ParcelleError(f"--target: the model has no head {name}.", suggest(name, self.heads))

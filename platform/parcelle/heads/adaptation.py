@@ -24,7 +24,7 @@ def read_features(preprocessor: Preprocessor, scans: Selection) -> Features:
 
 
 def adapted(backbone: Backbone, study: Study, train: np.ndarray) -> Backbone:
-    """`backbone` with preprocessing and layers for each of the study's atlases. What it had stays as it was."""
+    """`backbone` with preprocessing and layers for each of the study's atlases. Existing weights do not change."""
     scans = study.scans_of(train)
     unseen = {name: scans.on(name) for name in study.scans.atlases if name not in backbone.preprocessors}
     if not unseen:

@@ -7,6 +7,7 @@ from scipy.special import softmax
 
 from parcelle.heads.calibration import Mix, calibrate
 from parcelle.heads.method import Fit, Learner
+from parcelle.people.groups import Groups
 from parcelle.study.study import Study
 from parcelle.study.target import Target
 
@@ -35,7 +36,7 @@ class Blend:
 
 
 def supported_mix(
-    target: Target, labels: np.ndarray, groups: np.ndarray, linear: np.ndarray, network: np.ndarray
+    target: Target, labels: np.ndarray, groups: Groups, linear: np.ndarray, network: np.ndarray
 ) -> Mix:
     """The best mix of both scores, shrunk towards the `linear` ones by the factor 1 − 1/t² (James and Stein).
 

@@ -19,6 +19,7 @@ from parcelle.corpus.selection import Selection
 from parcelle.heads.calibration import Validity
 from parcelle.heads.linear_score import EMBEDDING, TANGENT, LinearScore
 from parcelle.heads.ridge import MOST_EXACT, ExactRidge, IterativeRidge, Ridge
+from parcelle.people.groups import Groups
 from parcelle.study.study import Study
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ class FeatureSet:
         weights = rule.weights[self.input]
         return self.vectors @ weights.astype(self.vectors.dtype) + self.centre.astype(float) @ weights
 
-    def ridge(self, rows: np.ndarray, nuisance: np.ndarray, groups: np.ndarray) -> Ridge:
+    def ridge(self, rows: np.ndarray, nuisance: np.ndarray, groups: Groups) -> Ridge:
         """The solver that suits this many training `rows`."""
         if self.vectors is not None and len(rows) > MOST_EXACT:
             return IterativeRidge(self.vectors, rows, nuisance, groups)

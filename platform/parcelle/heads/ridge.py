@@ -11,11 +11,12 @@ from scipy.linalg import orth
 from scipy.sparse.linalg import LinearOperator, cg
 
 from parcelle.connectome.roots import eigh
+from parcelle.people.groups import Groups
 
 PENALTIES = (1.0, 1e-3, 1e-2, 0.1, 0.3, 3.0, 10.0, 100.0)
 """In units of the mean squared norm of a centred training scan. The first is the default."""
 MOST_EXACT = 2_500
-"""Training units. Past this the iterative solver is the faster, since a decomposition's time grows with the cube."""
+"""The most training units for the exact solver, whose time grows with their cube. Beyond it, iterating is faster."""
 INNER_FOLDS = 5
 
 _TOLERANCE = 1e-3
@@ -36,14 +37,14 @@ class Solution:
     """[units, K]: x @ weights for every unit, in training or not."""
     offset: np.ndarray
     held_out: np.ndarray
-    """[n, K] each training unit's score from a fit without its group."""
+    """[n, K]: each training unit's score from a fit without its group."""
     penalty: float
 
 
 class Ridge(ABC):
-    """Ridge on n `rows` of some features, from which `nuisance` [n, C], at least an intercept, is regressed out."""
+    """Ridge regression on n `rows` of some features, after regressing out `nuisance` [n, C], which has an intercept."""
 
-    def __init__(self, rows: np.ndarray, nuisance: np.ndarray, groups: np.ndarray) -> None:
+    def __init__(self, rows: np.ndarray, nuisance: np.ndarray, groups: Groups) -> None:
         self._rows, self._groups = rows, pd.factorize(groups)[0]
         self._basis, self._unmix = orth(nuisance, rcond=1e-9), np.linalg.pinv(nuisance, rcond=1e-9)
 
@@ -72,14 +73,14 @@ def _unless_beaten(penalty: float, errors: dict[float, np.ndarray]) -> float:
 
 
 class ExactRidge(Ridge):
-    """Leaves out each group in turn, from one decomposition. It needs no labels, so further fits cost O(n²)."""
+    """Leaves out each group in turn. Its one eigendecomposition needs no labels, so each further fit costs O(n²)."""
 
     def __init__(
         self,
         vectors: np.ndarray | None,
         rows: np.ndarray,
         nuisance: np.ndarray,
-        groups: np.ndarray,
+        groups: Groups,
         gram: np.ndarray | None = None,
     ) -> None:
         """Takes all units' `vectors`, their inner products `gram`, or both."""
@@ -148,7 +149,7 @@ class IterativeRidge(Ridge):
         vectors: np.ndarray,
         rows: np.ndarray,
         nuisance: np.ndarray,
-        groups: np.ndarray,
+        groups: Groups,
         shares: np.ndarray | float = 1.0,
     ) -> None:
         """`shares` [n] say how much each row counts."""
@@ -160,7 +161,10 @@ class IterativeRidge(Ridge):
         self._inverses = np.linalg.pinv(np.array(overlaps), rcond=1e-9, hermitian=True)
 
     def fit(self, targets: np.ndarray, choose: bool = True) -> Solution:
-        """To `choose`, it goes outwards from the default until a penalty is worse than the best by a standard error."""
+        """Fit [n, K] targets at the default penalty or, with `choose`, at one that is better by a standard error.
+
+        The search goes outwards from the default, and stops at a penalty that is clearly worse than the best so far.
+        """
         features = self._features
         training = features if len(self._rows) == len(features) else features[self._rows]
         squares = np.einsum("ne,ne->n", training, training).sum(dtype=float)

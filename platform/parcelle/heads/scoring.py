@@ -11,6 +11,7 @@ from parcelle.core.errors import ParcelleError
 from parcelle.corpus.means import tangent_of
 from parcelle.corpus.selection import Selection
 from parcelle.heads.head import AtlasHead, Head
+from parcelle.heads.linear_score import DESIGN, EMBEDDING
 from parcelle.models.backbone import Backbone
 from parcelle.study.confounds import read_confounds
 from parcelle.study.phenotypes import Phenotypes
@@ -47,7 +48,7 @@ def frozen_recipe(head: Head, overrides: Sequence[str] = ()) -> Recipe:
     for key in (override.partition("=")[0] for override in overrides):
         if not any(key == each or key.startswith(f"{each}.") for each in _FREE_KEYS):
             raise ParcelleError(
-                f"{key} cannot be set for a frozen model. These can: {', '.join(_FREE_KEYS)}."
+                f"{key} cannot be set for a frozen model.", f"These can: {', '.join(_FREE_KEYS)}."
             )
     values = validate(Recipe, head.recipe).portable()
     if classes := head.target.classes:
@@ -65,8 +66,8 @@ def scorable(backbone: Backbone, head: Head, scans: Selection) -> Selection:
             else "Parcellate"
         )
         raise ParcelleError(
-            f"The model was fine-tuned on {', '.join(head.atlases)}, but the scans are on {', '.join(scans.atlases)}. "
-            f"{placing} them with one of the model's atlases, or fine-tune on theirs."
+            f"The model was fine-tuned on {', '.join(head.atlases)}, but the scans are on {', '.join(scans.atlases)}.",
+            f"{placing} them with one of the model's atlases, or fine-tune on theirs.",
         )
     backbone.check(usable)
     return usable
@@ -107,9 +108,9 @@ class _Scorer:
 
     def parts(self, block: Selection, embeddings: np.ndarray) -> tuple[Any, ...]:
         """What `Scored` holds beside the scans."""
-        own, rows = self._own, np.stack(block.scans["_design"].tolist())
-        network = own.network(embeddings, rows)
-        linear = own.linear(self._tangent(block), rows, embeddings) if own.linear and self._tangent else None
+        own, inputs = self._own, {EMBEDDING: embeddings, DESIGN: np.stack(block.scans["_design"].tolist())}
+        network = own.network(**inputs)
+        linear = own.linear(tangent=self._tangent(block), **inputs) if own.linear and self._tangent else None
         return embeddings, own.mix(0 * network if linear is None else linear, network), network, linear
 
     def mixed(self, block: Selection, embeddings: np.ndarray) -> np.ndarray:
