@@ -8,6 +8,7 @@ from sklearn.metrics import roc_auc_score
 import parcelle
 from parcelle.corpus.selection import select
 from parcelle.heads.feature_sets import embedding_features
+from parcelle.heads.linear_score import EMBEDDING
 from parcelle.heads.probe import Probe
 from parcelle.study.folds import make_folds
 from parcelle.study.recipe import load_recipe
@@ -33,7 +34,10 @@ def main() -> None:
             scores = []
             for fold in folds:
                 weights = (
-                    Probe(study, {source: features[source]}).fit(fold.train, labels).rules[source].weights
+                    Probe(study, {source: features[source]})
+                    .fit(fold.train, labels)
+                    .rules[source]
+                    .weights[EMBEDDING]
                 )
                 order = sorted(ATLASES, key=lambda atlas: atlas != source)
                 said = (features[atlas].times(weights @ [[-1], [1]])[fold.test] for atlas in order)

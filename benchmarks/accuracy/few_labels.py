@@ -12,8 +12,9 @@ from scipy import stats
 import parcelle
 from parcelle.corpus.selection import select
 from parcelle.evaluation.finetuning import enter
-from parcelle.evaluation.method_suite import MethodSuite
+from parcelle.evaluation.methods import TangentRidge, Training
 from parcelle.evaluation.metrics import measure
+from parcelle.evaluation.model_methods import ModelMethods
 from parcelle.heads.scoring import score
 from parcelle.study.recipe import load_recipe
 from parcelle.study.sampling import subsample
@@ -69,7 +70,9 @@ def rows(study, model, recipe, draws):
     frozen = score(model.reading(study.scans), model.heads[recipe], study.scans, study.recipe)
     unaided = rated(frozen[study.scans.scans["_unit"].argsort()], everyone)
     # Tangent features lie at the mean of the lab's scans, which needs no labels.
-    methods = MethodSuite(study, [model]).methods(everyone)
+    tangent, training = TangentRidge(study), Training(everyone)
+    whole = ModelMethods(study, "model", model, tangent, controls=False).methods()[0]
+    learners = [training.learner(method) for method in (tangent.method, whole)]
     for count in (20, 50):
         found = []
         for draw in range(draws):
@@ -77,9 +80,7 @@ def rows(study, model, recipe, draws):
                 study, everyone, labels, count / study.people, np.random.default_rng(draw), least=2
             )
             test = np.setdiff1d(everyone, train)
-            found.append(
-                [rated(methods[key].fit(train, labels).scores, test) for key in ("tangent", "model")]
-            )
+            found.append([rated(each.fit(train, labels).scores, test) for each in learners])
         (local, both), gains = np.mean(found, axis=0), np.diff(found)[:, 0]
         low, high = stats.t.interval(0.95, draws - 1, gains.mean(), stats.sem(gains))
         yield f"{unaided:.3f} | {count} | {local:.3f} | {both:.3f} | {gains.mean():+.3f} ({low:+.3f} to {high:+.3f})"

@@ -9,15 +9,24 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 from parcelle.corpus.store import Corpus
-from parcelle.evaluation.method_suite import MethodSuite
 from parcelle.heads.blend import supported_mix
+from parcelle.heads.calibration import Validity
 from parcelle.heads.feature_sets import FeatureSet, Prior
+from parcelle.heads.linear_score import EMBEDDING, LinearScore
 from parcelle.heads.probe import Probe
-from parcelle.heads.validity import Validity
 from parcelle.study.target import Prediction, Target
 from parcelle.workflows.finetune import finetune
 from parcelle.workflows.synth import synth
-from tests.support.cohorts import QUICK, forgetful, refitted, study_of, table, tiny_model, validated
+from tests.support.cohorts import (
+    QUICK,
+    fitted_on_everyone,
+    forgetful,
+    refitted,
+    study_of,
+    table,
+    tiny_model,
+    validated,
+)
 
 
 def evidence(random, labels, distance):
@@ -55,11 +64,14 @@ def test_a_good_prior_is_trusted_a_useless_one_is_dropped_and_the_rule_gives_the
     ages, prior = (vectors @ truth)[:, 0] + 200, truth + noise * random.normal(size=(900, 1))
     study, train = study_of(table(age=ages / 4), recipe="age"), np.arange(300)
     features = FeatureSet.of(np.arange(1300), vectors)
-    features = replace(features, prior=Prior(features.times(prior), Validity(0.6), prior))
+    rule = LinearScore({EMBEDDING: prior})
+    features = replace(features, prior=Prior(features.scored(rule), Validity(0.6), rule))
     fit = Probe(study, {"a": features}).fit(train, study.labels)
     alone = np.corrcoef(Ridge(900).fit(vectors[train], ages[train]).predict(vectors[300:]), ages[300:])[0, 1]
     assert np.corrcoef(fit.scores[300:, 0], ages[300:])[0, 1] > max(least, alone - 0.05)
-    np.testing.assert_allclose(fit.rules["a"](vectors, np.ones((1300, 1))), fit.fitted, atol=1e-6)
+    np.testing.assert_allclose(
+        fit.rules["a"](embedding=vectors, design=np.ones((1300, 1))), fit.fitted, atol=1e-6
+    )
 
 
 @pytest.fixture(scope="module")
@@ -82,8 +94,8 @@ def test_a_small_site_gains_from_a_prior_and_the_network_is_not_credited(source,
     assert metrics["verdict"]["difference"] == pytest.approx(metrics["model"]["auc"] - carried)
     assert "That difference is due to" in (tmp_path / "report.html").read_text()
 
-    study, everyone = study_of(folder / "small"), np.arange(32)
-    fitted = MethodSuite(study, [bundle]).methods(everyone)["model"].fit(everyone, study.labels).fitted
+    study = study_of(folder / "small")
+    fitted = fitted_on_everyone(study, bundle)
     expected = Prediction(fitted, study.target.prior(study.labels)).probabilities[:, 1]
     np.testing.assert_allclose(
         forgetful(tmp_path / "model").predict(folder / "small")["probability"], expected, atol=1e-3
@@ -99,7 +111,7 @@ def test_a_prior_follows_its_classes_and_can_be_left_out(source):
     assert board("label.positive=control").estimate("tangent_prior").value > 0.7
     assert "tangent_prior" not in board("prior=false").predictions
     barely_trained = ["mode=full", "train.epochs=1", "train.learning_rate=1e-9"]
-    assert board(*barely_trained).estimate("model_network").value > 0.65
+    assert board(*barely_trained).estimate("network").value > 0.65
 
 
 def test_a_network_that_knows_nothing_is_said_to_contribute_nothing(cohort, tmp_path):

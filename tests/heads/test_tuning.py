@@ -3,9 +3,8 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from parcelle.heads.calibration import Calibration, carried_over
-from parcelle.heads.epoch_choice import EpochChoice
-from parcelle.heads.tuning import Tuning
+from parcelle.heads.calibration import Calibration, transfer_calibration
+from parcelle.heads.tuning import EpochChoice, Tuning
 from tests.support.cohorts import alternating, study_of, table, tiny_model
 
 UNITS = np.arange(200)
@@ -45,7 +44,7 @@ def test_a_calibration_carries_over_to_scores_of_another_scale_and_offset(study)
     first = np.random.default_rng(0).normal(size=(50, 2))
     second, calibration = 7 * first + [3, -1], Calibration(np.array([0.4]), np.array([0.2, -0.2]))
     np.testing.assert_allclose(
-        carried_over(calibration, study.target, first, second)(second), calibration(first)
+        transfer_calibration(calibration, study.target, first, second)(second), calibration(first)
     )
 
 
@@ -67,4 +66,4 @@ def test_the_network_is_trained_again_on_the_whole_fold_up_to_the_chosen_epoch(c
     assert not np.allclose(fit.scores[60:], once.scores[60:])
     ((atlas, rule),) = fit.rules.items()
     embeddings = fit.backbone.embed_features(atlas, backbone.preprocessor(atlas).read(study.scans))
-    np.testing.assert_allclose(rule(embeddings, np.ones((80, 1)))[60:], fit.scores[60:], atol=1e-4)
+    np.testing.assert_allclose(rule(embedding=embeddings)[60:], fit.scores[60:], atol=1e-4)

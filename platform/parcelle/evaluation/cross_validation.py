@@ -14,7 +14,7 @@ from parcelle.evaluation.methods import Method, Training
 from parcelle.evaluation.metrics import main_metric, measure
 from parcelle.evaluation.permutation import permuted_labels
 from parcelle.evaluation.scoreboard import Averaged, Scoreboard
-from parcelle.heads.method import Method as Learner
+from parcelle.heads.method import Learner
 from parcelle.heads.ridge import MOST_EXACT
 from parcelle.study.folds import Fold, reference_runs
 from parcelle.study.sampling import subsample

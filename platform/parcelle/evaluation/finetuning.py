@@ -24,6 +24,7 @@ from parcelle.evaluation.patterns import region_names
 from parcelle.evaluation.results import Candidate, Results
 from parcelle.heads.feature_sets import table_features
 from parcelle.heads.head import Head
+from parcelle.heads.linear_score import EMBEDDING
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import load_config
@@ -125,8 +126,7 @@ class Finetuning:
             shares=tested.shares,
             saved_share=next(iter(head.atlases.values())).mix.share,
             carried_by_network=any(
-                own.linear and own.linear.embedded is not None and own.linear.embedded.any()
-                for own in head.atlases.values()
+                own.linear and own.linear.uses(EMBEDDING) for own in head.atlases.values()
             ),
         ).explained(models[0].embeddings(backbone), self.names, tested.fitted, tangent.features(everyone))
         return results, self._tuned(backbone, head_name, head, results)

@@ -10,10 +10,10 @@ from typing import Any, Literal, TypeVar, get_args
 import numpy as np
 
 from parcelle.corpus.means import mean_connectome
+from parcelle.heads.blend import stacked
 from parcelle.heads.feature_sets import FeatureSet, pearson_features, tangent_features
-from parcelle.heads.method import Fit
-from parcelle.heads.method import Method as Learner
-from parcelle.heads.probe import Probe, confounds_probe, stacked
+from parcelle.heads.method import Fit, Learner
+from parcelle.heads.probe import Probe, confounds_probe
 from parcelle.study.study import Study
 
 Role = Literal[

@@ -4,25 +4,19 @@ import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from parcelle.corpus.means import mean_connectome
 from parcelle.evaluation.methods import BASELINES, Method, Role, TangentRidge, Training, slim
 from parcelle.heads.adaptation import adapted
 from parcelle.heads.blend import Blend
+from parcelle.heads.building import build_head
 from parcelle.heads.feature_sets import FeatureSet, Prior, embedding_features, tangent_features
-from parcelle.heads.head import AtlasHead, Head, census
-from parcelle.heads.method import Method as Learner
-from parcelle.heads.method import Mix, Rule
+from parcelle.heads.head import Head
+from parcelle.heads.method import Learner
 from parcelle.heads.priors import Priors
 from parcelle.heads.probe import Probe
 from parcelle.heads.tuning import Tuning
-from parcelle.heads.validity import Validity
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.study.study import Study
-
-_MOST_COHORTS = 8
 
 
 @dataclass(frozen=True)
@@ -89,33 +83,12 @@ class ModelMethods:
 
     def refit(self, everyone: Training) -> tuple[Backbone, Head]:
         """The model and its tangent ridge, fitted on all the study's units."""
-        study, priors = self._study, self._priors
-        fit = everyone.learner(self._model).fit(everyone.units, study.labels)
-        rules, atlases = everyone.learner(self._linear).fit(everyone.units, study.labels).rules, {}
-        mix = fit.mix or Mix.network_alone(study.target.outputs)
-        for name, atlas in study.scans.atlases.items():
-            reference = mean_connectome(study.scans_of(everyone.reference).on(name))
-            scans = study.scans.on(name)
-            if priors and (carried := priors.reference(name)) and carried.reference is not None:
-                atlas, reference = replace(carried.atlas, name=name), carried.reference
-            cohorts = scans.scans["cohort"].value_counts().index[:_MOST_COHORTS]
-            means = np.stack(
-                [mean_connectome(scans[scans.scans["cohort"] == each], atlas) for each in cohorts]
-            )
-            atlases[name] = AtlasHead(atlas, means, fit.rules[name], mix, rules[name], reference)
-        assert fit.backbone is not None
-        placed = [fit.rules[name] for name in atlases if name in fit.backbone.placed]
-        known = np.isfinite(fit.scores[:, 0])
-        return fit.backbone, Head(
-            study.recipe.portable(),
-            study.target,
-            study.target.prior(study.labels),
-            fit.design,
-            atlases,
-            Rule.mean(placed) if placed else None,
-            Validity.of(study.target, study.labels[known], fit.scores[known]),
-            **census(study.scans.scans),
+        fit, linear = (
+            everyone.learner(each).fit(everyone.units, self._study.labels)
+            for each in (self._model, self._linear)
         )
+        assert fit.backbone is not None
+        return fit.backbone, build_head(self._study, fit, linear)
 
     def embeddings(self, refitted: Backbone) -> dict[str, FeatureSet]:
         """The study's embeddings by the refitted backbone. A probe leaves them as they were."""

@@ -58,3 +58,10 @@ def supported_mix(
     weights = (1 - step) * np.array([1, 0]) + step * best.slopes
     spreads = weights * [np.linalg.norm(old), np.linalg.norm(new)]
     return Mix(weights, step * best.bias, float(spreads[1] / spreads.sum()), people)
+
+
+def stacked(study: Study, train: np.ndarray, *fits: Fit) -> Fit:
+    """Combine several fits, with weights that are calibrated on their held-out scores of training units."""
+    known = train[np.all([np.isfinite(fit.scores[train, 0]) for fit in fits], axis=0)]
+    calibration = calibrate(study.target, study.labels[known], *(fit.scores[known] for fit in fits))
+    return Fit(calibration(*(fit.scores for fit in fits)), calibration(*(fit.fitted for fit in fits)))

@@ -36,14 +36,10 @@ class Probe:
             study.confounds if regress and study.recipe.confounds.regress else study.confounds[[]]
         )
         self._train: np.ndarray | None = None
-        self._last: tuple[np.ndarray, Fit] | None = None
 
     def fit(self, train: np.ndarray, labels: np.ndarray) -> Fit:
-        """The last fit is kept, since tangent ridge is both a baseline and where a model starts."""
         if self._train is None or not np.array_equal(train, self._train):
             self._decompose(train)
-        elif self._last and np.array_equal(labels, self._last[0]):
-            return self._last[1]
         fitted, held_out, rules = [], [], {}
         for atlas, solver in self._solvers.items():
             units = self._feature_sets[atlas].units
@@ -53,7 +49,7 @@ class Probe:
             if rule:
                 rules[atlas] = rule
         shape = (len(labels), self._study.target.outputs)
-        fit = Fit(
+        return Fit(
             mean_over_atlases(shape, held_out),
             mean_over_atlases(shape, fitted),
             rules,
@@ -63,8 +59,6 @@ class Probe:
                 atlas: each.reference for atlas, each in self._feature_sets.items() if each.reference
             },
         )
-        self._last = labels, fit
-        return fit
 
     def _decompose(self, train: np.ndarray) -> None:
         """The work that needs no labels. It is reused between fits, since a permutation test changes only those."""
@@ -119,10 +113,3 @@ def confounds_probe(study: Study, train: np.ndarray) -> Probe:
     """Age, sex, site and motion as the only features."""
     design = Design.fit(study.confounds.iloc[train])(study.confounds)
     return Probe(study, {"confounds": FeatureSet.of(np.arange(len(design)), design).slim()}, regress=False)
-
-
-def stacked(study: Study, train: np.ndarray, *fits: Fit) -> Fit:
-    """Combine several fits, with weights that are calibrated on their held-out scores of training units."""
-    known = train[np.all([np.isfinite(fit.scores[train, 0]) for fit in fits], axis=0)]
-    calibration = calibrate(study.target, study.labels[known], *(fit.scores[known] for fit in fits))
-    return Fit(calibration(*(fit.scores for fit in fits)), calibration(*(fit.fitted for fit in fits)))
