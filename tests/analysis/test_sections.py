@@ -54,8 +54,9 @@ def test_a_planted_phenotype_gets_its_closed_form_score_and_pca_its_own(random):
     assert number.people == 1190 and "covariates" not in number.scores
     assert number.scores["model_low"] < 0.5 < number.scores["model_high"]
     # The standard error of an R² of a half is √(0.5 / n). Training doubles the variance, and five folds give t(4).
+    # The folds' own spread can only widen that.
     reach = stats.t.ppf(0.975, 4) * np.sqrt(2 * 0.5 / 1190)
-    assert number.scores["model_high"] - number.scores["model"] == pytest.approx(reach, rel=0.25)
+    assert 0.9 * reach < number.scores["model_high"] - number.scores["model"] < 1.5 * reach
     assert number.correlations[0] == pytest.approx(0.5**0.5, abs=0.04)
     assert classes.classes == ["0", "2"] and classes.scores["difference_low"] > 0.15
     assert classes.scores["model"] == pytest.approx(stats.norm.cdf(0.5**0.5), abs=0.03)
