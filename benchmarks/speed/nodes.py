@@ -15,6 +15,7 @@ import psutil
 from benchmarks.speed.scale import VOLUMES, cluster, cpu_seconds, workers_of
 from parcelle.cluster.executor import open_executor
 from parcelle.cluster.session import ray_session
+from parcelle.core.cache import Cache
 from parcelle.core.process import environment
 from parcelle.core.storage import Location
 from parcelle.corpus.selection import select
@@ -22,7 +23,7 @@ from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import load_config
 from parcelle.models.rows import ConnectivityRows
-from parcelle.training.feature_caching import cache_features
+from parcelle.training.features import cache_features
 from parcelle.workflows.embed import embed
 from parcelle.workflows.synth import synth
 
@@ -52,7 +53,7 @@ def main() -> None:
         import ray
 
         works = {
-            "Features": lambda: cache_features(rows, scans, Location.of(tempfile.mkdtemp(dir=root))),
+            "Features": lambda: cache_features(rows, scans, Cache(Location.of(tempfile.mkdtemp(dir=root)))),
             "`embed`": lambda: embed(model, root / "corpus", root / "embeddings.parquet"),
         }
         works["`embed`"]()

@@ -15,7 +15,7 @@ from parcelle.corpus.selection import select
 from parcelle.models.catalogue import load_config
 from parcelle.pretraining.preparation import Pretraining
 from parcelle.pretraining.stages import runner
-from parcelle.training.feature_cache import FeatureCache, Layout
+from parcelle.training.features import FeatureCache, Layout
 from parcelle.training.feed import Feed
 from parcelle.training.job import Job
 from parcelle.training.loop import Callbacks

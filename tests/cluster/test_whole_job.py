@@ -14,11 +14,12 @@ import pytest
 import parcelle
 from parcelle.cluster.executor import open_executor
 from parcelle.cluster.session import ray_session
+from parcelle.core.cache import Cache
 from parcelle.core.storage import Location
 from parcelle.corpus.selection import select
 from parcelle.models.catalogue import load_config
 from parcelle.models.rows import ConnectivityRows
-from parcelle.training.feature_caching import cache_features
+from parcelle.training.features import cache_features
 from tests.support.fmriprep import VOLUMES, write_run
 from tests.support.large import MODEL, SCANS, write_files
 from tests.support.placed_scans import random_atlas, save, series_at
@@ -67,7 +68,7 @@ def whole_job(files, images, atlas, root):
     with open_executor() as executor:
         scans = select(corpus.location, executor=executor)
         fitted = ConnectivityRows.fit(load_config("gmae", ["input.features=tangent"]), scans)
-        cache = cache_features(fitted, scans, root)
+        cache = cache_features(fitted, scans, Cache(root / "features"))
     parcelle.embed(MODEL, corpus.location, root / "embeddings.parquet")
     parcelle.predict(MODEL, corpus.location, root / "predictions.parquet")
     embeddings = read_table(root / "embeddings.parquet")

@@ -10,8 +10,8 @@ from parcelle.corpus.synthetic import Population
 from parcelle.models.catalogue import load_config
 from parcelle.people.groups import Groups, groups, list_groups, stored_groups
 from parcelle.pretraining import preparation
-from parcelle.pretraining.preparation import Pretraining
-from parcelle.pretraining.resume import plan_run
+from parcelle.pretraining.preparation import Pretraining, plan_run
+from parcelle.pretraining.request import resolve_request
 from parcelle.pretraining.stages import record
 from parcelle.privacy.split import split_of
 
@@ -70,7 +70,7 @@ def test_nobody_in_validation_or_left_out_has_a_twin_in_training(twins, fraction
 
 
 def test_a_stopped_run_keeps_the_split_that_it_began_with(twins, monkeypatch):
-    plan = partial(plan_run, "default", twins, "stopped-twins", UNTRAINED)
+    plan = partial(plan_run, resolve_request("default", UNTRAINED), select(twins), "stopped-twins")
     with monkeypatch.context() as by_id:
         by_id.setattr(preparation, "groups", partial(stored_groups, listed=[]))
         stopped, folder = plan()

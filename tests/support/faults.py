@@ -17,6 +17,7 @@ _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
     [
         *(f"parcelle.workflows.{name}" for name in _COMMANDS.split()),
+        "parcelle.pretraining.stages",
         *("mlflow.pyfunc", "mlflow.store.tracking.sqlalchemy_store", "torch._dynamo", "matplotlib.figure"),
     ]
 )

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parcelle.core.storage import Location
-from parcelle.training.feature_cache import FeatureCache, Layout
+from parcelle.training.features import FeatureCache, Layout
 from parcelle.training.feed import Feed
 from parcelle.training.sampler import Pool, Sampler
 from tests.support.servers import counting_proxy, s3_server

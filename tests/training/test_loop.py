@@ -9,8 +9,8 @@ from parcelle.corpus.selection import select
 from parcelle.models.catalogue import load_config
 from parcelle.models.config import TrainConfig
 from parcelle.pretraining.preparation import Pretraining
+from parcelle.training.checkpoints import TrainState
 from parcelle.training.loop import Callbacks
-from parcelle.training.state import TrainState
 from tests.support.graphs import SMALL, assert_same_weights
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parcelle.training.feature_cache import Layout
+from parcelle.training.features import Layout
 from parcelle.training.sampler import Pool, Sampler
 
 

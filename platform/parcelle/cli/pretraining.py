@@ -40,9 +40,6 @@ def register(commands: Commands) -> None:
 
 def _pretrain(arguments: argparse.Namespace) -> None:
     """Pretrain a model and register it. Repeat the command to resume."""
-    from parcelle.pretraining.request import requested_config
-
-    requested_config(arguments.config, arguments.overrides)  # Refuse a mistyped key before the slow imports.
     from parcelle.cli.progress import TrainingProgress
     from parcelle.workflows.pretrain import pretrain
 

@@ -1,22 +1,28 @@
-"""Find out in a minute what would fail an hour into a run."""
+"""The checks of `parcelle doctor`, which find out in a minute what would fail an hour into a run."""
 
+import socket
 import uuid
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.distributed as dist
 
 from parcelle.cluster.session import ray_session
 from parcelle.core.errors import ParcelleError
 from parcelle.core.storage import Location, run_storage
 from parcelle.corpus.selection import select
 from parcelle.corpus.synthetic import Population, write_cohort
-from parcelle.models.catalogue import load_config
+from parcelle.graph.batch import GraphBatch
+from parcelle.models.catalogue import build_objective, load_config
 from parcelle.models.config import PretrainConfig
 from parcelle.pretraining.preparation import Pretraining
 from parcelle.tracking.client import shown_uri
 from parcelle.tracking.runs import probe_tracking
 from parcelle.training.devices import diagnose_torch
-from parcelle.training.loop import Callbacks
-from parcelle.training.worker_health import HealthJob, HealthResult
+from parcelle.training.job import Job, Result
+from parcelle.training.loop import Callbacks, Stream
 
 STEPS = 20
 _BF16_TOLERANCE = 0.05
@@ -29,8 +35,51 @@ class Check:
     detail: str
 
 
+@dataclass(frozen=True)
+class WorkerHealth:
+    host: str
+    device: str
+    sum_of_ranks: int
+    weight_sum: float
+    bf16_error: float
+    """The relative error of an embedding in bf16."""
+
+
+@dataclass(frozen=True)
+class HealthResult(Result):
+    workers: list[WorkerHealth]
+
+
+class HealthJob(Job):
+    """A job that also tests each worker's device and their collectives."""
+
+    def run(self, device: torch.device, stream: Stream, callbacks: Callbacks) -> HealthResult:
+        result = super().run(device, stream, callbacks)
+        ranks = torch.tensor(dist.get_rank(), device=device)
+        dist.all_reduce(ranks)
+        own = WorkerHealth(
+            socket.gethostname(),
+            torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
+            int(ranks),
+            sum(float(tensor.double().abs().sum()) for tensor in result.weights.values()),
+            self._bf16_error(device),
+        )
+        workers = [own] * dist.get_world_size()
+        dist.all_gather_object(workers, own)
+        return HealthResult(result.state, result.weights, result.finished, workers)
+
+    @torch.no_grad()
+    def _bf16_error(self, device: torch.device) -> float:
+        encoder = build_objective(self.config, self.fitted).encoder.to(device)
+        atlas, cache = next(iter(self.feed.caches.items()))
+        batch = GraphBatch.unpack(atlas, cache.read(np.zeros(1, int)), device)
+        exact = encoder.embed(batch)
+        encoder.bf16 = True
+        return float((encoder.embed(batch) - exact).norm() / exact.norm())
+
+
 def run_checks(config: PretrainConfig) -> Generator[Check, None, None]:
-    """Each check as it ends."""
+    """Yield each check as it ends."""
     root = run_storage(config.cluster.storage)
     yield _attempt("MLflow", probe_tracking, f"wrote a run and an artifact to {shown_uri()}")
     with ray_session():

@@ -1,14 +1,17 @@
-"""From a config and scans to what the training loop needs."""
+"""The second step of `pretrain`: split the scans, find the run's folder, and prepare what the loop needs."""
 
 import hashlib
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
-from parcelle.bundle.migrations import run_settings
+from parcelle.bundle.files import is_bundle
+from parcelle.bundle.migrations import former_config, run_settings
+from parcelle.core.cache import Cache
 from parcelle.core.config import flatten
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.core.storage import Location, run_storage
@@ -21,29 +24,65 @@ from parcelle.models.catalogue import architecture
 from parcelle.models.config import PretrainConfig
 from parcelle.people.groups import groups, list_groups, stored_groups
 from parcelle.people.training_record import Provenance
+from parcelle.pretraining.request import Request
 from parcelle.privacy.split import Split
 from parcelle.study.recipe import load_recipe
 from parcelle.tracking.models import load
-from parcelle.training.checkpoints import Checkpoints
-from parcelle.training.feature_cache import Layout
-from parcelle.training.feature_caching import cache_features
+from parcelle.training.checkpoints import Checkpoints, TrainState
+from parcelle.training.features import DamagedFeatures, FeatureCache, Layout, cache_features
 from parcelle.training.feed import Feed
 from parcelle.training.job import Job, Result
+from parcelle.training.loop import Callbacks
 from parcelle.training.partition import partition, split_digest
 from parcelle.training.sampler import Pool, Sampler
-from parcelle.training.state import TrainState
 
 logger = logging.getLogger(__name__)
 
 # What may change between an interrupted run and its continuation.
 _INCIDENTAL = ("cluster", "start_from", "train.checkpoint_seconds", "train.compile", "train.zero_stage")
 
+Execute = Callable[[Job, Callbacks], Result]
+"""Runs a job, in this process or on Ray."""
+
+
+def plan_run(request: Request, scans: Selection, name: str) -> tuple["Pretraining", Location]:
+    """The run that a command stands for, and its folder: a stopped run's, if the command began one."""
+    config = request.config
+    runs = run_storage(config.cluster.storage) / "runs"
+    stopped = [each for each in runs.children() if each.name.startswith(f"{name}-") and _is_stopped(each)]
+    former = former_config(request.source, request.overrides) if stopped and not request.parent else None
+    for folder in stopped:
+        for each in [former, config] if former and former != config else [config]:
+            run = Pretraining(each, scans, _groups_of(folder), request.parent)
+            if folder.name == f"{name}-{run.key}":
+                if each != config:
+                    logger.info(
+                        "This resumes a run of an earlier release, with the settings that it began with."
+                    )
+                return run, folder
+    run = Pretraining(config, scans, parent=request.parent)
+    return run, runs / f"{name}-{run.key}"
+
+
+def _groups_of(folder: Location) -> list[list[str]]:
+    """A stopped run keeps its validation split. Releases up to 0.2.0 split by ID alone, and stored no groups."""
+    file = folder / "run.json"
+    return file.read_json().get("groups", []) if file.exists() else []
+
+
+def _is_stopped(folder: Location) -> bool:
+    return not is_bundle(folder / "model") and bool((folder / "checkpoints").children())
+
 
 class Pretraining:
     """One config on one set of scans. Building it checks them, and the work waits until it is asked for."""
 
     def __init__(
-        self, config: PretrainConfig, scans: Selection, linked: list[list[str]] | None = None
+        self,
+        config: PretrainConfig,
+        scans: Selection,
+        linked: list[list[str]] | None = None,
+        parent: Model | None = None,
     ) -> None:
         """`linked` lists the groups that a stopped run began with. A new run finds its own."""
         if architecture(config.model.encoder).needs_labels and config.train.epochs:
@@ -62,7 +101,7 @@ class Pretraining:
         self.scans, self.held_out = partition(scans, stored_groups(scans, linked), config.data, config.seed)
         self.split = Split.of(scans, self.scans[~self.held_out])
         self.sampler = self._sampler()
-        self.parent = load(config.start_from) if config.start_from else None
+        self.parent = parent or (load(config.start_from) if config.start_from else None)
         if self.parent:
             self._require_fit(self.parent)
         recipes = {Path(target).stem: load_recipe(target) for target in config.targets}
@@ -70,7 +109,7 @@ class Pretraining:
 
     @cached_property
     def key(self) -> str:
-        """The same for two runs only if they end with the same model."""
+        """Names the run. Two runs have the same key only if they end with the same model."""
         # Without defaults, so that a checkpoint still resumes in a release that has more keys.
         chosen = run_settings(self.config)
         settings = repr(sorted(item for item in chosen.items() if not item[0].startswith(_INCIDENTAL)))
@@ -111,15 +150,20 @@ class Pretraining:
         """What a run of no epochs ends with."""
         return Result(TrainState(), self.initial.objective.state_dict(), True)
 
-    def job(self, checkpoints: Location) -> Job:
-        root, preprocessors = run_storage(self.config.cluster.storage), self.initial.preprocessors
-        caches = {
-            atlas: cache_features(preprocessors[atlas], self.scans.on(atlas), root)
-            for atlas in self.sampler.pools
-        }
-        fitted = fitted_arrays(preprocessors)
-        weights = self.initial.objective.state_dict()
-        return Job(self.config, fitted, weights, Feed(self.sampler, caches), Checkpoints(checkpoints))
+    def job(self, checkpoints: Location, pause_after: int | None = None) -> Job:
+        """What the workers are sent. This fills the cache of features."""
+        fitted, weights = fitted_arrays(self.initial.preprocessors), self.initial.objective.state_dict()
+        feed = Feed(self.sampler, self._features())
+        return Job(self.config, fitted, weights, feed, Checkpoints(checkpoints), pause_after)
+
+    def train(self, job: Job, execute: Execute, callbacks: Callbacks) -> Result:
+        """Run the job. If it meets damaged features, make them again, and go on from its last checkpoint."""
+        try:
+            return execute(job, callbacks)
+        except DamagedFeatures as error:
+            logger.info("%s Checking the cached features, and making them again.", error.problem)
+        self._features(verify=True)
+        return execute(job, callbacks)
 
     def model(self, result: Result) -> Model:
         """The model with a result's weights, and a record of how it came about."""
@@ -145,6 +189,13 @@ class Pretraining:
         # The parent's heads do not fit the new weights, and their labels go with them.
         earlier = replace(earlier, labels=tuple(record for record in earlier.labels if record.in_weights))
         return Model(backbone, provenance=earlier.including(self.scans), facts=facts)
+
+    def _features(self, verify: bool = False) -> dict[str, FeatureCache]:
+        cache = Cache.of("features", self.config.cluster.storage)
+        return {
+            atlas: cache_features(self.initial.preprocessors[atlas], self.scans.on(atlas), cache, verify)
+            for atlas in self.sampler.pools
+        }
 
     def _sampler(self) -> Sampler:
         config, scans = self.config, self.scans.scans

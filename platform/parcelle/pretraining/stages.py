@@ -1,7 +1,10 @@
-"""The stages of a run: record it, train it, complete it, keep it and register it."""
+"""The last step of `pretrain`: record the run, train it, complete its model, save it and register it."""
 
 import logging
+import signal
+import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,13 +21,12 @@ from parcelle.model import Model
 from parcelle.models.config import PretrainConfig
 from parcelle.people.duplicates import save_fingerprints
 from parcelle.people.training_record import LabelRecord
-from parcelle.pretraining.preparation import Pretraining
-from parcelle.pretraining.stopping import graceful_stop
+from parcelle.pretraining.preparation import Execute, Pretraining
 from parcelle.tracking import registry
 from parcelle.tracking.client import TrackingError
 from parcelle.tracking.journal import Journal
 from parcelle.training.devices import usable_gpus
-from parcelle.training.job import Job, Result
+from parcelle.training.job import Job
 from parcelle.training.loop import Callbacks, Report
 
 logger = logging.getLogger(__name__)
@@ -46,78 +48,14 @@ def finish(
             except BaseException as error:
                 journal.abandon("FAILED" if isinstance(error, Exception) else "KILLED")
                 raise
-            _keep(model, folder)
+            _save(model, folder)
         try:
             return register(model, name, journal)
         except TrackingError as error:
             raise ParcelleError(
-                f"{error}\nThe trained model is safe in {folder / 'model'}. Repeat the command to register it."
+                f"{error}\nThe trained model is safe in {folder / 'model'}.",
+                "Repeat the command to register it.",
             ) from error
-
-
-def register(model: Model, name: str, journal: Journal) -> registry.Version:
-    """The version of `name` that holds this run's model, which is added if there is none."""
-    for version in registry.versions(name):
-        if version.tags.get("run") == model.facts["run"]:
-            return version
-    tracked = journal.flush()
-    tags = {key: model.facts[key] for key in ("run", "kind", "synthetic", "parent") if key in model.facts}
-    number = tracked.register(model, name, tags)
-    tracked.finish()
-    return registry.resolve(f"models:/{name}/{number}")
-
-
-def needs_ray(config: PretrainConfig) -> bool:
-    """A lone worker on this machine would only wait for Ray to start, and then share its cores with it."""
-    cluster = config.cluster
-    if cluster.engine != "auto":
-        return cluster.engine == "deepspeed"
-    workers = cluster.workers or (1 if cluster.device == "cpu" else usable_gpus())
-    return has_cluster() or workers > 1 or config.train.zero_stage > 0
-
-
-@contextmanager
-def runner(
-    config: PretrainConfig, threads: int | None = None
-) -> Iterator[Callable[[Job, Callbacks], Result]]:
-    """What runs a job: this process, or Ray Train workers. A cluster that cannot do so is refused here."""
-    if not needs_ray(config):
-        yield Job.run_here
-        return
-    with ray_session():
-        from parcelle.cluster import resources, training
-
-        allocation = resources.allocate(config.cluster, config.train.batch_size, threads)
-        resources.require_shared(run_storage(config.cluster.storage))
-        logger.info("Training on %s.", allocation)
-        yield partial(training.train, allocation)
-
-
-def complete(run: Pretraining, model: Model, folder: Location) -> Model:
-    """The model of a finished run, after any stage that follows the main one."""
-    if run.config.model.encoder == "autoencoder" and run.config.train.epochs:
-        from parcelle.analysis.latent_diffusion import fit_generator
-
-        model = fit_generator(model, run.scans[~run.held_out], run.scans[run.held_out])
-    model = audited(model, run.split, run.parent)
-    if run.studies:
-        logger.info("Fitting heads for %s.", ", ".join(run.studies))
-        saved = f"runs/{folder.name}"
-        records = [LabelRecord.of(each.target, each.scans, folder=saved) for each in run.studies.values()]
-        heads = fit_heads(model.backbone, run.scans, run.studies)
-        model = replace(model, heads=heads, provenance=model.provenance.including(run.scans, *records))
-    return replace(model, facts={**model.facts, "run": folder.name})
-
-
-def record(run: Pretraining, folder: Location) -> None:
-    """Write down what a run is, before it starts."""
-    if (folder / "run.json").exists():
-        return
-    save_fingerprints(run.scans, folder)
-    corpora = {source.fingerprint: str(source.location) for source in run.scans.sources}
-    (folder / "run.json").write_json(
-        {"config": run.config.model_dump(mode="json"), "corpora": corpora, "groups": run.linked}
-    )
 
 
 def _train(
@@ -141,8 +79,8 @@ def _train(
     with runner(run.config) as execute:
         record(run, folder)
         job = run.job(folder / "checkpoints")
-        with graceful_stop() as should_stop:
-            result = execute(job, Callbacks(report, should_stop, partial(journal.note, {}, 0)))
+        with _graceful_stop() as should_stop:
+            result = run.train(job, execute, Callbacks(report, should_stop, partial(journal.note, {}, 0)))
     if not result.finished:
         raise KeyboardInterrupt(
             f"Stopped after step {result.state.step}. The same command resumes from there."
@@ -150,7 +88,79 @@ def _train(
     return complete(run, run.model(result), folder)
 
 
-def _keep(model: Model, folder: Location) -> None:
+def needs_ray(config: PretrainConfig) -> bool:
+    """Whether to train on Ray. A lone worker on this machine does not: it would only share its cores with Ray."""
+    cluster = config.cluster
+    if cluster.engine != "auto":
+        return cluster.engine == "deepspeed"
+    workers = cluster.workers or (1 if cluster.device == "cpu" else usable_gpus())
+    return has_cluster() or workers > 1 or config.train.zero_stage > 0
+
+
+@contextmanager
+def runner(config: PretrainConfig, threads: int | None = None) -> Iterator[Execute]:
+    """What runs a job: this process, or Ray Train workers. A cluster that cannot do so is refused here."""
+    if not needs_ray(config):
+        yield Job.run_here
+        return
+    with ray_session():
+        from parcelle.cluster import resources, training
+
+        allocation = resources.allocate(config.cluster, config.train.batch_size, threads)
+        resources.require_shared(run_storage(config.cluster.storage))
+        logger.info("Training on %s.", allocation)
+        yield partial(training.train, allocation)
+
+
+def record(run: Pretraining, folder: Location) -> None:
+    """Write down what a run is, before it starts."""
+    if (folder / "run.json").exists():
+        return
+    save_fingerprints(run.scans, folder)
+    corpora = {source.fingerprint: str(source.location) for source in run.scans.sources}
+    (folder / "run.json").write_json(
+        {"config": run.config.model_dump(mode="json"), "corpora": corpora, "groups": run.linked}
+    )
+
+
+@contextmanager
+def _graceful_stop() -> Iterator[Callable[[], bool]]:
+    """Gives a function that says whether Ctrl-C or SIGTERM asked for a stop. A second signal interrupts at once."""
+    asked = False
+
+    def handle(number: int, frame: object) -> None:
+        nonlocal asked
+        if asked:
+            raise KeyboardInterrupt
+        asked = True
+        print("Saving a checkpoint before stopping. Interrupt again to stop at once.", file=sys.stderr)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield lambda: asked
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def complete(run: Pretraining, model: Model, folder: Location) -> Model:
+    """The model of a finished run, after any stage that follows the main one."""
+    if run.config.model.encoder == "autoencoder" and run.config.train.epochs:
+        from parcelle.analysis.latent_diffusion import fit_generator
+
+        model = fit_generator(model, run.scans[~run.held_out], run.scans[run.held_out])
+    model = audited(model, run.split, run.parent)
+    if run.studies:
+        logger.info("Fitting heads for %s.", ", ".join(run.studies))
+        saved = f"runs/{folder.name}"
+        records = [LabelRecord.of(each.target, each.scans, folder=saved) for each in run.studies.values()]
+        heads = fit_heads(model.backbone, run.scans, run.studies)
+        model = replace(model, heads=heads, provenance=model.provenance.including(run.scans, *records))
+    return replace(model, facts={**model.facts, "run": folder.name})
+
+
+def _save(model: Model, folder: Location) -> None:
     """Save the model with its run or, if that disk is full, wherever there is room."""
     try:
         model.save(folder / "model")
@@ -167,3 +177,15 @@ def _keep(model: Model, folder: Location) -> None:
             ) from error
         raise
     (folder / "checkpoints").remove()
+
+
+def register(model: Model, name: str, journal: Journal) -> registry.Version:
+    """The version of `name` that holds this run's model, which is added if there is none."""
+    for version in registry.versions(name):
+        if version.tags.get("run") == model.facts["run"]:
+            return version
+    tracked = journal.flush()
+    tags = {key: model.facts[key] for key in ("run", "kind", "synthetic", "parent") if key in model.facts}
+    number = tracked.register(model, name, tags)
+    tracked.finish()
+    return registry.resolve(f"models:/{name}/{number}")

@@ -1,4 +1,4 @@
-"""The sampler's windows, read from the feature caches and cut into steps. Nothing here imports torch."""
+"""The sampler's windows, read from the feature caches and cut into steps."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from parcelle.core.parallel import read_ahead
-from parcelle.training.feature_cache import FeatureCache
+from parcelle.training.features import FeatureCache
 from parcelle.training.sampler import Sampler
 
 Arrays = dict[str, np.ndarray]

@@ -8,10 +8,10 @@ import torch
 from parcelle.graph.batch import Features
 from parcelle.models.config import TrainConfig
 from parcelle.models.objective import Objective
+from parcelle.training.checkpoints import TrainState
 from parcelle.training.engines import TorchEngine
 from parcelle.training.loop import Callbacks, Loop
 from parcelle.training.sampler import Pool, Sampler
-from parcelle.training.state import TrainState
 
 
 def fit_in_memory(

@@ -9,11 +9,10 @@ from parcelle.graph.cpu import MOST_THREADS, at_most_threads
 from parcelle.models.catalogue import build_objective
 from parcelle.models.config import PretrainConfig
 from parcelle.models.encoder import Fitted
-from parcelle.training.checkpoints import Checkpoints
+from parcelle.training.checkpoints import Checkpoints, TrainState
 from parcelle.training.engines import DeepSpeedEngine, TorchEngine, local_device
 from parcelle.training.feed import Feed
 from parcelle.training.loop import Callbacks, Loop, Stream
-from parcelle.training.state import TrainState
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,9 @@ from parcelle.core.errors import ParcelleError
 from parcelle.graph.batch import Features, GraphBatch
 from parcelle.graph.cpu import fast_products
 from parcelle.models.objective import Losses
-from parcelle.training.checkpoints import Checkpoint, Checkpoints
+from parcelle.training.checkpoints import Checkpoint, Checkpoints, TrainState
 from parcelle.training.engines import Engine
 from parcelle.training.sampler import Sampler, Step
-from parcelle.training.state import TrainState
 
 # Losses stay on the device in between, so that a step never waits for the host.
 STEPS_PER_REPORT = {"cpu": 5, "cuda": 50}

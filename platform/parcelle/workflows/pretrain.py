@@ -1,14 +1,17 @@
 """`parcelle pretrain`."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
-from parcelle.cluster.executor import open_executor
-from parcelle.corpus.store import Place
-from parcelle.pretraining.resume import plan_run
-from parcelle.pretraining.stages import finish
-from parcelle.tracking import registry
-from parcelle.training.loop import Report
+from parcelle.pretraining.request import resolve_request
+
+if TYPE_CHECKING:
+    from parcelle.corpus.store import Place
+    from parcelle.tracking.registry import Version
+    from parcelle.training.loop import Report
 
 
 def pretrain(
@@ -17,7 +20,7 @@ def pretrain(
     name: str,
     overrides: Sequence[str] = (),
     on_report: Callable[[Report], None] = lambda report: None,
-) -> registry.Version:
+) -> Version:
     """Pretrain a model and register it. The same call again resumes it, or finds it done.
 
     Args:
@@ -30,7 +33,16 @@ def pretrain(
     Returns:
         The registered version. It has a `uri`, and goes wherever a model does.
     """
-    registry.require_valid_name(name)
+    request = resolve_request(config, overrides)
+    # These take seconds to import, which a mistyped key should not wait for.
+    from parcelle.cluster.executor import open_executor
+    from parcelle.corpus.selection import select
+    from parcelle.pretraining.preparation import plan_run
+    from parcelle.pretraining.stages import finish
+    from parcelle.tracking.registry import require_valid_name
+
+    require_valid_name(name)
     with open_executor() as executor:
-        run, folder = plan_run(config, data, name, overrides, executor)
+        scans = select(data, request.config.data.where, request.config.data.atlases, executor)
+        run, folder = plan_run(request, scans, name)
         return finish(run, folder, name, on_report)

@@ -1,7 +1,8 @@
-"""Preprocessed scans of one atlas, cached as Parquet files that are each read whole."""
+"""The features that a run trains on: one atlas's preprocessed scans, cached as Parquet files."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from typing import Self
@@ -10,16 +11,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from parcelle.core.cache import Cache
 from parcelle.core.errors import ParcelleError
 from parcelle.core.parallel import read_ahead
 from parcelle.core.storage import Location
-from parcelle.corpus.shards import WRITE_OPTIONS, from_column, naming_damage, scans_per_block, to_column
+from parcelle.corpus.selection import Selection
+from parcelle.corpus.shards import WRITE_OPTIONS, from_column, scans_per_block, to_column
+from parcelle.models.preprocessor import Preprocessor
 
-_CURE = "It is only a cache: delete it and repeat the command."
 _SCANS_PER_FILE = 512
-"""At least. An epoch reads a file for training and for validation, and an object store is asked twice for each."""
+"""The least that a file holds. Larger files mean fewer requests to an object store."""
 _BLOCKS_PER_WINDOW, _FEWEST_FILES_PER_WINDOW = 32, 2
 _FILES_AT_ONCE = 3
+
+
+class DamagedFeatures(ParcelleError):
+    """A file of features is missing or cannot be decoded. `cache_features` with `verify` makes it again."""
 
 
 @dataclass(frozen=True)
@@ -108,15 +115,50 @@ class FeatureCache:
                     found[name][places[here]] = array[within[here]]
                 within -= len(array)
             if within.max() >= 0:
-                raise ParcelleError(f"{self.file(number)} has too few scans. {_CURE}")
+                raise DamagedFeatures(f"{self.file(number)} has too few scans.")
         return found
 
+    def is_sound(self, number: int) -> bool:
+        try:
+            self.read(np.flatnonzero(self.layout.file == number))
+        except DamagedFeatures:
+            return False
+        return True
+
+    @contextmanager
+    def _decoding(self, number: int) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, KeyError, ValueError, pa.ArrowException) as error:
+            raise DamagedFeatures(f"{self.file(number)} is missing or damaged ({error}).") from error
+
     def _fetch(self, number: int) -> bytes:
-        with naming_damage(self.file(number), _CURE):
+        with self._decoding(number):
             return self.file(number).read()
 
     def _blocks(self, number: int, content: bytes) -> Iterator[dict[str, np.ndarray]]:
-        with naming_damage(self.file(number), _CURE):
+        with self._decoding(number):
             parquet = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
             for group in range(parquet.num_row_groups):
                 yield _from_table(parquet.read_row_group(group, use_threads=False))
+
+
+def cache_features(
+    preprocessor: Preprocessor, scans: Selection, cache: Cache, verify: bool = False
+) -> FeatureCache:
+    """The features of one atlas's scans, in their order. Files that are there are trusted, unless `verify` is set."""
+    layout = Layout.of(len(scans), preprocessor.atlas.regions)
+    inputs = (layout, scans.fingerprint, repr(preprocessor.atlas), repr(preprocessor.settings))
+    features = FeatureCache(cache.within(inputs, sorted(preprocessor.arrays.items())).folder, layout)
+
+    def write(part: Selection) -> None:
+        number = part.scans["_file"].iloc[0]
+        if not (verify and features.is_sound(number)):
+            features.write(number, map(preprocessor.read, part.blocks()))
+
+    numbered = scans.assign(_file=layout.file)
+    numbers = range(layout.files) if verify else features.missing()
+    parts = (numbered[numbered.scans["_file"] == number] for number in numbers)
+    for _ in numbered.map("Features", write, parts, writes=[features.folder]):
+        pass
+    return features
