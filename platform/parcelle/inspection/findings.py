@@ -198,7 +198,7 @@ def examine(corpora: Sequence[Corpus], label: str | None = None, executor: Execu
         pd.DataFrame(geometry),
         dead_regions.sort_values("scans", ascending=False, kind="stable"),
         confounding(people["site"], people["label"]),
-        _describe_pairs(duplicates_in(corpora), everything),
+        _describe_pairs(duplicates_in(corpora, executor), everything),
     )
 
 

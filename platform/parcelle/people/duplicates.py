@@ -1,6 +1,5 @@
 """One person under two IDs. They are found and reported, and never merged."""
 
-import hashlib
 import logging
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
@@ -12,7 +11,9 @@ import safetensors.numpy
 from filelock import FileLock
 
 from parcelle.atlases.atlas import Atlas
+from parcelle.core.cache import Cache
 from parcelle.core.errors import ParcelleError
+from parcelle.core.parallel import LOCAL, Executor
 from parcelle.core.storage import Location, home
 from parcelle.corpus.columns import sites_of
 from parcelle.corpus.selection import Selection, require_alike, select
@@ -40,19 +41,17 @@ class Duplicate:
 def find_duplicates(scans: Selection) -> list[tuple[str, str]]:
     """Pairs of the selection's `person` values who are one person."""
     people = set(scans.scans["person"])
-    found = duplicates_in([Corpus(source.location) for source in scans.sources])
+    found = duplicates_in([Corpus(source.location) for source in scans.sources], scans.executor)
     same = dict.fromkeys(((pair.first, pair.second) for pair in found), True) | _rulings()
     return sorted(pair for pair in same if same[pair] and people.issuperset(pair))
 
 
-def duplicates_in(corpora: Sequence[Corpus]) -> list[Duplicate]:
+def duplicates_in(corpora: Sequence[Corpus], executor: Executor = LOCAL) -> list[Duplicate]:
     """Every pair within and across the corpora, on any of their atlases, with the user's rulings."""
     corpora = sorted(corpora, key=lambda corpus: corpus.fingerprint)
-    key = hashlib.sha256(repr([_METHOD, *(corpus.fingerprint for corpus in corpora)]).encode()).hexdigest()
-    cached = Location.of(home() / "cache" / "duplicates" / f"{key[:24]}.json")
-    if not cached.exists():
-        cached.write_json([astuple(pair)[:4] for pair in _search(corpora)])
-    found = {(first, second): evidence for first, second, *evidence in cached.read_json()}
+    entry = Cache.of("duplicates").entry([corpus.fingerprint for corpus in corpora])
+    pairs = entry.get(lambda: [astuple(pair)[:4] for pair in _search(corpora, executor)])
+    found = {(first, second): evidence for first, second, *evidence in pairs}
     people = {
         person for corpus in corpora for person in corpus.index["cohort"] + "/" + corpus.index["subject"]
     }
@@ -109,7 +108,7 @@ def seen_in(folder: Location, scans: Selection, known: Collection[str] = ()) -> 
     for number, entry in enumerate(listing.read_json()):
         atlas, named = Atlas.from_json(entry["atlas"]), list(chain(*entry["people"]))
         # Their scans on atlases that the selection leaves out are evidence too.
-        theirs = _on_atlas(corpora, atlas)
+        theirs = _on_atlas(corpora, atlas, scans.executor)
         if theirs is None or not len(theirs := theirs[theirs.scans["person"].isin(people)]):
             continue
         checked.update(theirs.scans["person"])
@@ -135,7 +134,7 @@ def seen_in(folder: Location, scans: Selection, known: Collection[str] = ()) -> 
     return Recognised(frozenset(seen), checked == people)
 
 
-def _search(corpora: Sequence[Corpus]) -> list[Duplicate]:
+def _search(corpora: Sequence[Corpus], executor: Executor) -> list[Duplicate]:
     logger.info("Looking for duplicate people among %s scans.", f"{sum(len(c.index) for c in corpora):,}")
     best: dict[tuple[str, str], Duplicate] = {}
     searched: list[Atlas] = []
@@ -146,7 +145,7 @@ def _search(corpora: Sequence[Corpus]) -> list[Duplicate]:
         if any(other.name == atlas.name for other in searched):
             logger.warning("The corpora have two versions of atlas %s, which can't be compared.", atlas.name)
         searched.append(atlas)
-        if scans := _on_atlas(corpora, atlas):
+        if scans := _on_atlas(corpora, atlas, executor):
             for first, second, similarity in _matches(scans, atlas):
                 pair = _pair(first, second)
                 if pair not in best or similarity > (best[pair].similarity or 0):
@@ -177,20 +176,16 @@ def _in_parts(
     everyone = scans.scans["person"][sites.sort_values(list(sites), kind="stable").index].unique()
     for start in range(0, len(everyone), PEOPLE_PER_FILE):
         chosen = scans[scans.scans["person"].isin(everyone[start : start + PEOPLE_PER_FILE])]
-        identity = repr(
-            [_METHOD, chosen.fingerprint, atlas.to_json(), sites_of(chosen.scans).values.tolist()]
-        )
-        key = hashlib.sha256(identity.encode() + reference.tobytes()).hexdigest()
-        cached = Location.of(home() / "cache" / "fingerprints" / f"{key[:24]}.safetensors")
-        if not cached.exists():
-            _save_array(cached, take_fingerprints(chosen, atlas, reference)[1])
-        yield chosen.scans["person"].unique().tolist(), _load_array(cached)
+        inputs = chosen.fingerprint, atlas.to_json(), sites_of(chosen.scans).values.tolist(), reference
+        if (values := (entry := Cache.of("fingerprints").entry(inputs)).read()) is None:
+            values = entry.write(take_fingerprints(chosen, atlas, reference)[1])
+        yield chosen.scans["person"].unique().tolist(), values
 
 
-def _on_atlas(corpora: Sequence[Corpus], atlas: Atlas) -> Selection | None:
+def _on_atlas(corpora: Sequence[Corpus], atlas: Atlas, executor: Executor) -> Selection | None:
     """The scans on this atlas, without those on another one that only has its name."""
     places = [each.location for each in corpora if any(_covers(atlas, own) for own in each.atlases.values())]
-    return select(places, atlases=[atlas.name]) if places else None
+    return select(places, atlases=[atlas.name], executor=executor) if places else None
 
 
 def _covers(atlas: Atlas, other: Atlas) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from parcelle.bundle.files import is_bundle
-from parcelle.bundle.migrations import former_config, run_settings
+from parcelle.bundle.migrations import former_config, read_run_record, run_settings
 from parcelle.core.cache import Cache
 from parcelle.core.config import flatten
 from parcelle.core.errors import ParcelleError, suggest
@@ -52,8 +52,9 @@ def plan_run(request: Request, scans: Selection, name: str) -> tuple["Pretrainin
     stopped = [each for each in runs.children() if each.name.startswith(f"{name}-") and _is_stopped(each)]
     former = former_config(request.source, request.overrides) if stopped and not request.parent else None
     for folder in stopped:
+        linked = record["groups"] if (record := read_run_record(folder)) else []  # It keeps its split.
         for each in [former, config] if former and former != config else [config]:
-            run = Pretraining(each, scans, _groups_of(folder), request.parent)
+            run = Pretraining(each, scans, linked, request.parent)
             if folder.name == f"{name}-{run.key}":
                 if each != config:
                     logger.info(
@@ -62,12 +63,6 @@ def plan_run(request: Request, scans: Selection, name: str) -> tuple["Pretrainin
                 return run, folder
     run = Pretraining(config, scans, parent=request.parent)
     return run, runs / f"{name}-{run.key}"
-
-
-def _groups_of(folder: Location) -> list[list[str]]:
-    """A stopped run keeps its validation split. Releases up to 0.2.0 split by ID alone, and stored no groups."""
-    file = folder / "run.json"
-    return file.read_json().get("groups", []) if file.exists() else []
 
 
 def _is_stopped(folder: Location) -> bool:

@@ -8,15 +8,17 @@ import json
 import logging
 import math
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from parcelle.core.formats import Format
 from parcelle.core.storage import Location
 from parcelle.models.config import TrainConfig
 
-FORMAT_VERSION = 1
+FORMAT = Format[dict[str, Any]]("checkpoint")
 _FILES_KEPT = 2
 _GROUPS = ("weights", "moments", "best")
 # The geometry paper's plateau rule (its Appendix C).
@@ -86,7 +88,7 @@ class Checkpoint:
     """The weights of the best epoch so far, if the run stops early."""
 
     def to_bytes(self) -> bytes:
-        header = json.dumps({"format_version": FORMAT_VERSION, "outcome": asdict(self.state)})
+        header = json.dumps({"format_version": FORMAT.version, "outcome": asdict(self.state)})
         tensors = {
             f"{group}/{name}": tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
             for group in _GROUPS
@@ -97,9 +99,11 @@ class Checkpoint:
         )
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Checkpoint":
+    def from_bytes(cls, content: bytes, file: Location) -> "Checkpoint":
         tensors = safetensors.torch.load(content)
         header = json.loads(tensors.pop("state").numpy().tobytes())
+        FORMAT.require_readable(header["format_version"], file)
+        header = FORMAT.migrate(header, header["format_version"])
         groups: dict[str, dict[str, Tensor]] = {group: {} for group in _GROUPS}
         for key, tensor in tensors.items():
             group, _, name = key.partition("/")
@@ -128,7 +132,7 @@ class Checkpoints:
         for file in reversed(self._files()):
             content = file.read()
             if _digest(content) in file.name:
-                return Checkpoint.from_bytes(content)
+                return Checkpoint.from_bytes(content, file)
             logger.warning("Skipping %s, which is incomplete or damaged.", file)
         return None
 
