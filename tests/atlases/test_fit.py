@@ -3,10 +3,14 @@ import pytest
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.catalogue import built_in
-from parcelle.atlases.fit import measure_fit, misfits, settled
+from parcelle.atlases.fit import infer_geometry, measure_fit, misfits
 from parcelle.atlases.matching import built_in_for
 from parcelle.corpus.connectomes import Connectomes
 from tests.support.placed_scans import series_at
+
+
+def inferred(name, triangles, present):
+    return infer_geometry(Atlas(name, present.shape[1]), triangles, present).geometry
 
 
 def arrays(series):
@@ -38,7 +42,7 @@ def test_only_the_right_order_fits(name):
 def test_real_scans_fit_only_in_their_own_order(shared, cohort, atlas):
     rows = [line.split("\t") for line in (shared / cohort / "scans.tsv").read_text().splitlines()]
     scans = [np.load(shared / cohort / row[rows[0].index("path")]) for row in rows if atlas in row[1:]][:10]
-    geometry = settled(atlas, *arrays(scans))
+    geometry = inferred(atlas, *arrays(scans))
     assert not misfits(geometry, *arrays(scans)).any()
     assert misfits(geometry, *arrays([wrong for scan in scans for wrong in wrong_ways(scan)])).all()
 
@@ -55,9 +59,9 @@ def test_a_fit_depends_on_that_scan_alone_and_survives_dead_regions():
 @pytest.mark.parametrize(("true", "other"), [("x7", "x17"), ("x17", "x7")])
 def test_the_scans_settle_schaefers_order(true, other):
     scans = arrays([series_at(built_in(f"schaefer200{true}").centres)])
-    assert settled("Schaefer200", *scans).built_in == f"schaefer200{true}"
-    assert misfits(settled(f"schaefer200{other}", *scans), *scans).all()
-    assert settled("schaefer100", *scans) is None and settled("mine", *scans) is None
+    assert inferred("Schaefer200", *scans).built_in == f"schaefer200{true}"
+    assert misfits(inferred(f"schaefer200{other}", *scans), *scans).all()
+    assert inferred("schaefer100", *scans) is None and inferred("mine", *scans) is None
 
 
 def test_labels_give_the_order_of_regions():

@@ -57,12 +57,12 @@ def test_aligned_gradients_agree_with_brainspace():
     assert cosines(of_one(matrix(5).astype("f4"), 10, template), expected)[:6].min() > 0.995
 
 
-def test_gradients_of_real_scans_agree_with_brainspace(shared):
-    for subject in (50003, 50004, 50005):
-        values, present = pearson(np.load(shared / f"abide/cc200/{subject}.npy"))
-        values = values[np.ix_(present, present)].astype("f4")
-        # BrainSpace hands an unsymmetric operator to a symmetric solver, so it is itself a little off.
-        assert np.abs(cosines(of_one(values, 10), brainspace(values).gradients_)).min() > 0.99
+@pytest.mark.parametrize("subject", [50003, 50004, 50005])
+def test_gradients_of_real_scans_agree_with_brainspace(shared, subject):
+    values, present = pearson(np.load(shared / f"abide/cc200/{subject}.npy"))
+    values = values[np.ix_(present, present)].astype("f4")
+    # BrainSpace hands an unsymmetric operator to a symmetric solver, so it is itself a little off.
+    assert np.abs(cosines(of_one(values, 10), brainspace(values).gradients_)).min() > 0.99
 
 
 @given(st.lists(st.sampled_from([-1, 1]), min_size=10, max_size=10))

@@ -14,10 +14,15 @@ ENERGY = torch.arange(1.0, 21).expand(DRAWS, 20)
 PRESENT = (torch.arange(20) != 5).expand(DRAWS, 20)
 
 
-def test_noise_is_uniform_independent_and_belongs_to_the_scan():
-    for values in (NOISE.uniform(4), NOISE.pairs(4)[:, [0, 0, 1, 2], [1, 2, 2, 3]]):
-        assert scipy.stats.kstest(values.flatten(), "uniform").pvalue > 0.001
-        assert (values.T.corrcoef() - torch.eye(4)).abs().max() < 0.06
+@pytest.mark.parametrize(
+    "values", [NOISE.uniform(4), NOISE.pairs(4)[:, [0, 0, 1, 2], [1, 2, 2, 3]]], ids=["uniform", "pairs"]
+)
+def test_noise_is_uniform_and_independent(values):
+    assert scipy.stats.kstest(values.flatten(), "uniform").pvalue > 0.001
+    assert (values.T.corrcoef() - torch.eye(4)).abs().max() < 0.06
+
+
+def test_a_scans_noise_does_not_depend_on_its_batch():
     assert torch.equal(Noise(NOISE.keys[7:8]).pairs(4)[0], NOISE.pairs(4)[7].T)
 
 

@@ -41,22 +41,22 @@ def test_the_features_are_scipys_matrix_logarithm_with_even_rows():
     np.testing.assert_allclose(found, pack(logs * np.outer(evening, evening)), atol=1e-4)
 
 
-def test_a_connection_planted_between_two_places_comes_out_there_through_two_atlases():
+@pytest.mark.parametrize("name", ["cc200", "schaefer400x17"])
+def test_a_connection_planted_between_two_places_comes_out_there(name):
     random, ends, model = (
         np.random.default_rng(0),
         np.array([[-45, 25, 20], [45, -65, 35]]),
         untrained("default", "aal"),
     )
     modes = model.backbone.objective.encoder.placement.modes.numpy()
-    for name in ("cc200", "schaefer400x17"):
-        centres = built_in(name).centres
-        loading = np.exp(-np.square(centres[:, None] - ends).sum(axis=2) / (2 * 10**2))
-        noise, first, second = (random.normal(size=(2000, size)) for size in (len(centres), 1, 1))
-        apart, joined = (noise + np.hstack([first, other]) @ loading.T for other in (second, first))
-        atlas = Atlas(name, len(centres), geometry=built_in(name))
-        change = modes.T @ unpack(np.diff(model.embed([apart, joined], atlas), axis=0)[0], 0) @ modes
-        found = anchor_centres()[list(np.unravel_index(change.argmax(), change.shape))]
-        assert np.linalg.norm(found[found[:, 0].argsort()] - ends, axis=1).max() < 20
+    centres = built_in(name).centres
+    loading = np.exp(-np.square(centres[:, None] - ends).sum(axis=2) / (2 * 10**2))
+    noise, first, second = (random.normal(size=(2000, size)) for size in (len(centres), 1, 1))
+    apart, joined = (noise + np.hstack([first, other]) @ loading.T for other in (second, first))
+    atlas = Atlas(name, len(centres), geometry=built_in(name))
+    change = modes.T @ unpack(np.diff(model.embed([apart, joined], atlas), axis=0)[0], 0) @ modes
+    found = anchor_centres()[list(np.unravel_index(change.argmax(), change.shape))]
+    assert np.linalg.norm(found[found[:, 0].argsort()] - ends, axis=1).max() < 20
 
 
 @pytest.mark.parametrize("name", [*SHARING, "large"])

@@ -90,20 +90,26 @@ def test_rest_takes_matrices_and_subjects_and_gives_embeddings_on_request(placed
     np.testing.assert_allclose(found, model.embed([matrix, scans[1]]), atol=1e-4)
 
 
-def test_a_bad_request_gets_its_cause_and_opens_no_corpus(placed_model, post, scans):
-    for body, cause in (
-        ({"inputs": [scans[0][:, 1:]]}, "96 regions"),
-        ({"inputs": scans[0]}, "goes in a list"),
-        ({"inputs": 3}, "Give scans"),
-        ({"inputs": []}, "Give scans"),
-        ({"inputs": [{"scan": scans[0]}]}, "column named `series`"),
-        ({"inputs": {"series": os.fspath(placed_model.corpus)}}, "not an array of numbers"),
-        ({"inputs": scans, "params": {"output": "all"}}, "predictions or embeddings"),
-        ({"inputs": scans, "params": {"target": "age"}}, "no head age"),
-    ):
-        with pytest.raises(HTTPError, match="400") as refusal:
-            post(**body)
-        assert cause in json.load(refusal.value)["message"]
+BAD_REQUESTS = {
+    "too few regions": (lambda scans, _: {"inputs": [scans[0][:, 1:]]}, "96 regions"),
+    "a bare scan": (lambda scans, _: {"inputs": scans[0]}, "goes in a list"),
+    "a number": (lambda *_: {"inputs": 3}, "Give scans"),
+    "no scans": (lambda *_: {"inputs": []}, "Give scans"),
+    "another column": (lambda scans, _: {"inputs": [{"scan": scans[0]}]}, "column named `series`"),
+    "a corpus's path": (lambda _, path: {"inputs": {"series": path}}, "not an array of numbers"),
+    "an unknown output": (
+        lambda scans, _: {"inputs": scans, "params": {"output": "all"}},
+        "predictions or embeddings",
+    ),
+    "an unknown head": (lambda scans, _: {"inputs": scans, "params": {"target": "age"}}, "no head age"),
+}
+
+
+@pytest.mark.parametrize(("body", "cause"), BAD_REQUESTS.values(), ids=BAD_REQUESTS)
+def test_a_bad_request_gets_its_cause_and_opens_no_corpus(placed_model, post, scans, body, cause):
+    with pytest.raises(HTTPError, match="400") as refusal:
+        post(**body(scans, os.fspath(placed_model.corpus)))
+    assert cause in json.load(refusal.value)["message"]
 
 
 def test_in_python_mlflow_gives_the_very_table(placed_model, folder, scans):

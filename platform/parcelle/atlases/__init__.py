@@ -1,1 +1,1 @@
-"""Regions, and where they lie."""
+"""Atlases: their regions, where those lie in the brain, and whether a corpus's scans agree with that."""

@@ -1,4 +1,4 @@
-"""Anchors: 256 fixed cells of the grey matter of MNI space, on which every atlas is placed.
+"""Anchors: 256 fixed cells of the grey matter of MNI space, onto which every atlas with geometry is projected.
 
 The first 128 are k-means cells of the left hemisphere, and the rest are their mirror images.
 """

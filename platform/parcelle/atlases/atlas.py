@@ -18,10 +18,10 @@ class Atlas:
     name: str
     regions: int
     labels: tuple[str, ...] | None = None
-    # The repr is hashed into stored fingerprints, so these stay out of it.
+    # Stored fingerprints of corpora hash the repr, so the fields below must stay out of it.
     geometry: Geometry | None = field(default=None, repr=False, compare=False)
     misfit: str | None = field(default=None, repr=False, compare=False)
-    """Why the geometry can't be trusted, if the scans as a whole do not fit it."""
+    """A message for the user, if most scans do not fit the geometry. Models then ignore the geometry."""
 
     @property
     def trusted_geometry(self) -> Geometry | None:
@@ -49,8 +49,8 @@ class Atlas:
     def order_of(self, other: "Atlas") -> np.ndarray | None:
         """For each of our regions, its place in `other`; None if the orders are the same.
 
-        Geometry that both sets of scans fit decides it, or else labels do. `other` may lack a few of our regions,
-        whose place is then -1. Regions with neither are taken to be in the same order.
+        Regions are matched by geometry if both atlases have one that is trusted, and otherwise by label. With
+        neither, they are taken to be in the same order. `other` may lack a few of our regions, whose place is -1.
         """
         ours, theirs = self.trusted_geometry, other.trusted_geometry
         if ours and theirs and ours != theirs:
@@ -68,8 +68,8 @@ class Atlas:
                 return np.array([places.get(label, -1) for label in self.labels])
         if other.regions != self.regions:
             raise ParcelleError(
-                f"Atlas {self.name} has {self.regions} regions, but these scans have {other.regions}. "
-                "Parcellate them with the same atlas, or ingest them under another atlas name."
+                f"Atlas {self.name} has {self.regions} regions, but these scans have {other.regions}.",
+                "Parcellate them with the same atlas, or ingest them under another atlas name.",
             )
         if self.labels is None or other.labels is None or self.labels == other.labels or (ours and theirs):
             return None

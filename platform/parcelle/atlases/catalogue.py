@@ -37,7 +37,8 @@ CREDITS = {
 """The built-in atlases, and whose work each is."""
 
 STRAY_VALUES = {"ho": 3455, "dosenbach160": 223}
-"""Labels of a voxel or two in these atlases' images, which are no regions but make a column in ABIDE's series."""
+"""Values that cover only a voxel or two of these atlases' images. They are not regions, but ABIDE's series have a
+column for each."""
 
 _SPELLINGS = {
     "aal": "aal1|aal116|aalspm12",
@@ -76,6 +77,7 @@ _SIZES = {
     "tt": (97,),
 }
 _HALFPIPE_EXTRA = 34
+"""The regions that HALFpipe adds to each Schaefer atlas."""
 # These name a family, whose members have many sizes.
 _FAMILIES = ("harvardoxford", "shen", "shen2013", "talairach")
 
@@ -103,7 +105,7 @@ def other_order(geometry: Geometry) -> Geometry | None:
 
 
 def match_built_in(geometry: Geometry) -> Geometry:
-    """The built-in geometry that equals this one, with its regions' names, or else this one."""
+    """The built-in geometry that equals this one, since it also has the regions' names. Otherwise this one."""
     alike = (_load(name) for name in CREDITS if known_sizes(name)[0] == geometry.regions)
     if found := next((each for each in alike if each == geometry and each.values == geometry.values), None):
         return replace(found, source=f"{geometry.source}, which is built-in {found.built_in}")

@@ -1,8 +1,8 @@
 """Whether scans fit a geometry: real connectivity falls with distance, and is strong between mirrored regions.
 
 A scan's fit is the correlation of its connections with those that the geometry leads one to expect, after each
-region's mean is taken from both. Many atlases number neighbours consecutively, so that a wrong order would fit
-too. Whatever the difference of two regions' numbers explains is therefore taken from the expected matrix.
+region's mean is subtracted from both. Many atlases number neighbours consecutively, so that a wrong order would fit
+too. So the part of the expected matrix that follows from the distance between regions' numbers is subtracted.
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ FEWEST_REGIONS = 20
 _REACH = 10.0  # mm
 _MIRROR, _NETWORK = 0.6, 0.1
 _SAME_ORDER = 0.75
-"""A rival order whose expected matrix correlates more than this is too like the true one to tell apart."""
+"""A wrong order whose expected matrix correlates with the true one by more than this cannot be told from it."""
 _VALUES_AT_ONCE = 2_000_000
 
 
@@ -37,7 +37,7 @@ def misfits(geometry: Geometry, triangles: np.ndarray, present: np.ndarray) -> n
 def measure_fit(
     geometry: Geometry, triangles: np.ndarray, present: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each scan's fit, and whether it is a misfit: one that fits weakly, or fits a rival order better."""
+    """Each scan's fit [B], and whether it is a misfit [B]: it fits weakly, or fits a wrong order of regions better."""
     expected, alive = _expected_connections(geometry), present & geometry.placed
     step = max(1, _VALUES_AT_ONCE // geometry.regions**2)
     fits = np.empty((len(triangles), len(expected)))
@@ -50,25 +50,23 @@ def measure_fit(
     return fits[:, 0], ~sound & (geometry.placed.sum() >= FEWEST_REGIONS)
 
 
-def settled(name: str, triangles: np.ndarray, present: np.ndarray) -> Geometry | None:
-    """The built-in geometry for scans that come with only an atlas's name. `misfits` says whether they fit it."""
-    return infer_geometry(Atlas(name, present.shape[1]), triangles, present).geometry
-
-
 def infer_geometry(atlas: Atlas, triangles: np.ndarray, present: np.ndarray) -> Atlas:
-    """The atlas with its own geometry, or else the built-in one that these scans fit best, and with their verdict."""
+    """The atlas with a geometry: its own, or else the built-in one that these scans fit best.
+
+    Its `misfit` is set if most of the scans do not fit that geometry.
+    """
     options = possible_geometries(atlas)
     if not options:
         return atlas
     best = _best(options, triangles, present)
     misfit = _misfit_message(atlas.name, best, triangles, present)
     if misfit and not atlas.geometry and atlas.regions != built_in_candidates(atlas.name)[0].regions:
-        return atlas  # Of another size and no fit, it is a variant whose geometry is unknown.
+        return atlas  # An unusual size that does not fit is a variant of the atlas, with unknown geometry.
     return replace(atlas, geometry=best, misfit=misfit)
 
 
 def possible_geometries(atlas: Atlas) -> list[Geometry]:
-    """The geometries that `infer_geometry` chooses among. A built-in one is chosen again while it does not fit."""
+    """The geometries that `infer_geometry` chooses among. A built-in one that did not fit is reconsidered."""
     if atlas.geometry and not atlas.misfit:
         return [atlas.geometry]
     options = built_in_for(atlas)
@@ -126,7 +124,10 @@ def _closeness(geometry: Geometry) -> np.ndarray:
 
 
 def _centred(matrices: np.ndarray, alive: np.ndarray) -> np.ndarray:
-    """Hollow matrices less the least-squares effect of each live region, at unit length: [B, N, N] -> [B, E]."""
+    """Subtract each live region's least-squares effect, and scale to unit length: [B, N, N] -> [B, E].
+
+    The matrices have a zero diagonal.
+    """
     counts = np.maximum(alive.sum(axis=1, keepdims=True), 3).astype(matrices.dtype)
     sums = (matrices * alive[:, None, :]).sum(axis=2) * alive
     effects = (sums - sums.sum(axis=1, keepdims=True) / (2 * (counts - 1))) / (counts - 2)

@@ -18,7 +18,10 @@ T = TypeVar("T")
 
 
 def soft_polar_factor(matrix: np.ndarray, softening: float = _SOFTENING) -> np.ndarray:
-    """U (S / (S + softening max S)) Vᵀ, for a matrix U S Vᵀ: nearly orthonormal, but for its faintest directions."""
+    """U (S / (S + softening max S)) Vᵀ, for a matrix U S Vᵀ.
+
+    This is nearly the polar factor U Vᵀ, but it does not blow up the directions with tiny singular values.
+    """
     left, singular, right = np.linalg.svd(matrix.astype(np.float64), full_matrices=False)
     return (left * (singular / (singular + softening * singular[0])) @ right).astype(np.float32)
 
@@ -35,11 +38,11 @@ class Geometry:
     networks: tuple[str, ...] | None = None
     """For each region, the one of `anchors.NETWORKS` that holds most of it."""
     source: str = ""
-    """Where the figures come from, in words for users."""
+    """Where the geometry comes from, in words for users."""
     values: tuple[int, ...] | None = None
     """Each region's value in its label image."""
     built_in: str | None = None
-    """The name of the built-in atlas that this is, in that atlas's own order."""
+    """The name of a built-in atlas, if this is exactly that atlas, with its regions in the same order."""
 
     def __repr__(self) -> str:
         return f"<Geometry of {self.regions} regions: {self.source}>"
@@ -56,7 +59,7 @@ class Geometry:
 
     @property
     def placed(self) -> np.ndarray:
-        """[N] bool: false for a column of the scans that is no region, such as Harvard-Oxford's 111th."""
+        """[N] bool: false for a column of the scans that is not a real region, such as Harvard-Oxford's 111th."""
         return self.overlap.sum(axis=0) > 0
 
     @cached_property
@@ -95,7 +98,7 @@ class Geometry:
         distances = np.linalg.norm(other.centres[theirs, None] - self.centres, axis=-1)
         distances[:, ~self.placed] = np.inf
         ours = distances.argmin(axis=1)
-        # Another resolution or release of an atlas moves a centre by far less than the way to the next.
+        # Another resolution or release of an atlas moves a centre by far less than the distance to the next one.
         spacing = np.median(np.partition(distances, 1, axis=1)[:, 1])
         if distances.min(axis=1).max() > spacing / 2 or len(set(ours)) < len(ours):
             return None

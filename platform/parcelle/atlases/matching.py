@@ -1,4 +1,4 @@
-"""Put a geometry in the order of a corpus's regions, by their labels where those tell it."""
+"""Put a geometry's regions in the order of a corpus's columns: by their names, their numbers or their count."""
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
@@ -17,7 +17,7 @@ _AAL_CEREBRUM = 90
 
 
 def built_in_for(atlas: Atlas) -> list[Geometry]:
-    """The built-in geometries that the atlas's name and labels leave open, each in its regions' order."""
+    """The built-in geometries that agree with the atlas's name and labels, each in the order of its regions."""
     named = built_in_candidates(atlas.name)
     # Region names overrule the order that the atlas's name states.
     for geometry in filter(None, [*named, *map(other_order, named)]):
@@ -27,7 +27,7 @@ def built_in_for(atlas: Atlas) -> list[Geometry]:
 
 
 def in_order_of(atlas: Atlas, geometry: Geometry) -> Geometry | None:
-    """None if the atlas's regions are not the geometry's."""
+    """The geometry in the order of the atlas's regions, or None if those are not the geometry's regions."""
     order = order_by_names(geometry, atlas.labels)
     if order is None and (other := other_order(geometry)) and (places := order_by_names(other, atlas.labels)):
         return other.take(places)
@@ -36,7 +36,10 @@ def in_order_of(atlas: Atlas, geometry: Geometry) -> Geometry | None:
 
 
 def assign_geometries(geometries: Mapping[str | None, Geometry], atlases: Sequence[Atlas]) -> list[Atlas]:
-    """The atlases with the user's geometries. One that names no atlas is for the only one that has its regions."""
+    """Give the atlases the geometries of `--geometry`, which are keyed by atlas name.
+
+    A geometry without a name goes to the only atlas whose regions match it.
+    """
     by_name = {atlas.name: atlas for atlas in atlases}
     for name, geometry in geometries.items():
         if name is None:
@@ -64,7 +67,7 @@ def assign_geometries(geometries: Mapping[str | None, Geometry], atlases: Sequen
 
 
 def describe_geometry(atlas: Atlas) -> str:
-    """A sentence on which geometry the atlas has, and on what settled the order of its regions."""
+    """A sentence on which geometry the atlas has, and on what decided the order of its regions."""
     if atlas.geometry is None:
         return f"Atlas {atlas.name} has no geometry, so nothing transfers to or from it. Add one with --geometry."
     if order_by_names(atlas.geometry, atlas.labels):

@@ -1,4 +1,4 @@
-"""Place regions on the anchors, from their voxels or from their centres alone."""
+"""Compute a new atlas's geometry, from its voxels or from its regions' centres alone."""
 
 from functools import cache
 
@@ -39,7 +39,7 @@ def from_centres(centres: np.ndarray, source: str) -> Geometry:
     reach = min(_REACH * np.median(tree.query(centres, k=2)[0][:, 1]), _MOST_REACH)
     distances, nearest = tree.query(grey)
     near = distances < reach
-    # A centre counts as a voxel of its own region, which may have no other.
+    # Each centre counts as a voxel of its region, so that no region is empty.
     points, regions = np.concatenate([grey[near], centres]), np.r_[nearest[near], np.arange(len(centres))]
     return _place(points, regions, VOXEL**3, centres, source)
 

@@ -63,7 +63,7 @@ def present_pairs(present: np.ndarray) -> np.ndarray:
 
 
 class MeanConnectome:
-    """A streamed mean of packed matrices. Each connection is averaged over the scans that have it."""
+    """The mean of packed matrices, taken a block at a time. Each connection is averaged over the scans that have it."""
 
     def __init__(self, regions: int) -> None:
         self._total = np.zeros(regions * (regions - 1) // 2)

@@ -1,4 +1,4 @@
-"""A Gaussian model of what a few latents drop: the fine, personal part of a matrix, and its sampling noise."""
+"""A Gaussian model of what a decoder cannot rebuild from a few latents: personal detail, and sampling noise."""
 
 import hashlib
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ _BISECTIONS = 6
 
 @dataclass(frozen=True)
 class Decoded:
+    """Latent vectors, and the matrices that the decoder makes of them."""
+
     latents: np.ndarray
     """[B, latents], normalised."""
     matrices: np.ndarray
@@ -38,7 +40,8 @@ def _logarithm(matrices: np.ndarray, offset: np.ndarray | float) -> np.ndarray:
 class ResidualModel:
     """The difference in log(C + offset I) between a real and a decoded matrix, in the mean's eigenbasis.
 
-    Noise there gives valid matrices with a few large eigenvalues, as real ones have. On entries it would not.
+    Noise added in that space gives valid matrices with a few large eigenvalues, as real ones have. Noise added to
+    the connections themselves would not.
     """
 
     offset: np.ndarray
@@ -48,11 +51,11 @@ class ResidualModel:
     trend: np.ndarray
     """[1 + latents, N(N+1)/2]: the residual's mean, given the latent."""
     size: np.ndarray
-    """[1 + latents + 1]: the same for the logarithm of its size, and then that logarithm's spread."""
+    """[1 + latents + 1]: the same regression for the logarithm of the residual's length, and then its spread."""
     directions: np.ndarray
-    """[components, N(N+1)/2]: what varies together, at size 1."""
+    """[components, N(N+1)/2]: the principal directions of the residual, when it is scaled to length 1."""
     scatter: np.ndarray
-    """[N(N+1)/2]: what varies alone."""
+    """[N(N+1)/2]: each entry's standard deviation beyond those directions."""
 
     @classmethod
     def fit(cls, real: np.ndarray, decoded: Decoded, components: int, offset: float, blur: float = 0) -> Self:
@@ -94,7 +97,7 @@ class ResidualModel:
         seed: int,
         blur: float = 0,
     ) -> Self:
-        """With the offset at which samples are as far from the real scans as those people are from each other.
+        """Fit with the offset that puts samples as far from the real scans as different people are from each other.
 
         A smaller offset gives the residual more weight. `drawn` are new latents to make the samples from.
         """

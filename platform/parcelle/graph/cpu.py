@@ -13,7 +13,7 @@ MOST_THREADS = 8
 
 @contextmanager
 def at_most_threads(count: int) -> Iterator[None]:
-    """torch counts the machine's cores, and not those that a container or a job may use."""
+    """Limit torch's threads. By itself it counts the machine's cores, not those that a container or job may use."""
     before = torch.get_num_threads()
     torch.set_num_threads(min(before, count))
     try:
@@ -38,7 +38,7 @@ def fast_products(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def _onednn() -> Iterator[None]:
-    """torch's only way there is to allow rounding to bf16, which oneDNN makes use of only with AMX."""
+    """torch uses oneDNN only if rounding to bf16 is allowed. oneDNN does round only on a processor with AMX."""
     settings = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, settings.fp32_precision = settings.fp32_precision, "bf16"
     try:
@@ -52,7 +52,7 @@ def onednn_is_better() -> bool:
     abilities = torch.cpu.get_capabilities()
     if not abilities.get("avx512_bf16") or abilities.get("amx_tile"):
         return False
-    # Checked, and not taken on trust: a product with the identity is exact unless its input is rounded.
+    # Confirm that nothing is rounded to bf16: a product with the identity is exact only if nothing is.
     values = torch.linspace(1, 2, 256**2).view(256, 256)
     with _onednn():
         return torch.equal(values @ torch.eye(256), values)

@@ -25,7 +25,7 @@ def stream_number(name: str) -> int:
 @dataclass(frozen=True)
 class Noise:
     keys: Tensor
-    """[B] int64. The same keys give the same numbers, so each use takes its own `stream`."""
+    """[B] int64. The same keys always give the same numbers, so each use must take its own named `stream`."""
 
     def stream(self, name: str) -> "Noise":
         return Noise(_mix(self.keys ^ stream_number(name)))

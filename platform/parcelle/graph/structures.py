@@ -190,7 +190,7 @@ STRUCTURES: dict[str, type[Structure]] = {"graph": Graph, "hypergraph": Hypergra
 
 
 class WeightedGraph(Graph):
-    """Its links hold weights. They steer walks and convolutions, and A stays zeros and ones (Eq. 2)."""
+    """A graph whose links hold weights, for walks and convolutions. Its adjacency stays binary (Eq. 2)."""
 
     @once
     def adjacency(self) -> Tensor:
@@ -206,7 +206,7 @@ def build_structure(matrix: Tensor, regions: Tensor, config: GraphConfig) -> Str
     if config.structure != "graph" or config.weights == "binary":
         return structure
     weights = structure.links * matrix.clamp_min(0)
-    # A mean of 1, so that a region's loop and a masked region's borrowed links weigh as much as a usual link.
+    # A mean of 1, so that a region's loop and a masked region's borrowed links weigh as much as an average link.
     scale = weights.sign().sum(dim=(1, 2)) / weights.sum(dim=(1, 2)).clamp_min(1e-12)
     return WeightedGraph(weights.mul_(scale.view(-1, 1, 1)))
 

@@ -1,1 +1,1 @@
-"""Each model's config, network and loss, in a folder of its own."""
+"""The networks. Each family has a folder with its configs, encoders and losses; what they share is beside those."""

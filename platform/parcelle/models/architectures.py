@@ -13,9 +13,9 @@ from parcelle.models.comparators.braingnn import BrainGNN
 from parcelle.models.comparators.brainnettf import brainnettf
 from parcelle.models.comparators.convolutional import ConvolutionalEncoder, GraphiteDecoder, PerceptronDecoder
 from parcelle.models.comparators.gate import GateDecoder, GateEncoder
-from parcelle.models.comparators.gdc import GDC, AdaptiveGDC
+from parcelle.models.comparators.gdc import GDC, AdaptiveGDC, Unpretrained
 from parcelle.models.comparators.grale import GraleDecoder, GraleEncoder
-from parcelle.models.comparators.objectives import GraphLevelAutoencoder, GraphMAE, Unpretrained
+from parcelle.models.comparators.objectives import GraphLevelAutoencoder, GraphMAE
 from parcelle.models.diffusion.anchor_kernel import AnchorMasking
 from parcelle.models.diffusion.encoders import (
     GraphDiffusionTransformer,

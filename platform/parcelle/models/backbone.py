@@ -58,7 +58,7 @@ class Backbone:
         return [name for name, preprocessor in self.preprocessors.items() if preprocessor.placed]
 
     def twin(self) -> "Backbone":
-        """The same model, having learned nothing from scans beyond a mean and a scale."""
+        """The untrained control: the same model, with nothing learned from scans but a mean and a scale."""
         return self.untrained(
             self.config, {name: each.unlearned() for name, each in self.preprocessors.items()}
         )
@@ -70,14 +70,14 @@ class Backbone:
         return wider
 
     def covering(self, atlases: Mapping[str, Atlas]) -> "Backbone":
-        """With those of `atlases` that it has never seen, but can read from their geometry alone."""
+        """The model, extended to those of `atlases` that it has never seen but can read from their geometry alone."""
         unseen = {name: atlas for name, atlas in atlases.items() if self.placed and name not in self.atlases}
         added = {name: each for name, atlas in unseen.items() if (each := self._without_fitting(atlas))}
         return self.extended(added) if added else self
 
     def _without_fitting(self, atlas: Atlas) -> Preprocessor[Any] | None:
         for known in (self.preprocessors[name] for name in self.placed):
-            if known.atlas.geometry == atlas.trusted_geometry:  # Another spelling of its name.
+            if known.atlas.geometry == atlas.trusted_geometry:  # The same atlas under another name.
                 return self.inputs(self.config, atlas, known.arrays)
         return self.inputs.unfitted(self.config, atlas)
 
@@ -87,9 +87,9 @@ class Backbone:
                 "With geometry that its scans fit (`parcelle ingest --geometry`), it needs no fitting. "
             )
             raise ParcelleError(
-                f"The model has never seen atlas {atlas}; it knows {', '.join(self.preprocessors)}. "
+                f"The model has never seen atlas {atlas}; it knows {', '.join(self.preprocessors)}.",
                 f"{geometry * bool(self.placed)}Fit layers for it with `parcelle pretrain CONFIG --data CORPUS "
-                "--name NEW start_from=MODEL`, or use `parcelle finetune`, which fits them in each training fold."
+                "--name NEW start_from=MODEL`, or use `parcelle finetune`, which fits them in each training fold.",
             )
         return self.preprocessors[atlas]
 
@@ -99,11 +99,11 @@ class Backbone:
             self.preprocessor(name).atlas.order_of(atlas)
 
     def check_for_training(self, scans: Selection) -> None:
-        """Refuse scans that the model would learn from as if they fitted an atlas of its own, and do not."""
+        """Refuse to train on scans whose regions or geometry disagree with the model's atlas of the same name."""
         for name, atlas in scans.atlases.items():
             self.atlases.get(name, atlas).order_of(atlas)
             if atlas.misfit and name in self.placed:
-                raise ParcelleError(f"{atlas.misfit} Or give their atlas a name of its own.")
+                raise ParcelleError(atlas.misfit, "Or give their atlas a name of its own.")
 
     def embed_blocks(
         self, scans: Selection, then: Then = lambda _, embeddings: embeddings, cache_as: object = None

@@ -16,7 +16,7 @@ def attend(projected: Tensor, bias: Tensor) -> Tensor:
 
 
 class SelfAttention(nn.Module):
-    """It has no dropout inside, which would cost a third of a step."""
+    """Multi-head attention. It has no dropout inside, which would cost a third of a step."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -37,6 +37,8 @@ def diffusion_readout(nodes: Tensor, kernel: Tensor, present: Tensor) -> Tensor:
 
 
 class Readout(nn.Module):
+    """From node embeddings [B, N, D] to one vector per scan. Dead and dropped regions take no part."""
+
     def __init__(self, kind: str, width: int) -> None:
         super().__init__()
         self.kind = kind

@@ -16,20 +16,23 @@ from parcelle.models.encoder import Fitted
 from parcelle.models.per_atlas import PerAtlas
 
 MODES = 160
-"""Pairs of 160 modes are 12,720 numbers, and score as the 32,640 pairs of anchors do."""
+"""How many modes an embedding uses. Their 12,720 pairs score as well as the 32,640 pairs of anchors."""
 
 _WHOLE_BRAIN = ("aal", "cc200", "cc400", "ez", "ho", "shen268", "tt", "4S156", "4S456")
 
 
 @cache
 def anchor_modes() -> np.ndarray:
-    """[256, 256] orthonormal rows, from geometry alone. The first are those that most atlases resolve."""
+    """An orthonormal basis of patterns over the anchors, a mode in each row: [256, 256].
+
+    It comes from geometry alone. The first modes are those that most whole-brain atlases can express.
+    """
     projections = np.hstack([geometry.projection for name in _WHOLE_BRAIN if (geometry := built_in(name))])
     return np.linalg.eigh((projections @ projections.T).astype(float))[1].T[::-1].astype(np.float32)
 
 
 def unplaced_atlases(fitted: Fitted) -> Fitted:
-    """The atlases that are not placed on the anchors."""
+    """The atlases that have no projection onto the anchors, and so need layers of their own."""
     return {atlas: arrays for atlas, arrays in fitted.items() if "projection" not in arrays}
 
 
@@ -47,6 +50,8 @@ class _Projection(nn.Module):
 
 
 class Placement(nn.Module):
+    """The projection of each atlas that has one."""
+
     modes: Tensor
     """[160, 256]. They are saved with the weights, since another machine's eigenvectors may differ in sign."""
 
@@ -62,5 +67,5 @@ class Placement(nn.Module):
         return atlas in self.projections
 
     def __getitem__(self, atlas: str) -> Tensor:
-        """P [256, N]."""
+        """P [256, N], from the atlas's regions to the anchors."""
         return self.projections[atlas].matrix

@@ -12,7 +12,7 @@ from parcelle.core.errors import ParcelleError
 
 ENCODERS, OBJECTIVES = "parcelle.encoders", "parcelle.objectives"
 _GIVEN = {"model": ("in_channels", "out_channels"), "objective": ("width",)}
-"""The first arguments of a plug-in, which parcelle gives it."""
+"""The arguments that parcelle passes to a plug-in. All further ones are its options."""
 
 
 def installed(group: str) -> dict[str, EntryPoint]:
@@ -34,7 +34,7 @@ def package_of(group: str, name: str) -> str | None:
 
 
 def with_options(config: type[Section], section: str, plugin: Any) -> Any:
-    """A config type whose `section` also has the plug-in's further arguments, if YAML can hold their defaults."""
+    """Extend a config type's `section` with a key for each option of the plug-in whose default YAML can hold."""
     signature, given = inspect.signature(plugin, eval_str=True), _GIVEN[section]
     try:
         filled = signature.bind(*given).arguments

@@ -1,4 +1,4 @@
-"""What every preprocessor offers."""
+"""The fitted step from one atlas's scans to a model's input."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -30,16 +30,16 @@ class Preprocessor(ABC, Generic[Config]):
 
     @classmethod
     def fit_all(cls, config: Config, scans: Selection, known: Mapping[str, Any]) -> dict[str, Self]:
-        """For each atlas of a pretraining run but the `known` ones, whose preprocessors stay as they are."""
+        """Fit one for each atlas of a pretraining run, except the `known` ones, which keep theirs."""
         return {atlas: cls.fit(config, scans.on(atlas)) for atlas in scans.atlases if atlas not in known}
 
     @classmethod
     def unfitted(cls, config: Config, atlas: Atlas) -> Self | None:
-        """One that has seen no scan, if the atlas's geometry is enough."""
+        """A preprocessor from the atlas's geometry alone, or None if it would have to be fitted on scans."""
         return None
 
     def unlearned(self) -> Self:
-        """Without what it has learned from scans beyond a mean and a scale."""
+        """A copy that keeps nothing learned from scans but a mean and a scale, for the untrained control."""
         return self
 
     @property
@@ -55,7 +55,10 @@ class Preprocessor(ABC, Generic[Config]):
 
     @abstractmethod
     def transform(self, scans: Connectomes) -> Features:
-        """Features of scans in our region order. Each scan's depend on it alone, and all have one shape."""
+        """The features of scans whose regions are in the order of `atlas`.
+
+        A scan's features depend on that scan alone, and all scans' have the same shape.
+        """
 
     @property
     @abstractmethod

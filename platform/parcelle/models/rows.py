@@ -33,11 +33,12 @@ _POOLED_SCANS = 10
 
 
 class ConnectivityRows(Preprocessor[RowsConfig]):
-    """An atlas that is placed on the anchors holds its `projection` and `centres`.
+    """Its `arrays` depend on the config and the atlas:
 
-    Where statistics are needed, it holds the `mean` Pearson matrix, and a `centre` and `scale` that give features a
-    mean square of 1: with `input.standardise`, each connection its own. Otherwise each scan is scaled by itself,
-    and nothing of the training scans is kept.
+    - An atlas that is placed on the anchors has its `projection` and `centres`.
+    - Where statistics are needed, there is the `mean` Pearson matrix, and a `centre` and `scale` that give features
+      a mean square of 1. With `input.standardise`, each connection has its own centre and scale.
+    - Without statistics, each scan is scaled by its own size, and nothing of the training scans is kept.
     """
 
     @classmethod
@@ -48,8 +49,8 @@ class ConnectivityRows(Preprocessor[RowsConfig]):
     @classmethod
     def fit(cls, config: RowsConfig, scans: Selection) -> Self:
         (atlas,) = scans.atlases.values()
-        if free := cls.unfitted(config, atlas):
-            return free
+        if from_geometry := cls.unfitted(config, atlas):
+            return from_geometry
         if not (config.reads_mean or config.input.needs_reference):
             return cls(config, atlas, {"regions": np.arange(atlas.regions)})
         return cls(config, atlas, cls._with_statistics(config, scans).arrays | _placement(config, atlas))
@@ -85,7 +86,7 @@ class ConnectivityRows(Preprocessor[RowsConfig]):
             centre = total / np.maximum(count, 1)
             scatter = squares - centre * total
             variance = (scatter + _POOLED_SCANS * scatter.sum() / count.sum()) / (count + _POOLED_SCANS)
-        # One scan is its own reference, and has no spread.
+        # A single training scan equals the mean, so its variance is zero.
         scale = np.where(variance > 1e-8, variance, 1.0) ** -0.5
         return cls(config, atlas, raw.arrays | {"centre": centre.astype("f4"), "scale": scale.astype("f4")})
 
@@ -119,8 +120,9 @@ def _placement(config: RowsConfig, atlas: Atlas) -> dict[str, np.ndarray]:
 
 
 FEWEST_PAIRS = 50
+"""The fewest recordings on both atlases from which one is aligned to the other."""
 _MOST_VALUES = 40_000_000
-"""Of the finer atlas's matrices. More scans than that hardly change the map."""
+"""The most entries of the finer atlas's matrices to align on. More scans hardly change the projection."""
 _SOFTENING = 0.03
 _COVERED = 0.1
 _KEYS = ["person", "acquisition"]
@@ -131,13 +133,16 @@ logger = logging.getLogger(__name__)
 def align_atlases(
     fitted: Mapping[str, Preprocessor[Any]], known: Mapping[str, Any], scans: Selection
 ) -> None:
-    """Refit each newly `fitted` projection, finest atlas first, towards the settled atlas with most scans in common."""
-    settled = [each for name, each in known.items() if each.placed and name in scans.atlases]
+    """Refine the projection of each newly `fitted` atlas, from scans that are also on a finer atlas.
+
+    Atlases are taken from finest to coarsest. Each is aligned to one that is `known` or was taken before it.
+    """
+    finished = [each for name, each in known.items() if each.placed and name in scans.atlases]
     for own in sorted(
         (each for each in fitted.values() if each.placed), key=lambda each: -each.atlas.regions
     ):
         # A coarser partner would cost this atlas its detail.
-        finer = [each for each in settled if each.atlas.regions >= own.atlas.regions]
+        finer = [each for each in finished if each.atlas.regions >= own.atlas.regions]
         options = [(_pairs(scans, own.atlas.name, each.atlas.name), each) for each in finer]
         enough = [each for each in options if len(each[0]) >= FEWEST_PAIRS]
         if enough:
@@ -146,7 +151,7 @@ def align_atlases(
                 "Aligning %s to %s, from %d scans on both.", own.atlas.name, partner.atlas.name, len(pairs)
             )
             own.arrays["projection"] = _aligned(own, partner, scans, pairs)
-        settled.append(own)
+        finished.append(own)
 
 
 def _pairs(scans: Selection, own: str, partner: str) -> pd.DataFrame:
@@ -161,9 +166,10 @@ def _pairs(scans: Selection, own: str, partner: str) -> pd.DataFrame:
 def _aligned(
     own: Preprocessor[Any], partner: Preprocessor[Any], scans: Selection, pairs: pd.DataFrame
 ) -> np.ndarray:
-    """A step of Procrustes from the geometric P, towards the P under which both views differ alike from their means.
+    """One Procrustes step from the geometric projection P, so that a scan's two views agree on the anchors.
 
-    With X on this atlas and Y on the partner's, whose projection is Q, that is the polar factor of Σ Q Y Qᵀ P X.
+    Let X and Y be a scan's departures from the mean on this atlas and on the partner, whose projection is Q. The
+    new P is the polar factor of Σ Q Y Qᵀ P X.
     """
     ours, theirs = own.arrays["projection"], partner.arrays["projection"]
     pairs = pairs.iloc[:: len(pairs) * partner.atlas.regions**2 // _MOST_VALUES + 1]

@@ -17,12 +17,14 @@ from parcelle.connectome.roots import on_eigenvalues
 from parcelle.connectome.tangent import TangentSpace
 
 LIMIT = 0.65
-"""The AUC above which a thing is patient data."""
+"""The AUC above which a part of a model counts as patient data."""
 ENOUGH_PEOPLE = 20
-"""On each side. With fewer, the standard error is over 0.065, so a low AUC shows nothing."""
+"""A pass needs this many training people, and as many held-out ones. With fewer,
+the standard error is over 0.065, so a low AUC shows nothing."""
 FEWEST_PEOPLE = 4
 _FOLDS = 10
 _ONE_IN_A_HUNDRED = 2.33
+"""The z-score of a one-sided p of 0.01."""
 
 Statistic = Callable[[np.ndarray], np.ndarray]
 """From a mask of the scans that may serve as a reference, to every scan's score. Members should score higher."""
@@ -42,7 +44,7 @@ def membership_auc(statistic: Statistic, member: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Membership:
-    """The test of one thing that a model holds."""
+    """The result of the test for one stored part of a model, on one atlas."""
 
     part: str
     atlas: str
@@ -82,7 +84,7 @@ class Membership:
 
 
 def worst_test(tests: Iterable[Membership]) -> Membership | None:
-    """The test that speaks most against sharing, or None if all passed."""
+    """The failed test with the highest AUC, or else an unknown one. None if all passed."""
     against = (test for test in tests if test.verdict != "passed")
     return max(against, key=lambda test: (test.verdict == "failed", test.auc or 0), default=None)
 
@@ -94,7 +96,8 @@ _SHRINKAGE = 0.1
 def trace_mean(departures: np.ndarray, views: np.ndarray | None = None) -> Statistic:
     """The cosine between a scan and the stored mean, both less the reference's mean.
 
-    `departures` [B, D] are the scans less the stored mean. `views` [B, D] are the same scans with evener noise.
+    `departures` [B, D] are the scans less the stored mean. `views` [B, D] are the same scans in features whose
+    noise is more even.
     """
     views = departures if views is None else views
 
@@ -138,7 +141,7 @@ def trace_alignment(agreements: np.ndarray, projection: np.ndarray) -> Statistic
 
 @dataclass(frozen=True)
 class AboutMean:
-    """Pearson matrices about a stored mean, and whitened by it, so that all connections have like noise."""
+    """Scans' departures from a stored mean matrix, whitened by it so that all connections have similar noise."""
 
     mean: np.ndarray
     """[N, N]"""
@@ -166,7 +169,7 @@ class AboutMean:
 
 
 def _ridge_residuals(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """What ridge regression on `rows` leaves of `vectors`."""
+    """The residuals of `vectors` after ridge regression on `rows`."""
     gram = (rows @ rows.T).astype(float)
     gram += np.eye(len(rows)) * (_RIDGE * gram.diagonal().mean() + 1e-12)
     return vectors - np.linalg.solve(gram, rows @ vectors.T).T.astype(rows.dtype) @ rows

@@ -32,7 +32,10 @@ _TRACED = ("mean", "centre", "scale", "axes", "tangent_mean", "tangent_axes", "f
 
 
 def statistics_of(preprocessor: Preprocessor[Any]) -> list[str]:
-    """What it stores of its training scans. Arrays of a few numbers, or that follow from the mean, are left aside."""
+    """The names of what it stores of its training scans.
+
+    Arrays of only a few numbers, and those that are computed from the mean, are not tested.
+    """
     arrays = preprocessor.arrays
     if not isinstance(preprocessor, ConnectivityRows | CoarseInput):
         return ["preprocessing"] if arrays else []
@@ -63,6 +66,8 @@ def trace_backbone(backbone: Backbone, split: Split, inherited: Collection[str] 
 
 
 class _Sample:
+    """One atlas's tested scans, and the statistic for each stored part."""
+
     def __init__(self, backbone: Backbone, atlas: str, split: Split) -> None:
         self.backbone, self.atlas, self.split = backbone, atlas, split
         self.preprocessor = backbone.preprocessor(atlas)
@@ -109,7 +114,7 @@ class _Sample:
 
 
 def _alignment(own: _Sample, samples: Collection[_Sample]) -> list[Membership]:
-    """One test for each atlas that it may have been aligned to, as `features.alignment` does it."""
+    """One test for each atlas that it may have been aligned to, as in `models.rows.align_atlases`."""
     tests, projection = [], own.preprocessor.arrays["projection"]
     for other in samples:
         partner = other.preprocessor

@@ -1,4 +1,4 @@
-"""What may be exported, and what an export leaves behind."""
+"""Whether a model may be exported, and what is removed from it first."""
 
 import logging
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _PRIVATE_FACTS = ("run", "sweep", "aliases", "corpora")
 
 
 def prepare_export(model: Model, tests: Sequence[Membership], as_patient_data: bool) -> Model:
-    """The model as it is exported. Unless that is `as_patient_data`, one that gives people away is refused."""
+    """The model as it is exported. Without `as_patient_data`, one that could identify people is refused."""
     backbone, people = _without_paths(model.backbone), model.provenance
     facts = {key: value for key, value in model.facts.items() if key not in _PRIVATE_FACTS}
     if as_patient_data:
@@ -49,14 +49,14 @@ def _reason_to_refuse(model: Model, tests: Sequence[Membership]) -> str | None:
         return f"its heads ({', '.join(model.heads)}) show whose scans and labels they were fitted on"
     if model.provenance.labels:
         return "it was trained on, or chosen by, people's labels, and must keep its record of them"
-    # Statistics of a small group always give it away, so they need a pass. Weights need only not fail.
+    # Statistics of a small group always identify it, so they must pass. For weights, `unknown` is enough.
     if test := worst_test(test for test in tests if test.part != WEIGHTS or test.verdict == "failed"):
         return f"what it holds must pass a membership test, with an AUC of {LIMIT} at most ({test})"
     return None
 
 
 def _without_paths(backbone: Backbone) -> Backbone:
-    """Without the settings that can name people, or places on this machine."""
+    """The backbone without the settings that can name people, or paths on this machine."""
     config = backbone.config
     public = {
         "start_from": None,

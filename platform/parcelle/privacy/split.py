@@ -18,11 +18,13 @@ from parcelle.training.partition import partition, split_digest
 
 _PEOPLE = (40, 200)
 _VALUES = 16_000_000
-"""Each side of a sample has at most this many entries of matrices, within the bounds of `_PEOPLE`."""
+"""Each side of a sample has as many people as fit in this many matrix entries, within the bounds of `_PEOPLE`."""
 
 
 @dataclass(frozen=True)
 class Split:
+    """The scans of a run's corpora, marked as training or held out."""
+
     scans: Selection
     member: np.ndarray
     """For each scan, whether the run learned from it."""
@@ -32,7 +34,10 @@ class Split:
         return cls(scans, scans.scans.index.isin(training.scans.index))
 
     def sample(self, atlas: str) -> "Split":
-        """One scan each of some people, in an order that mixes both sides and is the same on every atlas."""
+        """A limited number of people from each side, with one scan each.
+
+        They are ordered by a hash, which mixes the two sides and is the same on every atlas.
+        """
         table = self.scans.scans
         order = pd.DataFrame(
             {key: pd.util.hash_array(table[key].to_numpy(object)) for key in ("person", "acquisition")}
@@ -61,7 +66,10 @@ class Split:
 
 
 def split_of(model: Model, at_hand: Sequence[Source] = ()) -> Split | None:
-    """The split of the model's run, if its corpora are `at_hand` or where they were, with the same people."""
+    """Rebuild the split of the model's run, from corpora that are `at_hand` or still where they were.
+
+    It is None if they cannot be found, or no longer hold the same people.
+    """
     data, places, run = model.config.data, {}, model.facts.get("run")
     # Only a run that kept several people together has a `split`.
     linked: list[list[str]] | None = None if "split" in model.facts else []
@@ -79,7 +87,7 @@ def split_of(model: Model, at_hand: Sequence[Source] = ()) -> Split | None:
         scans = select(list(places.values()), data.where, data.atlases)
         grouped = groups(scans) if linked is None else stored_groups(scans, linked)
         used, held_out = partition(scans, grouped, data, model.config.seed)
-    except ParcelleError:  # They have been moved or changed.
+    except ParcelleError:  # The corpora have been moved or changed.
         return None
     if model.facts.get("split") not in (None, split_digest(used, held_out)):
         return None

@@ -45,7 +45,10 @@ def shown_uri() -> str:
 
 @contextmanager
 def _our_settings() -> Iterator[None]:
-    """They are the whole process's, so they hold for one thread at a time, and no longer than we use MLflow."""
+    """Set MLflow's environment variables for the block.
+
+    They affect the whole process, so only one thread at a time may be inside.
+    """
     with _IN_USE, environment({name: os.environ.get(name, value) for name, value in _DEFAULTS.items()}):
         import mlflow  # noqa: F401  (It sets its logger's level on import.)
 
@@ -73,7 +76,7 @@ def connect() -> Iterator[Any]:
 
 
 EXPERIMENT = "parcelle"
-_PLACES = {
+_PATH_COLUMNS = {
     "experiments": ["artifact_location"],
     "runs": ["artifact_uri"],
     "model_versions": ["source", "storage_location"],
@@ -91,7 +94,7 @@ def artifacts_uri() -> str:
 
 
 def prepare_database() -> None:
-    """Call this under the home's lock."""
+    """Create the SQLite file, or update its paths. The caller must hold `mlflow.lock`."""
     file = home() / "mlflow.db"
     if file.exists():
         with closing(sqlite3.connect(file, timeout=30)) as database, database:
@@ -118,11 +121,11 @@ def _is_complete(database: sqlite3.Connection) -> bool:
 
 
 def _update_artifact_paths(database: sqlite3.Connection) -> None:
-    """MLflow stores where artifacts are as absolute paths."""
+    """MLflow stores artifacts' places as absolute paths, which are wrong once the home has moved."""
     new = artifacts_uri()
     query = "SELECT artifact_location FROM experiments WHERE name LIKE ? AND artifact_location LIKE ?"
     for (old,) in set(database.execute(query, (f"{EXPERIMENT}%", "file:%/artifacts"))) - {(new,)}:
-        for table, columns in _PLACES.items():
+        for table, columns in _PATH_COLUMNS.items():
             for column in columns:
                 database.execute(
                     f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "

@@ -16,7 +16,10 @@ logger = logging.getLogger(__name__)
 
 
 class Journal:
-    """Holds curves back and writes them in batches. What could not be written is tried again later."""
+    """A training run's curves, written to MLflow in batches.
+
+    Training goes on whatever happens to MLflow: what could not be written is tried again later.
+    """
 
     def __init__(self, name: str, key: str, params: Mapping[str, Any], tags: Mapping[str, Any]) -> None:
         self._start = lambda: TrackedRun.start(name, params, tags, key)

@@ -1,4 +1,4 @@
-"""Models by their names in the registry, or by their folders."""
+"""Load a model from its registered name or its folder, and register a fine-tuned one."""
 
 import logging
 import os
@@ -45,16 +45,16 @@ def name_of(model: ModelLike) -> str:
 
 
 def load_each(models: ModelLike | Sequence[ModelLike] | None) -> dict[str, Model]:
-    """By their names. Objects that share a name are numbered."""
+    """Load any number of models, keyed by name. `Model` objects that share a name are numbered."""
     given = (
         models if isinstance(models, Sequence) and not isinstance(models, str) else [models] if models else []
     )
     loaded: dict[str, Model] = {}
     for each in given:
         name = name_of(each)
-        loaded[f"{name} {len(loaded) + 1}" if name in loaded and isinstance(each, Model) else name] = load(
-            each
-        )
+        if name in loaded and isinstance(each, Model):
+            name = f"{name} {len(loaded) + 1}"
+        loaded[name] = load(each)
     return loaded
 
 

@@ -87,7 +87,9 @@ def resolve(model: str) -> Version:
         )
     choices = {key: each for each in known for key in (str(each.version), *each.aliases, "latest")}
     if wanted not in choices:
-        raise ParcelleError(f"Model {name} has no version or alias {wanted}. It has: {', '.join(choices)}.")
+        raise ParcelleError(
+            f"Model {name} has no version or alias {wanted}.", f"It has: {', '.join(choices)}."
+        )
     return choices[wanted]
 
 

@@ -1,6 +1,5 @@
 """MLflow runs: parameters, curves and the model that comes of them."""
 
-import hashlib
 import re
 import subprocess
 import tempfile
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 
-from parcelle import __version__
+from parcelle.core.cache import code_version
 from parcelle.core.storage import home
 from parcelle.tracking.client import EXPERIMENT, artifacts_uri, connect, tracking_uri
 from parcelle.tracking.registry import BUNDLE_PATH, require_valid_name
@@ -38,16 +37,14 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 
 
 @cache
-def code_version() -> str:
-    """The release, a hash of the source as it runs, and the commit if it runs from a checkout."""
-    source = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(_PACKAGE.rglob("*.py"))))
-    version = f"{__version__} source {source.hexdigest()[:12]}"
-    if (_PACKAGE.parents[1] / ".git").exists():
-        found = subprocess.run(
-            ["git", "rev-parse", "--short", "HEAD"], cwd=_PACKAGE, capture_output=True, text=True
-        )
-        version += f" commit {found.stdout.strip()}" * (found.returncode == 0)
-    return version
+def _version_and_commit() -> str:
+    """The code's version, and its commit if it runs from a checkout."""
+    if not (_PACKAGE.parents[1] / ".git").exists():
+        return code_version()
+    found = subprocess.run(
+        ["git", "rev-parse", "--short", "HEAD"], cwd=_PACKAGE, capture_output=True, text=True
+    )
+    return f"{code_version()} commit {found.stdout.strip()}" if found.returncode == 0 else code_version()
 
 
 @dataclass(frozen=True)
@@ -62,7 +59,7 @@ class TrackedRun:
         tags: Mapping[str, Any] | None = None,
         key: str | None = None,
     ) -> "TrackedRun":
-        """A new run or, if one was started with the same `key` (which holds no quote), that one again."""
+        """Start a run, or reopen the one that was started with the same `key`, which must hold no quote."""
         with connect() as client:
             from mlflow.entities import Param
 
@@ -70,7 +67,7 @@ class TrackedRun:
             if key and (earlier := client.search_runs([experiment], f"tags.key = '{key}'", max_results=1)):
                 client.update_run(earlier[0].info.run_id, "RUNNING")
                 return cls(earlier[0].info.run_id)
-            texts = {**(tags or {}), "code_version": code_version(), **({"key": key} if key else {})}
+            texts = {**(tags or {}), "code_version": _version_and_commit(), **({"key": key} if key else {})}
             run = client.create_run(experiment, run_name=name, tags={k: str(v) for k, v in texts.items()})
             client.log_batch(
                 run.info.run_id,
@@ -143,7 +140,7 @@ def _experiment(client: Any) -> str:
 
 
 def _parameter_text(key: str, value: Any) -> str:
-    """A parameter's text, less any filter, alone or among other settings. Filters can list subjects."""
+    """A parameter's value as text. Any `where` filter in it is withheld, since a filter can list subjects."""
     if key.endswith("where") and value is not None:
         return _WITHHELD
     return re.sub(r"(?s)(\bwhere['\"]?\s*[=:]).*", rf"\1{_WITHHELD}", str(value))[:6000]
@@ -168,7 +165,10 @@ def _summary_tags(model: "Model") -> dict[str, str]:
 
 
 def _requirements() -> list[str]:
-    """What serving imports. Not parcelle itself: an installer would look that name up in a public index."""
+    """The libraries that serving imports.
+
+    parcelle itself is left out, since an installer would look that name up in a public index.
+    """
     return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in _SERVING]
 
 

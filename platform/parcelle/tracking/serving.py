@@ -30,10 +30,10 @@ def answer(model: Model, request: Any, params: Mapping[str, Any]) -> Any:
 
 
 def accept_unequal_scans() -> None:
-    """Have `mlflow models serve` pass `inputs` on as they came. Any other process is left as it is.
+    """Make `mlflow models serve` pass a request's `inputs` on unchanged. In any other process, do nothing.
 
-    Without a schema its parser makes them one array, which scans of unequal length are not. No schema will do
-    instead: each refuses either a list of arrays in Python or the `dataframe_` requests.
+    Without a schema, its parser stacks them into one array, which fails for scans of unequal length. A schema
+    does not help: every kind refuses either a list of arrays in Python or the `dataframe_` requests.
     """
     if _is_server():
         from mlflow.pyfunc import scoring_server
@@ -47,7 +47,7 @@ def _is_server() -> bool:
 
 def _inputs(body: Mapping[str, Any], schema: Any = None) -> Any:
     (given,) = body.values()
-    # MLflow quotes the request in an error, and a Series prints short.
+    # MLflow quotes the request in its error messages, and pandas abbreviates a Series.
     return pd.Series(given, dtype=object) if isinstance(given, list) else given
 
 

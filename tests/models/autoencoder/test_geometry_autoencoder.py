@@ -99,12 +99,14 @@ def test_what_a_dead_region_holds_changes_nothing(cohort, variant):
     assert all(parameter.grad.isfinite().all() for parameter in objective.parameters())
 
 
-def test_without_edge_conditioning_the_encoder_never_reads_the_matrix(cohort):
-    for settings, reads in ((["encoder.edge_conditioning=false"], False), (["nodes=constant"], True)):
-        objective, features = build(cohort, *settings)
-        halved = features | {"triangle": features["triangle"] / 2}
-        one, other = (objective.encoder.embed(GraphBatch.unpack(ATLAS, each)) for each in (features, halved))
-        assert torch.equal(one, other) != reads
+@pytest.mark.parametrize(
+    ("settings", "reads"), [(["encoder.edge_conditioning=false"], False), (["nodes=constant"], True)]
+)
+def test_without_edge_conditioning_the_encoder_never_reads_the_matrix(cohort, settings, reads):
+    objective, features = build(cohort, *settings)
+    halved = features | {"triangle": features["triangle"] / 2}
+    one, other = (objective.encoder.embed(GraphBatch.unpack(ATLAS, each)) for each in (features, halved))
+    assert torch.equal(one, other) != reads
 
 
 def test_the_factor_models_step_is_the_gradient_of_its_squared_error(cohort):

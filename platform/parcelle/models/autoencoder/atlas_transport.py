@@ -1,7 +1,7 @@
-"""Scans of another atlas, carried through the anchors to a model's coarse regions and to its mean matrix.
+"""Carry scans from another atlas, through the anchors, to a model's coarse regions and its mean matrix.
 
-Cohorts differ in their mean matrix, and the ways in which people differ turn with it. So a cohort's scans teach a
-model of another only once they are whitened by their own mean and coloured by the other's.
+Cohorts differ in their mean matrix, and the directions in which people vary rotate with that mean. So one cohort's
+scans help a model of another only after they are whitened by their own mean and coloured by the other's.
 """
 
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ _RIDGE = 0.1
 
 
 def cluster_weights(source: Geometry, target: Geometry, clusters: np.ndarray) -> np.ndarray:
-    """[N, K]: each source region's weight in the target's clusters. One that the source hardly covers has none."""
+    """[N, K]: each source region's weight in each of the target's clusters, or zeros for one that it hardly covers."""
     wanted = target.overlap @ membership(clusters)
     wanted /= np.linalg.norm(wanted, axis=0).clip(1e-6)
     members = source.overlap.T @ wanted
@@ -39,7 +39,7 @@ def fit_transport(source: np.ndarray, target: np.ndarray, covered: np.ndarray) -
 def apply_transport(
     arrays: Mapping[str, np.ndarray], triangles: np.ndarray, present: np.ndarray
 ) -> np.ndarray:
-    """The packed correlations of T C Tᵀ, plus the `shift` that is still between their mean and the target's."""
+    """The packed correlations of T C Tᵀ, plus the `shift` that remains between their mean and the target's."""
     known, transport = present_pairs(present), arrays["transport"]
     matrices = transport @ unpack(np.where(known, triangles, arrays["own_mean"])) @ transport.T
     scale = np.einsum("bii->bi", matrices).clip(1e-6) ** -0.5

@@ -32,7 +32,7 @@ OfBlock = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def resting(scans: Selection) -> Selection:
-    """The scans that have no task, or one with `rest` in its name; all of them if none is such."""
+    """The resting scans: those with no task, or with `rest` in its name. If there are none, all the scans."""
     if "task" not in scans.scans:
         return scans
     task = scans.scans["task"].astype("string").fillna("rest")
@@ -41,7 +41,7 @@ def resting(scans: Selection) -> Selection:
 
 
 class CoarseInput(Preprocessor[GraphLevelConfig]):
-    """Holds, all from training scans:
+    """Its `arrays` all come from training scans:
 
     - `clusters` [N], each region's coarse region, and the gradients' `template` [K, F];
     - `node_centre` and `node_scale`, which normalise node features;
@@ -50,7 +50,8 @@ class CoarseInput(Preprocessor[GraphLevelConfig]):
     - with tangent `factor_scores`, the PCA of tangent matrices: `tangent_mean` and so on;
     - with dynamics, `timing`.
 
-    An atlas that is carried to another has that one's arrays. In place of `clusters`, it has the `members` [N, K] of
+    An atlas that is carried to another (`autoencoder.carry_to`) has that one's arrays.
+    In place of `clusters`, it has the `members` [N, K] of
     the coarse regions, its `own_mean` on them, and the `transport` and `shift` from there to the other's mean.
     """
 
@@ -75,7 +76,7 @@ class CoarseInput(Preprocessor[GraphLevelConfig]):
             raise ParcelleError(f"autoencoder.carry_to: no scan is on atlas {name}.", suggest(name, atlases))
         target = known.get(name) or cls._with_regions(config, atlases[name], scans.on(name))
         fitted = {
-            atlas: target if atlas == name else target._carrying(scans.on(atlas))
+            atlas: target if atlas == name else target._fit_carried(scans.on(atlas))
             for atlas in atlases
             if atlas not in known
         }
@@ -98,7 +99,7 @@ class CoarseInput(Preprocessor[GraphLevelConfig]):
 
     @classmethod
     def _with_regions(cls, config: GraphLevelConfig, atlas: Atlas, scans: Selection) -> Self:
-        """With all that comes from the atlas's own scans alone."""
+        """Fit everything but the principal components, which may also draw on the scans of carried atlases."""
         settings, rest, fitted = _own_settings(config), resting(scans), cls(config, atlas, {})
         if settings.dynamics.enabled:
             fitted.arrays["timing"] = fit_timing(settings.dynamics, scans)
@@ -113,8 +114,8 @@ class CoarseInput(Preprocessor[GraphLevelConfig]):
         fitted.arrays |= fitted._node_statistics(scans)
         return fitted
 
-    def _carrying(self, scans: Selection) -> Self:
-        """What carries the scans' atlas to ours."""
+    def _fit_carried(self, scans: Selection) -> Self:
+        """A preprocessor that carries the scans' atlas to this one's coarse regions."""
         (atlas,) = scans.atlases.values()
         source, target = atlas.trusted_geometry, self.atlas.trusted_geometry
         if not (source and target):
@@ -150,7 +151,7 @@ class CoarseInput(Preprocessor[GraphLevelConfig]):
 
     @cached_property
     def coarse_atlas(self) -> Atlas:
-        """The atlas of the model's matrices. Its labels name their members, so no other is taken for it."""
+        """The atlas of the coarse regions. A label lists its cluster's members, so no other clustering matches it."""
         if "members" in self.arrays:
             name = f"{self.atlas.name}-as-{_own_settings(self.config).carry_to}"
             return Atlas(name, self.arrays["members"].shape[1])
@@ -194,9 +195,9 @@ class CoarseInput(Preprocessor[GraphLevelConfig]):
         if "members" not in self.arrays:
             return merge(scans.triangles, scans.present, self.arrays["clusters"])
         triangles, present = mix(scans.triangles, scans.present, self.arrays["members"])
-        return apply_transport(
-            self.arrays, triangles, present
-        ) if "transport" in self.arrays else triangles, present
+        if "transport" in self.arrays:
+            triangles = apply_transport(self.arrays, triangles, present)
+        return triangles, present
 
     def _nodes(self, triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
         settings = self.config.autoencoder
@@ -234,7 +235,10 @@ class CoarseInput(Preprocessor[GraphLevelConfig]):
         return TangentSpace(unpack(self.arrays["mean"]))
 
     def mostly_tangent(self, triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
-        """Tangent matrices hardly show overall strength, which a decoder needs, so a little Pearson goes with them."""
+        """Tangent features, with down-weighted Pearson ones appended.
+
+        The decoder needs a scan's overall strength, which the tangent map all but removes.
+        """
         return np.hstack(
             [self._tangent(triangles, present), PEARSON_WEIGHT * self._centred(triangles, present)]
         )
@@ -277,7 +281,7 @@ class CoarseInput(Preprocessor[GraphLevelConfig]):
 
 
 Pool = Sequence[tuple[CoarseInput, Selection, float]]
-"""Training scans in parts, each with what brings it to the coarse regions, and the weight of each of its scans."""
+"""Groups of training scans. Each has the preprocessor for its atlas, and the weight of each of its scans."""
 
 
 def _weighted(pool: Pool, then: OfBlock) -> Iterator[tuple[float, np.ndarray]]:

@@ -23,7 +23,7 @@ class Denoiser(nn.Module):
 
     def __init__(self, latents: int, steps: int) -> None:
         super().__init__()
-        # The paper's schedule at 1,000 steps. Scaled, any other number ends in pure noise too.
+        # The paper's schedule is for 1,000 steps. It is scaled so that any number of steps ends in pure noise.
         betas = torch.linspace(1e-4, 2e-2, steps, dtype=torch.float64) * 1000 / steps
         angles = torch.arange(steps).unsqueeze(1) * torch.logspace(0, -4, _TIME_WIDTH // 2)
         self.register_buffer("betas", betas.float(), persistent=False)
@@ -68,7 +68,7 @@ class Denoiser(nn.Module):
 
 
 class Denoising(Objective):
-    """Learns from the `latent` of each scan, which a frozen encoder gave."""
+    """Predict the noise that was added to each scan's `latent`, which comes from a frozen encoder."""
 
     def __init__(self, denoiser: Denoiser) -> None:
         super().__init__()

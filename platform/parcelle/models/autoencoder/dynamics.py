@@ -20,17 +20,19 @@ from parcelle.models.autoencoder.config import DynamicsConfig
 
 logger = logging.getLogger(__name__)
 
-_NO_SERIES = (
-    "A model with autoencoder.dynamics.enabled reads time series, but {} came as a matrix. "
-    "Ingest the series, or use a model without dynamics."
-)
+
+def _no_series(scan: str) -> ParcelleError:
+    return ParcelleError(
+        f"A model with autoencoder.dynamics.enabled reads time series, but {scan} came as a matrix.",
+        "Ingest the series, or use a model without dynamics.",
+    )
 
 
 def fit_timing(settings: DynamicsConfig, scans: Selection) -> np.ndarray:
     """The model's TR in seconds, NaN if no scan states one, and the most volumes that it reads: [2]."""
     table = scans.scans
     if (missing := table["scan"][table["volumes"].isna()]).size:
-        raise ParcelleError(_NO_SERIES.format(f"scan {missing.iloc[0]}"))
+        raise _no_series(f"scan {missing.iloc[0]}")
     unknown = table["scan"][table["tr"].isna()]
     if len(unknown) == len(table) and settings.tr is None:
         logger.warning(
@@ -60,7 +62,7 @@ def padded_series(scans: Connectomes, clusters: np.ndarray, timing: np.ndarray) 
         )
     for row, (series, tr) in enumerate(zip(scans.series, scans.tr, strict=True)):
         if series is None:
-            raise ParcelleError(_NO_SERIES.format("a scan"))
+            raise _no_series("a scan")
         merged = series.astype(np.float32) @ members
         if not np.isnan(target):
             if np.isnan(tr):
@@ -96,7 +98,7 @@ class SeriesEncoder(nn.Module):
         self.summarise = nn.Sequential(nn.Linear(config.width, width), nn.GELU())  # φ_time
 
     def forward(self, series: Tensor, volumes: Tensor) -> Tensor:
-        """[B, T, N], [B] -> [B, D]. A state depends on the past alone, so padding changes none that counts."""
+        """[B, T, N], [B] -> [B, D]. A state depends on the past alone, so padding changes no recorded step."""
         states = self.recurrent(series)[0] * recorded(series, volumes)
         return self.summarise(states.sum(dim=1) / volumes.unsqueeze(1))
 

@@ -23,7 +23,10 @@ _WORD = 2**24
 
 
 class KeyedDropout:
-    """One forward pass's dropout. Without keys, torch's own generator is used."""
+    """One forward pass's dropout, drawn from each scan's key so that the number of workers does not matter.
+
+    Without keys, torch's own generator is used.
+    """
 
     def __init__(self, rate: float = 0.0, keys: Tensor | None = None, name: str = "") -> None:
         self._rate, self._name, self._calls = rate, name, 0
@@ -45,8 +48,8 @@ EPSILON = 1e-6
 _CACHED_VALUES = 2**21
 
 
-def _times(weight: Tensor, values: Tensor) -> Tensor:
-    """[O, I] by [B, I, P], which `@` would do by way of a transposed copy."""
+def _left_multiply(weight: Tensor, values: Tensor) -> Tensor:
+    """[O, I] @ [B, I, P] -> [B, O, P]. The operator `@` would make a transposed copy first."""
     return torch.bmm(weight.expand(len(values), -1, -1), values)
 
 
@@ -60,11 +63,11 @@ def _attend(
     Gives α [B, H, N, N], Σ_j α_ij ê_ij [B, D, N], and the edges' update [B, d_e, N²].
     """
     (scans, width, regions), heads = query.shape, len(read) - edges.shape[1]
-    product = (query.unsqueeze(3) + key.unsqueeze(2)).flatten(2) * _times(gain, edges)
+    product = (query.unsqueeze(3) + key.unsqueeze(2)).flatten(2) * _left_multiply(gain, edges)
     sign = product.detach().sign()
     root = (product * sign).add_(EPSILON).sqrt_()
-    pairs = F.gelu(_times(shift, edges).addcmul_(sign, root))  # Eq. 10
-    logits, update = _times(read, pairs).split([heads, edges.shape[1]], dim=1)
+    pairs = F.gelu(_left_multiply(shift, edges).addcmul_(sign, root))  # Eq. 10
+    logits, update = _left_multiply(read, pairs).split([heads, edges.shape[1]], dim=1)
     weights = (logits.unflatten(2, (regions, regions)) + bias).softmax(dim=3)  # Eq. 11
     pooled = (pairs.view(scans, heads, -1, regions, regions) * weights.unsqueeze(2)).sum(dim=4)
     return weights, pooled.view(scans, width, regions), update
@@ -75,7 +78,7 @@ def feed_forward(width: int, hidden: int) -> nn.Sequential:
 
 
 class EdgeConditionedLayer(nn.Module):
-    """Updates nodes [B, N, D] and edge tokens [B, d_e, N²]. Nothing reads the `last` layer's edges."""
+    """Updates nodes [B, N, D] and edge tokens [B, d_e, N²]. The `last` layer skips the edges, which nothing reads."""
 
     def __init__(self, config: EncoderConfig, last: bool) -> None:
         super().__init__()
@@ -98,7 +101,7 @@ class EdgeConditionedLayer(nn.Module):
         self, nodes: Tensor, edges: Tensor, bias: Tensor, drop: KeyedDropout
     ) -> tuple[Tensor, Tensor]:
         scans, regions, width = nodes.shape
-        query, key, value = _times(self.project.weight, self.norm(nodes).mT).chunk(3, dim=1)
+        query, key, value = _left_multiply(self.project.weight, self.norm(nodes).mT).chunk(3, dim=1)
         out = torch.zeros_like(self.gain.weight.T) if self.last else self.edge_out.weight
         read = torch.cat([torch.block_diag(*self.score * self.score.shape[1] ** -0.5), out])
         # A processor is fastest on as many scans as its cache holds, and a GPU on all at once.
@@ -116,11 +119,11 @@ class EdgeConditionedLayer(nn.Module):
         if self.last:
             return nodes, edges
         edges = edges + drop(update.view(scans, -1, regions)).view_as(edges)
-        # Channels come first, and the bias is added as one more so that no pass is spent on it.
+        # The bias goes in as one more input channel, which saves a pass over the edges.
         expand = torch.cat([self.edge_expand.weight, self.edge_expand.bias.unsqueeze(1)], dim=1)
         update = torch.cat(
             [
-                _times(self.edge_contract.weight, F.gelu(_times(expand, some)))
+                _left_multiply(self.edge_contract.weight, F.gelu(_left_multiply(expand, some)))
                 for some in F.pad(edges, (0, 0, 0, 1), value=1.0).split(size)
             ]
         ) + self.edge_contract.bias.unsqueeze(1)
@@ -144,6 +147,7 @@ class PlainLayer(nn.Module):
 
 
 def regions_of(fitted: Mapping[str, np.ndarray]) -> int:
+    """The number of coarse regions."""
     return len(fitted["template"])
 
 

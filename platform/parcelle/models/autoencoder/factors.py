@@ -1,4 +1,4 @@
-"""A latent factor model of correlation matrices that starts from PCA. The networks learn what it leaves."""
+"""A latent factor model of correlation matrices that starts from PCA. The networks learn its residual."""
 
 from collections.abc import Mapping
 

@@ -90,6 +90,8 @@ class EdgeDecoder(nn.Module):
 
 
 class MemoryDecoder(nn.Module):
+    """From a latent vector to a dense matrix, by attending to a learned memory of the regions."""
+
     def __init__(self, config: AutoencoderConfig, fitted: Fitted) -> None:
         super().__init__()
         shape = config.decoder
@@ -138,6 +140,8 @@ class MemorylessDecoder(nn.Module):
 
 
 class Reconstruction(Objective):
+    """Rebuild the matrix and, with dynamics, the series."""
+
     encoder: GeometryEncoder
 
     def __init__(self, config: ReconstructionConfig, fitted: Fitted) -> None:

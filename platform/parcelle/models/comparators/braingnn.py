@@ -75,6 +75,8 @@ class RegionConvolution(nn.Module):
 
 
 class BrainGNN(Encoder):
+    """Li et al. (2021): convolutions whose weights depend on the region, and pooling of the best regions."""
+
     def __init__(self, config: BrainGNNConfig, fitted: Fitted) -> None:
         super().__init__()
         self.config, width, layers = config, config.model.width, config.model.layers

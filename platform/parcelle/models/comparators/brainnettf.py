@@ -27,8 +27,8 @@ def clustered(nodes: Tensor, centres: Tensor, present: Tensor) -> Tensor:
     return members.mT @ nodes
 
 
-class AtlasNetwork(nn.Module):
-    """The authors' network, which is as wide as its atlas has regions."""
+class BrainNetLayers(nn.Module):
+    """BrainNetTF's layers as its authors have them, as wide as the atlas has regions."""
 
     centres: Tensor
 
@@ -59,10 +59,12 @@ class AtlasNetwork(nn.Module):
 
 
 class BrainNetTF(Encoder):
+    """Brain Network Transformer (Kan et al., 2022): attention on connection profiles, and a clustering readout."""
+
     def __init__(self, config: BrainNetTFConfig, fitted: Fitted) -> None:
         super().__init__()
         self.networks = PerAtlas(
-            {atlas: AtlasNetwork(config.model, len(each["mean"])) for atlas, each in fitted.items()}
+            {atlas: BrainNetLayers(config.model, len(each["mean"])) for atlas, each in fitted.items()}
         )
 
     def embed(self, batch: GraphBatch) -> Tensor:

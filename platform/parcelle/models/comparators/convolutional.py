@@ -21,7 +21,10 @@ def propagation(matrix: Tensor) -> Tensor:
 
 
 class ConvolutionalEncoder(Encoder):
-    """A GCN on the gradients. Without each region's own state, a dense graph blurs them all."""
+    """The GCN of GAE, Graphite and GraphMAE, on the gradients.
+
+    With `own_state`, a layer also sees each region's own state. Without it, a dense graph blurs all regions together.
+    """
 
     def __init__(self, config: Convolutional, fitted: Fitted, readout: str) -> None:
         super().__init__()
@@ -52,7 +55,7 @@ class ConvolutionalEncoder(Encoder):
 
 
 class PerceptronDecoder(nn.Module):
-    """GAE's: from the latent vector straight to every entry."""
+    """GAE's decoder: from the latent vector straight to every entry."""
 
     def __init__(self, config: GAE, fitted: Fitted) -> None:
         super().__init__()

@@ -12,8 +12,8 @@ from parcelle.models.encoder import Encoder, Fitted
 from parcelle.models.per_atlas import PerAtlas
 
 
-class Edges(nn.Module):
-    """The first layer, on the centred upper triangle."""
+class GateInput(nn.Module):
+    """GATE's first layer, on the centred upper triangle."""
 
     mean: Tensor
 
@@ -28,12 +28,14 @@ class Edges(nn.Module):
 
 
 class GateEncoder(Encoder):
+    """GATE (Liu et al., 2021), without sampling: a perceptron on the connections."""
+
     def __init__(self, config: Gate, fitted: Fitted) -> None:
         super().__init__()
         width = config.decoder.feed_forward
         self.inputs = PerAtlas(
             {
-                atlas: Edges(torch.tensor(unpack(each["mean"])).float(), width)
+                atlas: GateInput(torch.tensor(unpack(each["mean"])).float(), width)
                 for atlas, each in fitted.items()
             }
         )
@@ -44,7 +46,7 @@ class GateEncoder(Encoder):
 
 
 class GateDecoder(nn.Module):
-    """A weighted sum of the factors' outer products."""
+    """Gives each region a vector of factors, and rebuilds the matrix as a weighted sum of their outer products."""
 
     def __init__(self, config: Gate, fitted: Fitted) -> None:
         super().__init__()

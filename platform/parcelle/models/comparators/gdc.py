@@ -1,6 +1,7 @@
 """Graph diffusion convolution (Gasteiger et al., 2019), and its adaptive form (Zhao et al., 2021)."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +11,10 @@ from parcelle.graph.config import KernelConfig
 from parcelle.graph.kernels import diffusion_kernel
 from parcelle.graph.structures import Graph, strongest, transition
 from parcelle.models.comparators.config import AdaptiveGDCConfig, GDCConfig
+from parcelle.models.config import PretrainConfig
 from parcelle.models.encoder import Encoder, Fitted
 from parcelle.models.layers import Readout
+from parcelle.models.objective import Objective
 from parcelle.models.per_atlas import PerAtlas
 
 
@@ -43,7 +46,7 @@ class DiffusionConvolution(Encoder):
 
 
 class GDC(DiffusionConvolution):
-    """The diffusion kernel, cut to each region's largest entries."""
+    """Graph diffusion convolution (Gasteiger et al., 2019): the kernel, cut to each region's largest entries."""
 
     graph: KernelConfig
 
@@ -58,7 +61,7 @@ class GDC(DiffusionConvolution):
 
 
 class AdaptiveGDC(DiffusionConvolution):
-    """The heat kernel, with a learned time for each layer and channel."""
+    """Zhao et al. (2021): the heat kernel, with a learned time for each layer and channel."""
 
     def __init__(self, config: AdaptiveGDCConfig, fitted: Fitted) -> None:
         super().__init__(config, fitted)
@@ -76,3 +79,11 @@ class AdaptiveGDC(DiffusionConvolution):
             term = operator @ term * (times / hop)
             total = total + term
         return total
+
+
+class Unpretrained(Objective):
+    """An encoder that learns from labels alone, and so has no loss of its own."""
+
+    def __init__(self, encoder: Callable[..., Encoder], config: PretrainConfig, fitted: Fitted) -> None:
+        super().__init__()
+        self.encoder = encoder(config, fitted)

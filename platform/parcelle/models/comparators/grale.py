@@ -50,6 +50,8 @@ class Evoformer(nn.Module):
 
 
 class GraleEncoder(Encoder):
+    """GRALE (Krzakala et al., 2025), without its node matching: Evoformer blocks on regions and on their pairs."""
+
     def __init__(self, config: Grale, fitted: Fitted) -> None:
         super().__init__()
         shape = config.encoder

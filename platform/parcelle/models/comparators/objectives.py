@@ -13,18 +13,9 @@ from parcelle.models.autoencoder.config import GraphLevelConfig
 from parcelle.models.autoencoder.encoder import correlations
 from parcelle.models.comparators.config import GraphMAEConfig
 from parcelle.models.comparators.convolutional import ConvolutionalEncoder, propagation
-from parcelle.models.config import PretrainConfig
 from parcelle.models.encoder import Encoder, Fitted
 from parcelle.models.objective import Losses, Objective, weighted_mean
 from parcelle.models.per_atlas import PerAtlas
-
-
-class Unpretrained(Objective):
-    """An encoder that learns from labels alone, and so has no loss of its own."""
-
-    def __init__(self, encoder: Callable[..., Encoder], config: PretrainConfig, fitted: Fitted) -> None:
-        super().__init__()
-        self.encoder = encoder(config, fitted)
 
 
 class GraphLevelAutoencoder(Objective):

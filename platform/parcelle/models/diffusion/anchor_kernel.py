@@ -52,14 +52,14 @@ class AnchorKernel(Encoder):
 
     def embed(self, batch: GraphBatch) -> Tensor:
         spread, gather = self.factors(batch.atlas)
-        reading = torch.eye(len(spread), device=spread.device) - self.strength * spread @ gather.T
+        operator = torch.eye(len(spread), device=spread.device) - self.strength * spread @ gather.T
         if placed := batch.atlas in self.placement:
-            reading = self.placement.modes @ self.placement[batch.atlas] @ reading
-        with self.mixed_precision(reading.device):  # X is symmetric, so all the batch's rows go at once.
-            pairs = ((batch.matrix @ reading.T).mT @ reading.T).float()
+            operator = self.placement.modes @ self.placement[batch.atlas] @ operator
+        with self.mixed_precision(operator.device):  # X is symmetric, so all the batch's rows go at once.
+            pairs = ((batch.matrix @ operator.T).mT @ operator.T).float()
         pairs = pairs if placed else restrict(pairs, batch.present)
-        rows, columns = torch.triu_indices(len(reading), len(reading), 1, device=pairs.device)
-        return unit_scale(pairs.flatten(1).index_select(1, rows * len(reading) + columns))
+        rows, columns = torch.triu_indices(len(operator), len(operator), 1, device=pairs.device)
+        return unit_scale(pairs.flatten(1).index_select(1, rows * len(operator) + columns))
 
 
 class AnchorMasking(Objective):

@@ -26,7 +26,7 @@ from parcelle.models.placement import Placement, anchor_modes, unit_scale, unpla
 
 @dataclass(frozen=True)
 class View:
-    """What the encoder is shown of a batch."""
+    """What the encoder is shown of a batch: whole scans, or scans with regions masked or dropped."""
 
     atlas: str
     features: Tensor
@@ -40,7 +40,7 @@ class View:
 
 
 class Input(nn.Module):
-    """The way into the layers: a projection of each row, and each region's identity."""
+    """The input layer: a projection of each row, and a learned embedding of each region's identity."""
 
     def __init__(self, size: int, width: int) -> None:
         super().__init__()
@@ -51,14 +51,16 @@ class Input(nn.Module):
 
 
 class Template(nn.Module):
+    """The typical graph of an atlas, from which a masked region takes its links."""
+
     links: Tensor
-    """[1, N, N]: those of the mean training scan or, on the anchors, between the nearest regions."""
+    """[1, N, N]: the links of the mean training scan or, for an atlas with geometry, those of nearby regions."""
 
     def __init__(self, arrays: Mapping[str, np.ndarray], graph: GraphConfig) -> None:
         super().__init__()
         if "centres" in arrays:
             centres = torch.tensor(arrays["centres"])
-            folded = torch.cat([centres[:, :1].abs(), centres[:, 1:]], dim=1)  # A mirror image is near.
+            folded = torch.cat([centres[:, :1].abs(), centres[:, 1:]], dim=1)  # Mirror images count as near.
             usual = -torch.cdist(folded, folded)
         else:
             usual = torch.tensor(arrays["mean"], dtype=torch.float32)
@@ -69,7 +71,7 @@ class Template(nn.Module):
 
 
 class NodeEncoder(Encoder):
-    """A subclass gives the layers, in `mix`."""
+    """An encoder with an embedding for each region. A subclass applies its `layers` in `mix`."""
 
     def __init__(self, config: NodeEncoderConfig, fitted: Fitted, layers: nn.Module) -> None:
         super().__init__()
@@ -94,7 +96,7 @@ class NodeEncoder(Encoder):
         return self.norm(self.mix(view, projected + self._input(view.atlas)[1]))
 
     def view(self, batch: GraphBatch) -> View:
-        """The whole of each scan."""
+        """Each scan with nothing hidden."""
         graph = self.config.graph
         structure = build_structure(batch.matrix, batch.present, graph)
         return View(batch.atlas, batch.matrix, batch.present, structure, graph)
@@ -112,7 +114,7 @@ class NodeEncoder(Encoder):
         return View(batch.atlas, features, batch.present, structure, graph)
 
     def project(self, view: View, hidden: Tensor | None = None) -> Tensor:
-        """Rows as [B, N, D], the [B, N] `hidden` ones as zeros, diffused if the model does that (Eq. 14 and 24).
+        """Project the rows to [B, N, D], zero the [B, N] `hidden` ones, and diffuse if configured (Eq. 14 and 24).
 
         K (X W) costs less than (K X) W.
         """
@@ -123,8 +125,8 @@ class NodeEncoder(Encoder):
 
     def pool(self, nodes: Tensor, whole: View, present: Tensor) -> Tensor:
         if self.readout.kind == "regions" and whole.atlas in self.placement:  # P Z, which keeps anatomy.
-            reading = self.placement.modes @ self.placement[whole.atlas]
-            return unit_scale((reading @ (nodes * present.unsqueeze(2))).flatten(1))
+            to_modes = self.placement.modes @ self.placement[whole.atlas]
+            return unit_scale((to_modes @ (nodes * present.unsqueeze(2))).flatten(1))
         return self.readout(nodes, whole.kernel if self.readout.kind == "diffusion" else None, present)
 
     def embed(self, batch: GraphBatch) -> Tensor:
@@ -170,6 +172,8 @@ class GraphTransformerLayer(nn.Module):
 
 
 class GraphTransformer(NodeEncoder):
+    """The diffusion paper's encoder: layers of graph convolution and self-attention."""
+
     def __init__(self, config: TransformerConfig, fitted: Fitted) -> None:
         model = config.model
         layers = (GraphTransformerLayer(model.width, model.heads, model.dropout) for _ in range(model.layers))
@@ -201,7 +205,10 @@ class GraphDiffusionTransformer(GraphTransformer):
 
 
 class PygEncoder(NodeEncoder):
-    """The module is called with `x`, `edge_index` and `edge_weight` of the whole batch, as one graph."""
+    """An ordinary PyTorch Geometric module as the layers.
+
+    It is called with `x`, `edge_index` and `edge_weight` of the whole batch, as one graph.
+    """
 
     def __init__(self, module: Callable[..., nn.Module], config: NodeEncoderConfig, fitted: Fitted) -> None:
         width, options = config.model.width, config.model.model_dump(exclude=set(NodesConfig.model_fields))
@@ -210,7 +217,7 @@ class PygEncoder(NodeEncoder):
     def mix(self, view: View, nodes: Tensor) -> Tensor:
         from torch_geometric.utils import dense_to_sparse
 
-        # A masked region's connections are hidden, and its links count as usual ones. GCL has two views a scan.
+        # GCL has two views of each scan. A masked region's connections are hidden, so its links get weight 1.
         strength = view.features.abs().repeat(len(nodes) // len(view.features), 1, 1)
         edge_index, edge_weight = dense_to_sparse(
             view.structure.adjacency * strength.where(strength > 0, 1.0)

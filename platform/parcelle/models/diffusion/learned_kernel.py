@@ -47,6 +47,8 @@ class LearnedKernel(Encoder):
 
 
 class KernelMasking(Objective):
+    """Mask regions, and rebuild the whole matrix by diffusion from the others."""
+
     encoder: LearnedKernel
 
     def __init__(self, config: LearnedKernelConfig, fitted: Fitted) -> None:

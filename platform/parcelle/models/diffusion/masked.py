@@ -35,8 +35,8 @@ class EdgeLoss(nn.Module):
     """Eq. 28 and 29, on the pairs of the masked regions.
 
     The paper scores edges alone. In the `balanced` loss, edges and non-edges carry half of the weight each:
-    the mean over all ways to sample as many non-edges as edges. So they do in any loss without diffusion,
-    where "always an edge" would be a perfect answer.
+    the mean over all ways to sample as many non-edges as edges. Any loss without diffusion is weighted like that
+    too, since "always an edge" would otherwise be a perfect answer.
     """
 
     def __init__(self, config: NodeEncoderConfig) -> None:

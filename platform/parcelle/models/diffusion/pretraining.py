@@ -43,7 +43,7 @@ class DiffusionPretraining(Objective):
         )
 
     def mask_probability(self, batch: GraphBatch) -> Tensor | None:
-        """That of GMAE's mask or, without GMAE, of being dropped from a view."""
+        """Each region's chance of being masked by GMAE or, without GMAE, of being dropped from a view of GCL."""
         config = self.encoder.config
         if "gmae" not in self.tasks and "gcl" not in self.tasks:
             return None
