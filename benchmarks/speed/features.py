@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.speed.timing import Row, median_ms
 from parcelle.connectome.correlation import MeanConnectome, pearson
 from parcelle.connectome.gradients import gradients
-from parcelle.connectome.tangent import TangentSpace
+from parcelle.connectome.matrix_functions import TangentSpace
 from parcelle.core.parallel import on_one_core
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.synthetic import Population

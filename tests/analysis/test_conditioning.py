@@ -20,7 +20,7 @@ from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import load_config
 from parcelle.people.groups import groups
 from parcelle.privacy.membership import LIMIT
-from parcelle.privacy.split import Split
+from parcelle.privacy.stored_parts import Split
 from parcelle.workflows.synth import synth
 
 SMALL = [

@@ -5,8 +5,8 @@ from scipy.spatial.distance import cdist
 from scipy.stats import ks_2samp
 
 from parcelle.connectome.correlation import pack, pearson
+from parcelle.connectome.matrix_functions import correlation_of, square_root
 from parcelle.connectome.residuals import Decoded, ResidualModel
-from parcelle.connectome.roots import correlation_of, square_root
 
 
 @given(st.integers(0, 1000), st.floats(0.01, 100))

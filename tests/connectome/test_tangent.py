@@ -2,7 +2,7 @@ import numpy as np
 import scipy.linalg
 
 from parcelle.connectome.correlation import MeanConnectome, pack, pearson, unpack
-from parcelle.connectome.tangent import TangentSpace
+from parcelle.connectome.matrix_functions import TangentSpace
 from tests.support.graphs import features
 
 

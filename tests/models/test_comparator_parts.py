@@ -19,7 +19,7 @@ from parcelle.graph.noise import Noise
 from parcelle.graph.structures import Graph
 from parcelle.heads.tuning import Supervised
 from parcelle.models.catalogue import build_objective, load_config
-from parcelle.models.comparators.brainnettf import clustered
+from parcelle.models.comparators.classifiers import clustered
 from tests.support.graphs import batch, mean_of
 
 LABELS = torch.tensor([0, 0, 1, 0])

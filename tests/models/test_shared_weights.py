@@ -9,7 +9,7 @@ from parcelle.atlases.anchors import anchor_centres
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.catalogue import built_in
 from parcelle.connectome.correlation import pack, unpack
-from parcelle.connectome.logarithm import log_connectivity
+from parcelle.connectome.matrix_functions import log_connectivity
 from parcelle.corpus.selection import select
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.noise import Noise

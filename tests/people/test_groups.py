@@ -13,7 +13,7 @@ from parcelle.pretraining import preparation
 from parcelle.pretraining.preparation import Pretraining, plan_run
 from parcelle.pretraining.request import resolve_request
 from parcelle.pretraining.stages import record
-from parcelle.privacy.split import split_of
+from parcelle.privacy.stored_parts import split_of
 
 NULL = Population(30, sites=1, effect=0)
 UNTRAINED = ["train.epochs=0", "data.validation=0.2"]

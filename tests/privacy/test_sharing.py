@@ -15,7 +15,7 @@ from parcelle.core.config import shipped
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import commit_corpus
 from parcelle.people.training_record import LabelRecord
-from parcelle.privacy.split import split_of
+from parcelle.privacy.stored_parts import split_of
 from parcelle.study.target import Target
 
 HERE = ["cluster.engine=torch"]

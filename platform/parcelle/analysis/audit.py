@@ -13,8 +13,7 @@ from parcelle.connectome.correlation import pack, unpack
 from parcelle.corpus.selection import Source
 from parcelle.model import Model
 from parcelle.privacy.membership import AboutMean, Membership, Statistic, trace_mean
-from parcelle.privacy.parts import WEIGHTS, statistics_of, trace_backbone
-from parcelle.privacy.split import Split, split_of
+from parcelle.privacy.stored_parts import WEIGHTS, Split, split_of, statistics_of, trace_backbone
 
 GENERATED = ("generated mean", "generated axes", "generated copies")
 _DRAWS = 500

@@ -24,7 +24,7 @@ from parcelle.core.errors import ParcelleError, suggest
 from parcelle.corpus.selection import Selection
 from parcelle.people.groups import groups
 from parcelle.privacy.membership import LIMIT
-from parcelle.privacy.split import Split
+from parcelle.privacy.stored_parts import Split
 from parcelle.study.phenotypes import plain
 
 FEWEST_PEOPLE = 5

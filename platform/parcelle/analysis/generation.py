@@ -22,7 +22,7 @@ from parcelle.corpus.shards import write_shard
 from parcelle.corpus.store import commit_corpus
 from parcelle.model import Model
 from parcelle.privacy.membership import LIMIT, worst_test
-from parcelle.privacy.split import Split, split_of
+from parcelle.privacy.stored_parts import Split, split_of
 
 MAX_COUNT = 1_000_000
 WALK_DEVIATIONS = 2.5

@@ -9,8 +9,8 @@ import torch
 
 from parcelle.analysis.autoencoder import Autoencoder, require_autoencoder
 from parcelle.bundle.contents import Part
+from parcelle.connectome.matrix_functions import correlation_of, square_root
 from parcelle.connectome.residuals import Decoded, ResidualModel
-from parcelle.connectome.roots import correlation_of, square_root
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.shards import scans_per_block
 from parcelle.model import Model

@@ -10,7 +10,7 @@ from parcelle.analysis.conditioning import FEWEST_PEOPLE, Condition
 from parcelle.analysis.profiles import LeftOut
 from parcelle.analysis.scores import by_person
 from parcelle.connectome.correlation import MeanConnectome, pack
-from parcelle.connectome.tangent import TangentSpace
+from parcelle.connectome.matrix_functions import TangentSpace
 from parcelle.corpus.selection import Selection
 from parcelle.evaluation.methods import Method
 from parcelle.evaluation.scoreboard import Scoreboard

@@ -8,7 +8,7 @@ import numpy as np
 
 from parcelle.connectome.components import principal_axes
 from parcelle.connectome.correlation import pack
-from parcelle.connectome.roots import correlation_of, on_eigenvalues
+from parcelle.connectome.matrix_functions import correlation_of, on_eigenvalues
 
 # With few scans to a fitted direction, the direction would be one person's own residual.
 SCANS_PER_DIRECTION = 8

@@ -6,7 +6,7 @@ import numpy as np
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.connectome.correlation import MeanConnectome
-from parcelle.connectome.tangent import TangentSpace
+from parcelle.connectome.matrix_functions import TangentSpace
 from parcelle.corpus.selection import SUMMED_TOGETHER, Selection
 
 

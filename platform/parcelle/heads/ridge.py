@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.linalg import orth
 from scipy.sparse.linalg import LinearOperator, cg
 
-from parcelle.connectome.roots import eigh
+from parcelle.connectome.matrix_functions import eigh
 from parcelle.people.groups import Groups
 
 PENALTIES = (1.0, 1e-3, 1e-2, 0.1, 0.3, 3.0, 10.0, 100.0)

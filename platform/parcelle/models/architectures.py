@@ -9,11 +9,9 @@ from torch import nn
 
 from parcelle.models.autoencoder.coarse_input import CoarseInput
 from parcelle.models.autoencoder.reconstruction import Reconstruction
-from parcelle.models.comparators.braingnn import BrainGNN
-from parcelle.models.comparators.brainnettf import brainnettf
+from parcelle.models.comparators.classifiers import GDC, AdaptiveGDC, BrainGNN, Unpretrained, brainnettf
 from parcelle.models.comparators.convolutional import ConvolutionalEncoder, GraphiteDecoder, PerceptronDecoder
 from parcelle.models.comparators.gate import GateDecoder, GateEncoder
-from parcelle.models.comparators.gdc import GDC, AdaptiveGDC, Unpretrained
 from parcelle.models.comparators.grale import GraleDecoder, GraleEncoder
 from parcelle.models.comparators.objectives import GraphLevelAutoencoder, GraphMAE
 from parcelle.models.diffusion.anchor_kernel import AnchorMasking

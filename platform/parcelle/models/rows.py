@@ -16,8 +16,7 @@ import pandas as pd
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.geometry import soft_polar_factor
 from parcelle.connectome.correlation import present_pairs, unpack
-from parcelle.connectome.logarithm import log_connectivity
-from parcelle.connectome.tangent import TangentSpace
+from parcelle.connectome.matrix_functions import TangentSpace, log_connectivity
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.selection import Selection

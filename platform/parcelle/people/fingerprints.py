@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.connectome.tangent import TangentSpace
+from parcelle.connectome.matrix_functions import TangentSpace
 from parcelle.core.parallel import threaded_map
 from parcelle.corpus.columns import sites_of
 from parcelle.corpus.means import mean_connectome

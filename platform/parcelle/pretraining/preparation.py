@@ -25,7 +25,7 @@ from parcelle.models.config import PretrainConfig
 from parcelle.people.groups import groups, list_groups, stored_groups
 from parcelle.people.training_record import Provenance
 from parcelle.pretraining.request import Request
-from parcelle.privacy.split import Split
+from parcelle.privacy.stored_parts import Split
 from parcelle.study.recipe import load_recipe
 from parcelle.tracking.models import load
 from parcelle.training.checkpoints import Checkpoints, TrainState

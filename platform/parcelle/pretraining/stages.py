@@ -24,7 +24,7 @@ from parcelle.people.training_record import LabelRecord
 from parcelle.pretraining.preparation import Execute, Pretraining
 from parcelle.tracking import registry
 from parcelle.tracking.client import TrackingError
-from parcelle.tracking.journal import Journal
+from parcelle.tracking.runs import Journal
 from parcelle.training.devices import usable_gpus
 from parcelle.training.job import Job
 from parcelle.training.loop import Callbacks, Report

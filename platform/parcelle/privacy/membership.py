@@ -13,8 +13,7 @@ import numpy as np
 
 from parcelle.atlases.geometry import soft_polar_factor
 from parcelle.connectome.correlation import pack, present_pairs, unpack
-from parcelle.connectome.roots import on_eigenvalues
-from parcelle.connectome.tangent import TangentSpace
+from parcelle.connectome.matrix_functions import TangentSpace, on_eigenvalues
 
 LIMIT = 0.65
 """The AUC above which a part of a model counts as patient data."""

@@ -9,7 +9,7 @@ from parcelle.core.errors import ParcelleError
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.privacy.membership import LIMIT, Membership, worst_test
-from parcelle.privacy.parts import ALIGNMENT, WEIGHTS
+from parcelle.privacy.stored_parts import ALIGNMENT, WEIGHTS
 
 logger = logging.getLogger(__name__)
 

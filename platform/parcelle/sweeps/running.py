@@ -33,9 +33,8 @@ from parcelle.sweeps.scoring import TrialScorer
 from parcelle.sweeps.search import sweep_search
 from parcelle.sweeps.trials import TrialFolder
 from parcelle.tracking.client import TrackingError
-from parcelle.tracking.journal import Journal
 from parcelle.tracking.registry import require_valid_name
-from parcelle.tracking.runs import TrackedRun
+from parcelle.tracking.runs import Journal, TrackedRun
 
 logger = logging.getLogger(__name__)
 

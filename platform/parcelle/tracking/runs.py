@@ -1,11 +1,13 @@
-"""MLflow runs: parameters, curves and the model that comes of them."""
+"""MLflow runs: their parameters, their curves, and the model that each registers."""
 
+import logging
 import re
 import subprocess
 import tempfile
 import time
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
@@ -16,7 +18,7 @@ from filelock import FileLock
 
 from parcelle.core.cache import code_version
 from parcelle.core.storage import home
-from parcelle.tracking.client import EXPERIMENT, artifacts_uri, connect, tracking_uri
+from parcelle.tracking.client import EXPERIMENT, TrackingError, artifacts_uri, connect, tracking_uri
 from parcelle.tracking.registry import BUNDLE_PATH, require_valid_name
 
 if TYPE_CHECKING:
@@ -185,3 +187,44 @@ def probe_tracking() -> None:
         client.search_registered_models(max_results=1)
         client.set_terminated(run.id)
         client.delete_run(run.id)
+
+
+_SECONDS_PER_WRITE = 10
+_SECONDS_AFTER_FAILURE = 300
+
+logger = logging.getLogger(__name__)
+
+
+class Journal:
+    """A training run's curves, written to MLflow in batches.
+
+    Training goes on whatever happens to MLflow: what could not be written is tried again later.
+    """
+
+    def __init__(self, name: str, key: str, params: Mapping[str, Any], tags: Mapping[str, Any]) -> None:
+        self._start = lambda: TrackedRun.start(name, params, tags, key)
+        self._run: TrackedRun | None = None
+        self._unwritten: dict[int, Mapping[str, float]] = {}
+        self._next_write = 0.0
+
+    def note(self, metrics: Mapping[str, float], step: int) -> None:
+        self._unwritten[step] = metrics
+        if time.monotonic() >= self._next_write:
+            try:
+                self.flush()
+                self._next_write = time.monotonic() + _SECONDS_PER_WRITE
+            except TrackingError as error:
+                logger.warning("%s\nTraining goes on, and the model will be saved.", error)
+                self._next_write = time.monotonic() + _SECONDS_AFTER_FAILURE
+
+    def flush(self) -> TrackedRun:
+        self._run = self._run or self._start()
+        self._run.log_many(self._unwritten)
+        self._unwritten = {}
+        return self._run
+
+    def abandon(self, status: str) -> None:
+        """Mark a run that has started as KILLED or FAILED, if MLflow lets us."""
+        if self._run:
+            with suppress(TrackingError):
+                self.flush().finish(status)

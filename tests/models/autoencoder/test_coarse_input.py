@@ -6,7 +6,7 @@ from sklearn.decomposition import PCA
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.connectome.correlation import unpack
-from parcelle.connectome.tangent import TangentSpace
+from parcelle.connectome.matrix_functions import TangentSpace
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.selection import select

@@ -10,8 +10,8 @@ import numpy as np
 
 from parcelle.atlases.geometry import Geometry
 from parcelle.connectome.correlation import pack, present_pairs, unpack
+from parcelle.connectome.matrix_functions import on_eigenvalues
 from parcelle.connectome.parcellation import membership
-from parcelle.connectome.roots import on_eigenvalues
 
 _COVERED = 0.2
 _RIDGE = 0.1

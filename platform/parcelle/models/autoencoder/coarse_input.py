@@ -10,10 +10,9 @@ from parcelle.atlases.atlas import Atlas
 from parcelle.connectome.components import PrincipalComponents, principal_axes
 from parcelle.connectome.correlation import MeanConnectome, pack, present_pairs, unpack
 from parcelle.connectome.gradients import gradients
+from parcelle.connectome.matrix_functions import TangentSpace, square_root
 from parcelle.connectome.network import NODE_MEASURES, node_measures, positive_weights
 from parcelle.connectome.parcellation import cluster_regions, merge, mix
-from parcelle.connectome.roots import square_root
-from parcelle.connectome.tangent import TangentSpace
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.means import mean_connectome

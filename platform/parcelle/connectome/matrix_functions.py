@@ -1,12 +1,60 @@
-"""Tangent-space connectivity: log(R^-½ S R^-½), with S a shrunk correlation matrix and R its mean."""
+"""Square roots, logarithms and the tangent map of correlation matrices, all by way of their eigenvalues."""
 
 from collections.abc import Callable
 
 import numpy as np
+from numpy.linalg._umath_linalg import eigh_lo
 
 from parcelle.connectome.correlation import pack, present_pairs, unpack
-from parcelle.connectome.roots import on_eigenvalues
 from parcelle.core.parallel import by_rows
+
+# Keeps a matrix positive definite after it is rounded to float32.
+_RIDGE = 1e-4
+
+
+def eigh(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`np.linalg.eigh` in the input's own precision, which for float32 takes 0.6 of the time.
+
+    NumPy's wrapper always converts to float64, and SciPy's keeps other threads waiting.
+    """
+    with np.errstate(invalid="raise"):
+        return eigh_lo(matrices)
+
+
+def on_eigenvalues(matrices: np.ndarray, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """A function of symmetric [..., N, N] matrices."""
+    values, vectors = eigh(matrices)
+    return (vectors * function(values)[..., None, :]) @ vectors.swapaxes(-1, -2)
+
+
+def square_root(matrices: np.ndarray) -> np.ndarray:
+    """The symmetric root of the nearest positive semi-definite matrix."""
+    return on_eigenvalues(matrices, lambda values: np.sqrt(np.maximum(values, 0)))
+
+
+def correlation_of(factors: np.ndarray) -> np.ndarray:
+    """The cosines between the rows of [..., N, R] factors: positive definite [..., N, N], unit diagonal."""
+    rows = factors.astype(np.float64)
+    rows /= np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
+    matrices = (1 - _RIDGE) * (rows @ rows.swapaxes(-1, -2))
+    np.einsum("...ii->...i", matrices)[:] = 1
+    return matrices
+
+
+def log_connectivity(triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """log(I + C) off the diagonal, with each region's connections evened out: [B, E], [B, N] -> [B, E].
+
+    Like the tangent map, the logarithm keeps a few strong signals from drowning all others.
+    """
+    return by_rows(_evened_logarithm, triangles, present)
+
+
+def _evened_logarithm(triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
+    logs = on_eigenvalues(unpack(triangles.astype(np.float32)), lambda values: np.log1p(values.clip(0)))
+    np.einsum("bii->bi", logs)[:] = 0
+    evening = np.einsum("bij,bij->bi", logs, logs).clip(1e-12) ** -0.25
+    return pack(logs * evening[:, :, None] * evening[:, None, :]) * present_pairs(present)
+
 
 # Matrices that were rounded or averaged connection by connection can be slightly indefinite.
 _SMALLEST_EIGENVALUE = 1e-4
