@@ -11,7 +11,7 @@ from scipy import stats
 
 import parcelle
 from parcelle.corpus.selection import select
-from parcelle.evaluation.finetuning import enter
+from parcelle.evaluation.finetuning import check_candidate
 from parcelle.evaluation.methods import TangentRidge, Training
 from parcelle.evaluation.metrics import measure
 from parcelle.evaluation.model_methods import ModelMethods
@@ -54,7 +54,7 @@ def main() -> None:
         )
         scans = select(options.folder / cohort, f"site in {SMALL}" if cohort == "abide" else None, [atlas])
         study = build_study(scans, load_recipe(recipe))
-        for line in rows(study, enter("model", model, study).model, recipe, options.draws):
+        for line in rows(study, check_candidate("model", model, study).model, recipe, options.draws):
             print(f"| {recipe} in {cohort}, on {atlas} | {line} |", flush=True)
 
 

@@ -13,7 +13,7 @@ from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import architecture, load_config
 from parcelle.models.config import TrainConfig
 from parcelle.study.folds import make_folds
-from parcelle.sweeps.references import reconstruction_error
+from parcelle.sweeps.reconstruction import reconstruction_error
 from parcelle.sweeps.scoring import TrialScorer
 from parcelle.training.in_memory import fit_in_memory
 from parcelle.workflows.synth import synth

@@ -37,7 +37,7 @@ _log = logging.getLogger(__name__)
 
 
 def starting_points(models: Mapping[str, Model], recipe: Recipe) -> dict[str, Model]:
-    """The given models or, from scratch, their architectures or the recipe's."""
+    """The models to fit. With `mode=scratch` they are blank, with the given models' architectures or the recipe's."""
     if recipe.mode == "scratch":
         configs = {name: each.config for name, each in models.items()}
         configs = configs or {recipe.architecture: load_config(recipe.architecture)}
@@ -55,7 +55,7 @@ def read_by_all(models: Mapping[str, Model], scans: Selection) -> set[str]:
     return set.intersection(*(set(each.backbone.covering(scans.atlases).atlases) for each in models.values()))
 
 
-def enter(name: str, model: Model, study: Study) -> Candidate:
+def check_candidate(name: str, model: Model, study: Study) -> Candidate:
     """Refuse a model that cannot be tested on the study's people, and drop its heads that have seen their labels."""
     with concerning(name):
         model.backbone.check_for_training(study.scans)
@@ -98,7 +98,7 @@ class Finetuning:
         check_label_counts(study, self.folds)
         self.parent = next(iter(models.values()))
         self.candidates = ByMethod(
-            {Method.of_model(name): enter(name, model, study) for name, model in models.items()}
+            {Method.of_model(name): check_candidate(name, model, study) for name, model in models.items()}
         )
         self.names = region_names(study, self.parent.atlases)
         self.tables = {name: table_features(study, file) for name, file in study.recipe.embeddings.items()}
@@ -147,7 +147,7 @@ class Finetuning:
                 f"{key}_{board.metric}": float(np.nanmean(board.by_fold(key))) for key in ("model", "tangent")
             },
         }
-        # Whatever else was fitted on the old encoder's embeddings does not fit a retrained one.
+        # Other heads and generators were fitted on the old embeddings, so they go if the encoder was retrained.
         kept = {
             key: each
             for key, each in parent.heads.items()

@@ -55,11 +55,8 @@ class ModelMethods:
         small, recipe = self._slim(), self._study.recipe
         methods = [small._model]
         if recipe.linear_start:
-            methods.append(
-                self._method(
-                    f"{self._name}, " * named + "network alone", "network", small._learner_of_network
-                )
-            )
+            name = f"{self._name}, network alone" if named else "network alone"
+            methods.append(self._method(name, "network", small._network))
         if self._controls and self._priors and recipe.mode == "probe":
             methods.append(self._method(BASELINES["local"], "local", small._without_heads))
         if self._controls:
@@ -105,7 +102,7 @@ class ModelMethods:
     @property
     def _model(self) -> Method:
         def prepare(training: Training) -> Learner:
-            network = self._learner_of_network(training)
+            network = self._network(training)
             if not self._study.recipe.linear_start:
                 return network
             inherited = self._priors.mix if self._priors else None
@@ -127,7 +124,9 @@ class ModelMethods:
             return self._tangent.method
         return Method(BASELINES["tangent_prior"], "tangent_prior", prepare, self._name)
 
-    def _learner_of_network(self, training: Training) -> Learner:
+    def _network(self, training: Training) -> Learner:
+        """The network by itself. The model and the method `network` share this one learner, so it trains once."""
+
         def prepare(training: Training) -> Learner:
             embedded = self._adapted(training)
             if self._study.recipe.mode == "probe":

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from parcelle.core.errors import ParcelleError
+from parcelle.core.parallel import Executor
 from parcelle.corpus.store import Place
 from parcelle.evaluation.methods import ByMethod, Method
 from parcelle.evaluation.overlap import check_overlap
@@ -31,12 +32,17 @@ _log = logging.getLogger(__name__)
 
 
 def evaluate_outside(
-    model: Model, name: str, data: Place | Sequence[Place], target: str | None, overrides: Sequence[str]
+    model: Model,
+    name: str,
+    data: Place | Sequence[Place],
+    target: str | None,
+    overrides: Sequence[str],
+    executor: Executor,
 ) -> Results:
-    """With the checks of `predict`: unfamiliar scans are left out, and shifted ones are only ranked."""
+    """Score a head with the checks of `predict`: unfamiliar scans are left out, and shifted ones are only ranked."""
     head = model.head(target)
     recipe = frozen_recipe(head, overrides)
-    scans, excluded = chosen_scans(data, recipe)
+    scans, excluded = chosen_scans(data, recipe, executor)
     backbone = model.reading(scans)
     scorable(backbone, head, scans)
     status = statuses(backbone, head, scans)
@@ -60,7 +66,7 @@ def evaluate_outside(
 def score_outside(
     name: str, backbone: Backbone, head: Head, study: Study, ranks_only: bool
 ) -> tuple[Scoreboard, dict[str, FeatureSet]]:
-    """The cohort as one test fold, and its embeddings. Nothing is fitted."""
+    """The head's scores, with the whole cohort as one test fold, and the cohort's embeddings. Nothing is fitted."""
     heads = [head.on(atlas, backbone) for atlas in study.scans.atlases]
     fields = {Method.of_model(name): "model"}
     if all(own and own.linear for own in heads):
@@ -92,10 +98,12 @@ def calibrated_model(
     target: str | None,
     controls: str | None,
     overrides: Sequence[str],
+    executor: Executor,
 ) -> Model:
+    """The model with one head calibrated on the labelled people in `data`, or on its `controls`."""
     name = model.head_name(target)
     head, recipe = model.heads[name], frozen_recipe(model.heads[name], overrides)
-    scans = chosen_scans(data, recipe)[0]
+    scans = chosen_scans(data, recipe, executor)[0]
     backbone = model.reading(scans)
     labels = known_labels(head, scorable(backbone, head, scans), recipe, controls)
     scans = scans[scans.scans.index.isin(labels.index)]

@@ -1,6 +1,6 @@
 """The connections that drove a prediction: activation patterns (Haufe et al., 2014).
 
-Weights also serve to cancel noise, so they are not read. A pattern is each connection's covariance with
+A model's weights also serve to cancel noise, so they would mislead. A pattern is each connection's covariance with
 the model's score over a fold's training people, here scaled to a correlation. Training sets overlap, so
 folds agree even on noise: only the test people can confirm a pattern.
 """
@@ -60,7 +60,7 @@ def region_names(study: Study, known: dict[str, Atlas]) -> dict[str, list[str]]:
 
 
 def _name(label: str, in_atlas: str) -> str:
-    """A label that only numbers its region gives way to the atlas's own name."""
+    """The region's label or, if that is only a number such as ROI_12, its name in the atlas."""
     if in_atlas and re.fullmatch(r"(?i)(roi|region|node|parcel)?[\W_]*\d+", label):
         return in_atlas
     return f"region {label}" if label.isdecimal() else label
@@ -71,7 +71,7 @@ def find_patterns(
 ) -> list[Pattern]:
     """The model's pattern on the tangent features in `space`: one for each class if there are more than two.
 
-    `fitted` scores each fold's training units. A frozen model has none, and its test units stand in.
+    `fitted` has the scores of each fold's training units. A frozen model has none, so its test units are used.
     """
     target, patterns, checks = board.target, [], []
     towards = {1: target.classes[1]} if target.binary else dict(enumerate(target.classes or [target.name]))
@@ -91,7 +91,7 @@ def find_patterns(
 
 
 def _correlations(space: FeatureSet, units: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Of each column of `values` with each connection, over those of `units` on this atlas: -> [K, E]."""
+    """The [K, E] correlations of `values` [units, K] with the connections, over the `units` that are on this atlas."""
     assert space.vectors is not None
     here = np.isin(units, space.units)
     if not here.any():

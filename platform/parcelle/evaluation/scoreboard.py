@@ -216,7 +216,7 @@ class Scoreboard:
         return measure(self.target, labels, prediction, weights)
 
     def _summarise(self, values: np.ndarray, metric: str) -> Mean:
-        """Over the folds that have a value."""
+        """The mean of [folds, 1 + draws] `values` over the folds that have one, with its standard error."""
         values, people = values[np.isfinite(values[:, 0])], len(self._tested)
         if not len(values):
             return Mean(np.nan, np.nan, 1)
@@ -233,7 +233,7 @@ class Scoreboard:
 
 
 class Averaged(Scoreboard):
-    """Boards on the same folds, such as draws of a few labels, as one. They do not count as more folds."""
+    """The mean of several boards on the same folds, such as draws of a few labels. They do not count as more folds."""
 
     def __init__(self, boards: Sequence[Scoreboard]) -> None:
         first, self._boards = boards[0], boards

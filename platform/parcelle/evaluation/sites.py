@@ -21,7 +21,7 @@ _INSEPARABLE = 0.9
 @dataclass(frozen=True)
 class SiteLink:
     share: float
-    """Of the label's variance that lies between sites, beyond what chance gives (ω²)."""
+    """The share of the label's variance that lies between sites, beyond what chance gives (ω²)."""
     within_sites: float
     """The model's AUC or r inside each site in which the label varies, averaged by their people. NaN without one."""
     strong: bool
@@ -29,7 +29,7 @@ class SiteLink:
 
 
 def site_link(study: Study, board: Scoreboard) -> SiteLink | None:
-    """None unless there are two sites."""
+    """How far the label goes with the site. None unless there are two sites."""
     sites = study.units["site"]
     known, count = sites.notna().to_numpy(), sites.nunique()
     if not 2 <= count < known.sum():
@@ -59,7 +59,7 @@ def decodable_sites(study: Study) -> list[str]:
 def site_accuracy(study: Study, feature_sets: Mapping[str, FeatureSet]) -> float:
     """The balanced accuracy of ridge at naming the site, with each person left out in turn.
 
-    A large cohort gives as many people as the exact solver takes, evenly from its sites.
+    A large cohort is cut down, evenly over its sites, to as many people as the exact solver takes.
     """
     target = Target("site", tuple(decodable_sites(study)))
     site, parts = pd.Index(target.classes).get_indexer(study.units["site"]), []

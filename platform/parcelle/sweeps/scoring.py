@@ -21,7 +21,7 @@ from parcelle.study.recipe import Recipe
 from parcelle.study.sampling import subsample
 from parcelle.study.study import Study
 from parcelle.study.target import Prediction
-from parcelle.sweeps.references import reduced_features
+from parcelle.sweeps.reconstruction import reduced_features
 
 Predictions = Sequence[Prediction]
 """One for each fold."""

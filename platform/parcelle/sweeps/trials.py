@@ -5,7 +5,7 @@ import math
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from parcelle.cluster.executor import open_executor
@@ -22,7 +22,7 @@ from parcelle.pretraining.stages import runner
 from parcelle.study.target import Prediction
 from parcelle.sweeps.config import PRETRAINED
 from parcelle.sweeps.differences import Sample, sample_of
-from parcelle.sweeps.references import reconstruction_error
+from parcelle.sweeps.reconstruction import reconstruction_error
 from parcelle.sweeps.scoring import Predictions, TrialScorer
 from parcelle.training.engines import local_device
 from parcelle.training.loop import Callbacks
@@ -120,9 +120,8 @@ def _advance(
     result = run.untrained
     if epochs:
         with runner(run.config, threads=1) as execute:
-            result = execute(
-                replace(run.job(folder.location / "checkpoints"), pause_after=epochs), Callbacks()
-            )
+            job = run.job(folder.location / "checkpoints", pause_after=epochs)
+            result = run.train(job, execute, Callbacks())
     model = run.model(result)
     predictions, reconstruction, sample = _judge(run, model.backbone, scans, scorer, method)
     if result.finished:

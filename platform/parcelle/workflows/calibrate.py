@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from parcelle.cluster.executor import open_executor
 from parcelle.core.output_folder import output_folder
 from parcelle.corpus.store import Place
 from parcelle.evaluation.outside import calibrated_model
@@ -30,7 +31,7 @@ def calibrate(
         target: The recipe whose head to adapt, if the model has several.
     """
     loaded = load(model)
-    with output_folder(out, "calibrate", overwrite) as location:
-        adapted = calibrated_model(loaded, data, target, controls, overrides)
+    with open_executor() as executor, output_folder(out, "calibrate", overwrite) as location:
+        adapted = calibrated_model(loaded, data, target, controls, overrides, executor)
         adapted.save(location)
     return adapted

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from parcelle.cluster.executor import open_executor
 from parcelle.core.output_folder import output_folder
 from parcelle.corpus.store import Place
 from parcelle.evaluation.outside import evaluate_outside
@@ -29,7 +30,7 @@ def evaluate(
         target: The recipe whose head to use, if the model has several.
     """
     loaded = load(model)
-    with output_folder(out, "evaluate", overwrite) as location:
-        results = evaluate_outside(loaded, name_of(model), data, target, overrides)
+    with open_executor() as executor, output_folder(out, "evaluate", overwrite) as location:
+        results = evaluate_outside(loaded, name_of(model), data, target, overrides, executor)
         write_results(results, location)
     return results
