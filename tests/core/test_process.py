@@ -22,7 +22,7 @@ sys.addaudithook(lambda event, what: event == "ctypes.dlsym" and looked_up.appen
 before = settings()
 
 import parcelle
-from parcelle.cluster.importance import importance
+from parcelle.cluster.tuning import importance
 from parcelle.cluster.search_space import SearchConfig
 from parcelle.workflows.pretrain import pretrain
 

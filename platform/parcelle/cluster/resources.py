@@ -9,14 +9,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import ray
+from ray.autoscaler.v2.utils import is_autoscaler_v2
+from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
+from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from parcelle.cluster.autoscaler import Resources, autoscaler_answers, wait_for_room
 from parcelle.core.errors import ParcelleError
 from parcelle.core.storage import Location
 from parcelle.graph.cpu import MOST_THREADS
 from parcelle.models.config import ClusterConfig
 from parcelle.training.devices import cuda_fault
+
+Resources = dict[str, float]
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +63,25 @@ def _live() -> list[Resources]:
 def total(kind: str) -> int:
     """How many of a resource, "CPU" or "GPU", the live nodes have."""
     return int(sum(node.get(kind, 0) for node in _live()))
+
+
+def autoscaler_answers() -> bool:
+    """Whether an autoscaler runs that says which requests it cannot meet. Ray's older one does not."""
+    return is_autoscaler_v2(fetch_from_server=True)
+
+
+def wait_for_room(bundles: list[Resources]) -> bool:
+    """Reserve the bundles, so that the autoscaler adds nodes for them. False if it says that it cannot."""
+    group, server = placement_group(bundles), ray._private.worker.global_worker.gcs_client
+    try:
+        while not group.wait(1):
+            # No public API of Ray says whether the nodes will come.
+            state = GetClusterStatusReply.FromString(server.get_cluster_status()).autoscaling_state
+            if any(group.id.hex() in each.details for each in state.infeasible_gang_resource_requests):
+                return False
+        return True
+    finally:
+        remove_placement_group(group)
 
 
 def find_gpus() -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from parcelle.core.errors import ParcelleError
-from parcelle.core.storage import Location, alone
+from parcelle.core.storage import Location, locked
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
@@ -29,7 +29,7 @@ def output_folder(
     output may also go into a folder that holds other things, such as a corpus.
     """
     folder = Location.of(out)
-    with alone(str(folder)):
+    with locked(str(folder)):
         beside, inside = (parent / f".{folder.name[:50]}" for parent in (folder.parent, folder))
         for place in (beside, inside):
             place.remove_partial()

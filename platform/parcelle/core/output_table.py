@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from parcelle.core.errors import ParcelleError
-from parcelle.core.storage import Location, alone
+from parcelle.core.storage import Location, locked
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 SUFFIXES = (".parquet", *_SEPARATORS, ".xlsx")
@@ -41,7 +41,7 @@ def write_table(out: str | os.PathLike[str] | Location, table: pd.DataFrame | It
     A column of vectors is a column of lists in Parquet, and elsewhere the columns NAME0, NAME1 and so on.
     """
     file, blocks = table_file(out), [table] if isinstance(table, pd.DataFrame) else table
-    with alone(str(file)):
+    with locked(str(file)):
         file.remove_partial()
         with file.create() as stream:
             if _suffix(file) == ".parquet":

@@ -45,7 +45,7 @@ def home() -> Path:
 
 
 @contextmanager
-def alone(what: str) -> Iterator[None]:
+def locked(what: str) -> Iterator[None]:
     """Keep this user's other commands from `what`, a place or a run. The lock ends with the process."""
     with ExitStack() as stack:
         name = hashlib.sha256(os.fsencode(what)).hexdigest()[:24]
@@ -179,7 +179,7 @@ class Location:
         return self.parent / f"{self.name}.{uuid.uuid4().hex}.partial"
 
     def remove_partial(self) -> None:
-        """Remove what killed writers left under such names. Call this while `alone`."""
+        """Remove what killed writers left under such names. Call this while `locked`."""
         with suppress(OSError):
             for each in self.parent.children():
                 if re.fullmatch(re.escape(self.name) + _PARTIAL, each.name):

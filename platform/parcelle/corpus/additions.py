@@ -14,7 +14,7 @@ from parcelle.atlases.fit import fits_other_order, misfits
 from parcelle.atlases.geometry import Geometry
 from parcelle.atlases.matching import assign_geometries, describe_geometry
 from parcelle.core.errors import ParcelleError
-from parcelle.core.storage import Location, alone
+from parcelle.core.storage import Location, locked
 from parcelle.core.wording import counted
 from parcelle.corpus.infer_geometry import sample
 from parcelle.corpus.shards import read_shard
@@ -168,7 +168,7 @@ def adding_to(
     location: Location, geometries: Mapping[str | None, Geometry] | None = None, of_scans: bool = True
 ) -> Iterator[Addition]:
     """`geometries` are the user's, by atlas, and are added with the scans."""
-    with alone(str(location)):
+    with locked(str(location)):
         is_new, addition = not location.exists(), Addition(location, geometries, of_scans)
         try:
             yield addition

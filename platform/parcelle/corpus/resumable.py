@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from parcelle.core.cache import Cache
 from parcelle.core.parallel import LARGE_PASS
-from parcelle.core.storage import Location, alone
+from parcelle.core.storage import Location, locked
 from parcelle.corpus.selection import Selection
 
 logger = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ def resumable(scans: Selection, out: Location | None) -> Iterator[Selection]:
         yield scans
         return
     folder = out.parent / f"{out.name}.parcelle-blocks"
-    with alone(str(folder)):
+    with locked(str(folder)):
         try:
             yield replace(scans, finished=Cache(folder))
         except BaseException:

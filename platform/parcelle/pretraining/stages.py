@@ -15,7 +15,7 @@ from parcelle.bundle.files import is_bundle
 from parcelle.cluster.session import has_cluster, ray_session
 from parcelle.core.config import flatten
 from parcelle.core.errors import ParcelleError
-from parcelle.core.storage import Location, alone, run_storage
+from parcelle.core.storage import Location, locked, run_storage
 from parcelle.heads.pooled_heads import fit_heads
 from parcelle.model import Model
 from parcelle.models.config import PretrainConfig
@@ -38,7 +38,7 @@ def finish(
     """Do whatever is left of the run in `folder`."""
     tags = {"run": folder.name, "synthetic": run.scans.synthetic, "corpus_fingerprint": run.scans.fingerprint}
     journal = Journal(name, folder.name, flatten(run.config.model_dump(mode="json")), tags)
-    with alone(folder.name):
+    with locked(folder.name):
         if is_bundle(folder / "model"):
             logger.info("This run has already finished.")
             model = Model.load(folder / "model")

@@ -63,7 +63,7 @@ class SweepContext:
         return run
 
     def trial_resources(self) -> "TrialResources":
-        from parcelle.cluster import autoscaler, resources, tuning
+        from parcelle.cluster import resources, tuning
 
         config = self.config({})
         allocation = resources.allocate(config.cluster, config.cluster.workers or 1, most_threads=1)
@@ -76,7 +76,7 @@ class SweepContext:
             # The workers and the scoring task reserve their own, and Tune refuses a trial that asks for nothing.
             return tuning.TrialResources({"memory": 1}, allocation.copies(), self.root / "ray")
         # A cluster that autoscales grows only while trials are waiting, so there they are not limited.
-        grows = config.cluster.autoscaling or autoscaler.autoscaler_answers()
+        grows = config.cluster.autoscaling or resources.autoscaler_answers()
         return tuning.TrialResources(
             allocation.each, None if grows else allocation.copies(), self.root / "ray"
         )

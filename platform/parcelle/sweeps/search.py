@@ -50,7 +50,7 @@ def sweep_search(context: SweepContext, search: SearchConfig, blank: SweepResult
     if finished.empty:
         return Swept(results, folders, validation.study)
 
-    from parcelle.cluster.importance import importance
+    from parcelle.cluster.tuning import importance
 
     winner = int((validation.sign * finished["score"]).idxmax())
     backbone = Model.load(folders[winner].location / "model").backbone

@@ -7,7 +7,7 @@ from pathlib import Path
 from parcelle.cluster.executor import open_executor
 from parcelle.core.errors import ParcelleError
 from parcelle.core.output_folder import output_folder
-from parcelle.core.storage import Location, alone
+from parcelle.core.storage import Location, locked
 from parcelle.corpus.store import Place
 from parcelle.report.sweep import sweep_page
 from parcelle.sweeps.results import SweepResults
@@ -35,7 +35,7 @@ def sweep(
     with open_executor() as executor:
         run = plan_sweep(source, data, eval_data, name or f"sweep-{Path(source).stem}", overrides, executor)
         run.require_own(Location.of(out))
-        with alone(run.key), output_folder(out, "sweep", overwrite=True) as location:
+        with locked(run.key), output_folder(out, "sweep", overwrite=True) as location:
             results = run.finish(location)
             sweep_page(results, run.context.plan.plot == "lines").save(location)
     if results.winner is None:
