@@ -12,7 +12,7 @@ USUAL_CONFOUNDS = ("age", "sex", "site", "motion")
 
 
 def read_confounds(phenotypes: Phenotypes, scans: pd.DataFrame, recipe: Recipe) -> pd.DataFrame:
-    """A row for each scan. Among several cohorts, one that names no sites is a site."""
+    """Each scan's confounds. If there are several cohorts, one without a column of sites counts as one site."""
     columns = recipe.columns
     site = phenotypes.text("columns.site", columns.site)
     if scans["cohort"].nunique() > 1:
@@ -35,9 +35,9 @@ class Design:
     """
 
     numbers: dict[str, tuple[float, float]]
-    """Mean and spread."""
+    """Each numeric confound's mean and standard deviation."""
     categories: dict[str, dict[str, float]]
-    """Each level's share."""
+    """For each other confound, the share of each of its levels."""
 
     @classmethod
     def fit(cls, confounds: pd.DataFrame) -> "Design":

@@ -12,7 +12,7 @@ from parcelle.study.study import Study
 
 MAX_FOLDS = 1_000
 LEAST_FOR_REFERENCE = 150
-"""People. The mean of so many serves a tangent space as well as that of all who train."""
+"""The mean scan of this many people is as good a tangent reference as that of all who train."""
 _LEAST_PER_CLASS = 2
 _LEAST_FOR_REGRESSION = 5
 
@@ -56,12 +56,15 @@ def make_folds(study: Study) -> list[Fold]:
 
 
 def references(study: Study, folds: Sequence[Fold]) -> dict[int, np.ndarray]:
-    """By each fold's place, the training units at whose mean scan its tangent space lies. Take them in this order."""
+    """For each fold's index, the training units whose mean scan is its tangent reference.
+
+    Folds that share a reference are adjacent, so that in this order each reference is computed once.
+    """
     return {place: units for units, places in reference_runs(study, folds) for place in places}
 
 
 def reference_runs(study: Study, folds: Sequence[Fold]) -> list[tuple[np.ndarray, list[int]]]:
-    """Each reference's units, with the places of the folds that share it.
+    """The units of each tangent reference, with the indices of the folds that share it.
 
     Tangent features are most of a fold's work, so a run of folds shares them if enough people train in every one.
     In a small study none do, and each fold takes all its training units.
@@ -86,7 +89,7 @@ def reference_runs(study: Study, folds: Sequence[Fold]) -> list[tuple[np.ndarray
 
 
 def last_reference(study: Study, folds: Sequence[Fold]) -> np.ndarray:
-    """The units of the saved model's reference: in a study large enough to share one, the last folds', or else all."""
+    """The units of the saved model's tangent reference: those of the last folds if folds share one, or else all."""
     runs = reference_runs(study, folds)
     return runs[-1][0] if len(runs) < len(folds) and _are_random(study) else np.arange(len(study.units))
 

@@ -20,7 +20,7 @@ def read_labels(phenotypes: Phenotypes, label: LabelConfig) -> tuple[Target, pd.
         raise ParcelleError(f"{KEY}: no scan has a value in {names}.", "See `parcelle inspect`.")
     name = phenotypes.used[KEY][0]
     if label.also:
-        text = _among_several(pd.concat([text, phenotypes.further(KEY, label.also)], axis=1), label)
+        text = _choose_diagnosis(pd.concat([text, phenotypes.further(KEY, label.also)], axis=1), label)
     if label.task == "regression" or label.classes is None:
         phenotypes.refuse_non_answers(KEY, as_numbers(text))
     if label.task == "regression":
@@ -45,8 +45,11 @@ def read_labels(phenotypes: Phenotypes, label: LabelConfig) -> tuple[Target, pd.
     return target, labels, reasons
 
 
-def _among_several(diagnoses: pd.DataFrame, label: LabelConfig) -> pd.Series:
-    """The positive class if any column has it. Otherwise any other diagnosis, so that a control has none."""
+def _choose_diagnosis(diagnoses: pd.DataFrame, label: LabelConfig) -> pd.Series:
+    """One label for each row of several diagnoses.
+
+    The positive class comes first, and then any diagnosis that is no class. So a control is someone who has no other.
+    """
     ranks = {plain(each): 2 for each in label.classes or ()} | {plain(label.positive): 0}
 
     def choose(row: pd.Series) -> object:
@@ -64,12 +67,15 @@ def _classes(text: pd.Series, label: LabelConfig, name: str) -> tuple[str, ...]:
         )
     if len(classes) < 2:
         raise ParcelleError(
-            f"There is one class only in {name}: {', '.join(classes.values())}. Two are needed."
+            f"There is one class only in {name}: {', '.join(classes.values())}.", "Two are needed."
         )
     if len(classes) > 2:
         return tuple(classes.values())
     if label.positive is None:
-        raise ParcelleError(f"Say which class is positive: label.positive={' or '.join(classes.values())}.")
+        raise ParcelleError(
+            "The recipe does not say which class is positive.",
+            f"Add label.positive={' or '.join(classes.values())}.",
+        )
     if plain(label.positive) not in classes:
         raise ParcelleError(
             f"label.positive: {label.positive} is not a class.", suggest(label.positive, classes.values())

@@ -40,7 +40,10 @@ class Phenotypes:
         """For each recipe key that was read, the user's columns that it matched."""
 
     def text(self, key: str, column: Column, required: bool = False) -> pd.Series:
-        """Each scan's decoded value, or NaN. Spellings that differ only in case become one."""
+        """Each scan's value in the `column` that the recipe's `key` names, decoded, or NaN.
+
+        Spellings that differ only in case become one.
+        """
         names = (column,) if isinstance(column, str) else column
         matches: dict[str, str | None] = dict.fromkeys(self._named(names))
         # In a list, `age` also stands for any other name of an age, and so on.
@@ -49,8 +52,8 @@ class Phenotypes:
                 matches.setdefault(name, role)
         if not matches and (required or isinstance(column, str)):
             raise ParcelleError(
-                f"{key}: the scans have no column {' or '.join(names)}. "
-                f"{suggest(''.join(names[:1]), self._own)} Name yours with {key}=NAME."
+                f"{key}: the scans have no column {' or '.join(names)}.",
+                f"{suggest(''.join(names[:1]), self._own)} Name yours with {key}=NAME.",
             )
         values = pd.Series(np.nan, self._scans.index, dtype=object)
         self.used[key] = []
@@ -67,7 +70,7 @@ class Phenotypes:
         return values.map(lambda value: first[plain(value)], na_action="ignore").astype(object)
 
     def further(self, key: str, patterns: Iterable[str]) -> pd.DataFrame:
-        """Other columns whose names fit `patterns`. One without a coding has that of the columns behind `key`."""
+        """The other columns whose names fit `patterns`, decoded. One without a coding takes that of `key`."""
         names = [
             name
             for name in self._own
@@ -104,12 +107,12 @@ class Phenotypes:
         return found
 
     def meanings(self, key: str) -> set[str]:
-        """All that the coding of the columns behind `key` can give, in plain form."""
+        """Every value that the recipe's coding can give to the columns of `key`, in the form of `plain`."""
         codings = map(self._codes, self.used[key])
         return {plain(meaning) for codes in codings for meaning in codes.values() if meaning is not None}
 
     def refuse_non_answers(self, key: str, numbers: pd.Series) -> None:
-        """Studies write "do not know" as a number that stands apart from the scale, such as -1, -3 or 999."""
+        """Refuse numbers that stand apart from the scale, such as -1, -3 or 999. Studies use them for "do not know"."""
         declared = self.meanings(key)
         values = {value for value in numbers.dropna().unique() if plain(value) not in declared}
         negative, large = {value for value in values if value < 0}, values & _LARGE_CODES
@@ -134,14 +137,14 @@ class Phenotypes:
         return [each for name in names for each in self._own if columns.plain(each) == columns.plain(name)]
 
     def _anywhere(self, values: pd.Series) -> pd.Series:
-        """Whether each scan's cohort has any of the values."""
+        """For each scan, whether any scan of its cohort has a value."""
         return values.notna().groupby(self._cohort).transform("any")
 
     def _codes(self, name: str) -> Codes:
         return self._coding.get(columns.plain(name), {})
 
     def _words_of(self, role: str | None) -> Codes:
-        """`female` means the same under any name of the column. A number does not."""
+        """The role's codes that are words: `female` means the same in any column of sexes, but 1 does not."""
         return {code: meaning for code, meaning in self._codes(role or "").items() if not code[-1:].isdigit()}
 
     def _decoded(self, name: str, otherwise: Codes) -> pd.Series:

@@ -22,7 +22,7 @@ def subsample(
 def shuffled_groups(
     study: Study, units: np.ndarray, labels: np.ndarray, random: np.random.Generator
 ) -> pd.DataFrame:
-    """A row for each group, ordered by stratum and then by chance.
+    """A row for each group, sorted by its label's class or quantile, and shuffled within each.
 
     Strata ignore the site. Matching each site's labels across folds would hand a chance link of site and
     label from training to test: on shuffled labels, 80 people at four sites, confounds then score 0.56.

@@ -41,7 +41,7 @@ class Study:
     left_out: pd.DataFrame
     """The `cohort`, `subject`, `scan` and `reason` of each scan that is not in use."""
     columns: dict[str, list[str]]
-    """The user's columns behind each key of the recipe."""
+    """The user's columns that each key of the recipe matched."""
     notes: tuple[str, ...] = ()
 
     @property

@@ -1,4 +1,4 @@
-"""What is predicted, and what a method says of it."""
+"""The label that is predicted, and how scores become probabilities and predictions of it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ from parcelle.corpus.columns import find_columns, plain
 class Target:
     name: str
     classes: tuple[str, ...] = ()
-    """Empty for regression. Of two classes, the second is the positive one. Labels are places in this."""
+    """Empty for regression. Of two classes, the second is the positive one. A label is an index into it."""
 
     @property
     def binary(self) -> bool:
@@ -24,7 +24,7 @@ class Target:
         return len(self.classes) or 1
 
     def centred(self, scores: np.ndarray) -> np.ndarray:
-        """[n, K] without what all units share, nor what all classes do, since neither changes a ranking."""
+        """[n, K] scores less each column's mean and, for classes, each row's. Neither changes a ranking."""
         centred = scores - scores.mean(axis=0)
         return centred - centred.mean(axis=1, keepdims=True) if self.classes else centred
 
@@ -33,7 +33,7 @@ class Target:
         return np.bincount(labels, minlength=self.outputs) / len(labels) if self.classes else None
 
     def indicators(self, labels: np.ndarray) -> np.ndarray:
-        """What a linear model fits: -> [n, K]. Dividing by its share makes every class count equally."""
+        """The targets of a linear model: [n] -> [n, K]. Each class is divided by its share, so all count equally."""
         if not self.classes:
             return labels[:, None].astype(float)
         members = np.eye(self.outputs)[labels]
