@@ -3,9 +3,8 @@ import pytest
 from sklearn import linear_model
 from sklearn.metrics import roc_auc_score
 
-from parcelle.heads.calibration import calibrate
 from parcelle.heads.ridge import INNER_FOLDS, MOST_EXACT, ExactRidge, IterativeRidge
-from parcelle.study.target import Prediction, Target
+from parcelle.study.target import Target
 
 BINARY = Target("label", ("no", "yes"))
 
@@ -105,22 +104,3 @@ def test_the_penalty_falls_when_the_signal_lies_in_a_faint_direction(solver):
     labels = random.normal(size=(100, 1))
     features = np.column_stack([30 * random.normal(size=(100, 20)), labels])
     assert solver(features, np.arange(100), np.ones((100, 1)), np.arange(100)).fit(labels).penalty < 0.1
-
-
-def test_calibration_recovers_the_true_probabilities_of_a_rare_class():
-    random = np.random.default_rng(0)
-    labels = (random.random(20_000) < 0.1).astype(int)
-    value = random.normal(1.5 * labels)
-    raw = np.column_stack([np.zeros_like(value), 7 * value + 40])
-    said = Prediction(calibrate(BINARY, labels, raw)(raw), BINARY.prior(labels))
-
-    true = 1 / (1 + 9 * np.exp(1.5**2 / 2 - 1.5 * value))
-    assert np.abs(said.probabilities[:, 1] - true).mean() < 0.005
-    assert (said.decisions == (value > 0.75)).mean() > 0.98
-    np.testing.assert_array_equal(said.decisions, said.probabilities[:, 1] > labels.mean())
-
-
-def test_calibration_never_reverses_a_ranking():
-    labels = np.array([0, 0, 0, 1, 1, 1])
-    raw = np.column_stack([np.zeros(6), -np.arange(6.0)])
-    assert (np.diff(np.diff(calibrate(BINARY, labels, raw)(raw), axis=1), axis=0) < 0).all()

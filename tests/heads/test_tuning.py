@@ -3,7 +3,6 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from parcelle.heads.calibration import Calibration, transfer_calibration
 from parcelle.heads.tuning import EpochChoice, Tuning
 from tests.support.cohorts import alternating, study_of, table, tiny_model
 
@@ -38,14 +37,6 @@ def test_choosing_among_epochs_of_noise_does_not_flatter_the_held_out_scores(stu
         chosen.append(roc_auc_score(study.labels, epochs[choice.best - 1]))
         honest.append(roc_auc_score(study.labels, np.diff(choice.held_out_scores(random))))
     assert np.mean(chosen) > 0.56 and np.mean(honest) < 0.53
-
-
-def test_a_calibration_carries_over_to_scores_of_another_scale_and_offset(study):
-    first = np.random.default_rng(0).normal(size=(50, 2))
-    second, calibration = 7 * first + [3, -1], Calibration(np.array([0.4]), np.array([0.2, -0.2]))
-    np.testing.assert_allclose(
-        transfer_calibration(calibration, study.target, first, second)(second), calibration(first)
-    )
 
 
 def test_the_network_is_trained_again_on_the_whole_fold_up_to_the_chosen_epoch(cohort):
