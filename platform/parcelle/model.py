@@ -170,11 +170,13 @@ class Model:
         return statuses(self.reading(scans), head, scans, self.recognition(scans).labelled_for(head.target))
 
     def summary(self) -> dict[str, Any]:
+        inputs = getattr(self.config, "input", None)
         return {
             **self.facts,
             "parameters": sum(parameter.numel() for parameter in self.backbone.objective.parameters()),
             "atlases": {name: atlas.regions for name, atlas in self.atlases.items()},
             "atlases_with_shared_weights": self.backbone.placed,
+            "embeds_any_atlas": bool(self.backbone.placed and inputs and not inputs.needs_reference),
             "heads": {name: head.summary() for name, head in self.heads.items()},
             "plugins": plugins_of(self.config),
             "config": self.config.model_dump(mode="json"),

@@ -4,8 +4,6 @@ import pytest
 
 from parcelle.evaluation.brain_age import gaps, predicts_age
 from parcelle.evaluation.scoreboard import Scoreboard
-from parcelle.report.brain_age_section import brain_age
-from parcelle.report.page import Page
 from parcelle.study.folds import Fold
 from parcelle.study.target import Prediction
 from parcelle.workflows.evaluate import evaluate
@@ -25,13 +23,11 @@ def planted():
     return study, 45 + 0.5 * (ages - 45) + 4 * (diagnosis == "patient") + random.normal(0, 2, people)
 
 
-def test_the_correction_keeps_a_real_difference_and_removes_one_of_age(planted, tmp_path):
+def test_the_correction_keeps_a_real_difference_and_removes_one_of_age(planted):
     study, predicted = planted
-    page = Page("")
-    brain_age(page, results_of(study, model=predicted))
-    page.save(tmp_path)
-    each = pd.read_csv(tmp_path / "tables/brain_age.csv")
-    groups = pd.read_csv(tmp_path / "tables/brain_age_groups.csv").set_index("group")
+    found = results_of(study, model=predicted).brain_age
+    each, groups = found.by_unit, found.by_group.set_index("group")
+    assert found.r_before < -0.8 and abs(found.r_after) < 0.05
     assert each["subject"].tolist() == study.units["subject"].tolist()
     assert each.groupby("sex")["gap"].mean().diff()["M"] < -8
     gap = groups["corrected_gap"]

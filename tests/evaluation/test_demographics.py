@@ -6,9 +6,7 @@ import pytest
 from scipy import stats
 
 from parcelle.evaluation.demographics import demographics, flow
-from parcelle.report.page import Page
-from parcelle.report.people_section import people as people_section
-from tests.support.boards import results_of
+from parcelle.report import diagnosis_tables
 from tests.support.cohorts import alternating, study_of, table
 
 
@@ -64,9 +62,9 @@ def test_classes_that_share_their_people_are_not_tested():
     ],
 )
 def test_a_cohort_with_few_phenotypes_has_a_table(columns):
-    study, page = study_of(table(diagnosis=alternating(20), **columns)), Page("")
-    people_section(page, results_of(study))
-    assert demographics(study)["people"][:3].tolist() == [20, 10, 10] and "<td>patient</td>" in page.html()
+    found = demographics(study_of(table(diagnosis=alternating(20), **columns)))
+    assert found["people"][:3].tolist() == [20, 10, 10]
+    assert diagnosis_tables.demographics(found)["group"][:3].tolist() == ["all", "control", "patient"]
 
 
 def test_a_person_leaves_the_flow_with_their_last_scan():

@@ -1,8 +1,11 @@
 """Results from made-up scores, with no model behind them."""
 
 import numpy as np
+import pandas as pd
 
+from parcelle.evaluation.anatomy import Anatomy
 from parcelle.evaluation.methods import BASELINES, ByMethod, Method
+from parcelle.evaluation.patterns import Pattern
 from parcelle.evaluation.results import Candidate, Results
 from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.study.folds import make_folds
@@ -26,3 +29,9 @@ def results_of(study, **scores):
         predictions[method] = [Prediction(columns[fold.test], prior) for fold in folds]
     board = Scoreboard(study.target, study.labels, study.groups, folds, by_role(**predictions))
     return Results(study, by_role(model=Candidate("brain", None, None)), board, None)
+
+
+def anatomy_of(matrix, geometry):
+    """A pattern with these connections, between regions named r0, r1 and so on."""
+    regions = pd.DataFrame({"region": [f"r{at}" for at in range(len(matrix))], "strength": 1.0})
+    return Anatomy(Pattern("atlas", "patient", matrix, regions, None, np.nan, np.nan), geometry)

@@ -77,4 +77,4 @@ def test_a_grid_tells_a_row_that_changes_nothing_from_those_that_do(cohort, tmp_
     assert found["masks_differ"][["idle", "guided"]].tolist() == pytest.approx([0, 0.8 / 4], abs=0.01)
     assert differences_table(results)["Model"].tolist() == ["random", "idle", "guided"]
     assert verdict(results).endswith("1 (idle).")
-    assert "<td>20%</td>" in sweep_page(results, False).html().replace(' class=""', "")
+    assert "<td>20%</td>" in sweep_page(results, False).html

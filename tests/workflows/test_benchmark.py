@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 import parcelle
 from parcelle.cli.main import main
 from parcelle.core.errors import ParcelleError
-from parcelle.report.benchmark import verdict
+from parcelle.report.benchmark import findings
 from tests.support.cohorts import QUICK, edited, tiny_model
 
 FEW = [*QUICK, "draws=8", "label_counts=[8,100]"]
@@ -98,7 +98,7 @@ def test_a_finished_task_is_kept_until_its_data_recipe_or_model_changes(cohort, 
 
     given = {"recipe": "age", "corpus": str(cohort)}
     first, were_kept = kept([model, model], given)
-    assert were_kept == [False] and "cannot be told apart" in verdict(first)
+    assert were_kept == [False] and "cannot be told apart" in findings(first, "verdict")[0]
     older = edited(cohort, tmp_path / "older", lambda index: index.assign(age=index["age"] ** 2))
     renamed = replace(model, facts={"name": "renamed"})
     again, were_kept = kept(

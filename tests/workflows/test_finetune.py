@@ -13,7 +13,7 @@ from parcelle.corpus.selection import select
 from parcelle.corpus.store import Corpus
 from parcelle.people.seen import Seen
 from parcelle.people.training_record import Provenance
-from parcelle.report.headline import verdict
+from parcelle.report.diagnosis import findings
 from parcelle.study.target import Prediction
 from parcelle.tracking.models import load
 from parcelle.tracking.runs import TrackedRun
@@ -263,7 +263,7 @@ def test_the_verdict_says_when_the_label_goes_with_the_site(cohort, model, tmp_p
         QUICK,
         register=False,
     )
-    assert words in verdict(results)
+    assert words in " ".join(findings(results, "verdict"))
 
 
 def test_the_permutation_test_is_of_the_printed_score_and_balanced_sites_get_no_warning(
@@ -272,4 +272,4 @@ def test_the_permutation_test_is_of_the_printed_score_and_balanced_sites_get_no_
     settings = ["folds.count=3", "folds.repeats=2", "report.permutations=5"]
     results = finetune("synthetic", model, cohort, tmp_path / "out", settings, register=False)
     assert results.metrics()["permutation"]["observed"] == results.metrics()["model"]["auc"]
-    assert "scanners" not in verdict(results) and results.site_link.within_sites > 0.6
+    assert "scanners" not in " ".join(findings(results, "verdict")) and results.site_link.within_sites > 0.6

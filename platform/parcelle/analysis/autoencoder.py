@@ -52,6 +52,11 @@ class Autoencoder:
         self.settings = objective.config
         self.coarse_atlas = preprocessor.coarse_atlas
 
+    @property
+    def region_order(self) -> np.ndarray:
+        """The coarse regions, along the template's first gradient."""
+        return np.argsort(self.preprocessor.arrays["template"][:, 0])
+
     def encode(self, scans: Selection) -> Iterator[Encoded]:
         for block in scans.blocks():
             features = self.preprocessor.read(block)

@@ -20,6 +20,14 @@ class Reconfiguration:
     by_person: pd.DataFrame
     """Each person's mean dispersion, and their variance across tasks along each principal component."""
 
+    @property
+    def task_summary(self) -> pd.DataFrame:
+        return self.by_task.groupby("task").agg(people="size", mean="mean", sd="std").reset_index()
+
+    @property
+    def person_summary(self) -> pd.DataFrame:
+        return self.by_person.agg(["mean", "std"]).T
+
 
 def reconfiguration(
     latents: np.ndarray, components: pd.DataFrame, people: pd.Series, tasks: pd.Series

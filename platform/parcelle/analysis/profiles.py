@@ -37,6 +37,12 @@ class Profiles:
     examples: dict[str, np.ndarray]
     """Their `target`, `model` and `pca` matrices. A target is NaN where a region is dead."""
 
+    @property
+    def median_example(self) -> dict[str, np.ndarray]:
+        """The matrices of the example on which the model has its median error."""
+        errors = self.errors["model"].to_numpy()[self.example_rows]
+        return {name: each[np.argsort(errors)[len(errors) // 2]] for name, each in self.examples.items()}
+
 
 def profile(model: Autoencoder, scans: Selection, unseen: np.ndarray, seed: int) -> Profiles:
     table, pca = scans.scans.reset_index(drop=True), model.preprocessor.pca

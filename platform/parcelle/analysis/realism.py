@@ -35,6 +35,11 @@ class Realism:
     """Real and generated values of edge weights, eigenvalues and the `COMPARED` measures."""
     scores: dict[str, float]
 
+    @property
+    def ks_by_chance(self) -> float:
+        """The mean Kolmogorov-Smirnov statistic of two samples of these sizes from one population."""
+        return stats.kstwobign.mean() * np.sqrt(1 / len(self.real.latents) + 1 / len(self.generated.latents))
+
 
 def nearest_neighbour_accuracy(distances: np.ndarray, first: int) -> float:
     """How often a point's nearest other point is of its own set. The `first` points are one set."""

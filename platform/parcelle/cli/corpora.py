@@ -4,7 +4,8 @@ import argparse
 import json
 
 from parcelle.cli.arguments import Commands, add_command, options_of
-from parcelle.cli.printing import print_corpus, print_table, printable
+from parcelle.cli.printing import print_corpus, print_table
+from parcelle.core.wording import printable
 
 
 def register(commands: Commands) -> None:

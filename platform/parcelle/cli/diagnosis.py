@@ -12,7 +12,8 @@ from parcelle.cli.arguments import (
     is_override,
     options_of,
 )
-from parcelle.cli.printing import print_table, printable
+from parcelle.cli.printing import print_table
+from parcelle.core.wording import printable
 
 if TYPE_CHECKING:
     from parcelle.evaluation.results import Results
@@ -116,26 +117,25 @@ def _evaluate(arguments: argparse.Namespace) -> None:
 def print_results(results: "Results", out: str) -> None:
     """The verdict, a small table, and where the report is."""
     from parcelle.core.storage import Location
-    from parcelle.report.diagnosis import summary
-    from parcelle.report.diagnosis_text import contribution, warnings
-    from parcelle.report.headline import verdict
+    from parcelle.report.diagnosis import findings
+    from parcelle.report.diagnosis_tables import summary
 
     table = summary(results)
     rows = [list(table), *table.to_numpy().tolist()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print(f"{'Synthetic data. ' * results.synthetic}{verdict(results)}\n\n{contribution(results)}\n")
+    print("Synthetic data. " * results.synthetic + "\n".join(findings(results, "verdict")), end="\n\n")
+    print(*findings(results, "contribution"), end="\n\n")
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-    for warning in warnings(results):
-        if warning not in results.study.notes:  # Those were shown as they arose.
-            print(f"\n{warning}")
+    for warning in findings(results, "warnings"):
+        print(f"\n{warning}")
     print(f"\nReport: {Location.of(out) / 'report.html'}")
 
 
 def _benchmark(arguments: argparse.Namespace) -> None:
     """Compare models on a suite of tasks, from no labels to all, and say which to use."""
     from parcelle.core.storage import Location
-    from parcelle.report.benchmark import pretraining, summary, verdict, warnings
+    from parcelle.report.benchmark import findings, summary
     from parcelle.workflows.benchmark import benchmark
 
     # argparse hands --model every word after it, key=value too.
@@ -143,10 +143,10 @@ def _benchmark(arguments: argparse.Namespace) -> None:
     arguments.model = [word for word in arguments.model if word not in settings]
     arguments.overrides = [*arguments.overrides, *settings]
     results = benchmark(**options_of(arguments))
-    for sentence in ["Synthetic data. " * results.synthetic + verdict(results), *pretraining(results)]:
-        print(printable(sentence))
+    print("Synthetic data. " * results.synthetic, end="")
+    print(*findings(results, "verdict"), *findings(results, "pretraining"), sep="\n")
     print("\nAUC or r, as a mean over tasks:", end="")
     print_table(summary(results))
-    for note in warnings(results):
-        print(f"\n{printable(note)}")
+    for note in findings(results, "warnings"):
+        print(f"\n{note}")
     print(f"\nReport: {Location.of(arguments.out) / 'report.html'}")

@@ -5,7 +5,7 @@ import json
 from datetime import datetime
 
 from parcelle.cli.arguments import MODEL_HELP, Commands, add_command, list_commands
-from parcelle.cli.printing import printable
+from parcelle.core.wording import printable
 
 _LISTED = ("kind", "atlases", "heads", "score")
 
@@ -73,7 +73,7 @@ def _show(arguments: argparse.Namespace) -> None:
         print(json.dumps(summary, indent=1))
         return
     for title, lines in description(summary).items():
-        print(title, *map(printable, lines), sep="\n  ")
+        print(title, *lines, sep="\n  ")
 
 
 def _promote(arguments: argparse.Namespace) -> None:

@@ -1,7 +1,8 @@
 """Tables and summaries on the terminal."""
 
-import re
 from typing import TYPE_CHECKING
+
+from parcelle.core.wording import counted, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -12,8 +13,6 @@ _MOST_ROWS = 30
 
 
 def print_corpus(corpus: "Corpus") -> None:
-    from parcelle.core.wording import counted
-
     index = corpus.index
     people = counted(len(index.drop_duplicates(["cohort", "subject"])), "person", "people")
     atlases = ", ".join(f"{name} ({atlas.regions} regions)" for name, atlas in corpus.atlases.items())
@@ -28,8 +27,3 @@ def print_table(table: "pd.DataFrame") -> None:
         print(f"\n{shown.rename(columns=printable).to_string(index=False)}")
     if len(table) > _MOST_ROWS:
         print(f"and {len(table) - _MOST_ROWS:,} more")
-
-
-def printable(value: object) -> str:
-    """Text from a user's table must not drive the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(value))

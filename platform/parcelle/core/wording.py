@@ -1,5 +1,6 @@
-"""Counts and examples in messages."""
+"""Counts, examples and users' text in messages."""
 
+import re
 from collections.abc import Iterable
 from itertools import islice
 
@@ -11,3 +12,8 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 def examples(names: Iterable[object], most: int = 3) -> str:
     first = [str(name) for name in islice(names, most + 1)]
     return ", ".join(first[:most] + ["…"] * (len(first) > most))
+
+
+def printable(value: object) -> str:
+    """With a space for each character that would drive a terminal, or that XML forbids."""
+    return re.sub("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", " ", str(value))

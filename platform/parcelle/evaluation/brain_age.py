@@ -5,6 +5,8 @@ that differ in age would seem to differ in gap. The gap's line on age is therefo
 et al., 2019). Each fold's line is fitted on the other folds.
 """
 
+from dataclasses import dataclass
+
 import pandas as pd
 from scipy import stats
 
@@ -16,6 +18,27 @@ from parcelle.study.study import Study
 
 PARTS = 5
 """An outside cohort has no folds, so it is cut into this many parts for the correction."""
+
+
+@dataclass(frozen=True)
+class BrainAge:
+    by_unit: pd.DataFrame
+    """Each unit's IDs, groups and `gaps`."""
+    by_group: pd.DataFrame
+    r_before: float
+    """The gap's correlation with age."""
+    r_after: float
+    """The corrected gap's."""
+
+    @classmethod
+    def of(cls, study: Study, board: Scoreboard, ids: pd.DataFrame) -> "BrainAge":
+        each, groups = gaps(board), groupings(study)
+        return cls(
+            pd.concat([ids, groups, each], axis=1, join="inner"),
+            gap_by_group(study, each["corrected_gap"], groups),
+            each["gap"].corr(each["age"]),
+            each["corrected_gap"].corr(each["age"]),
+        )
 
 
 def predicts_age(study: Study) -> bool:

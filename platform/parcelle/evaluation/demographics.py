@@ -1,6 +1,7 @@
 """Who was studied, by class and by site, and who was left out."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,59 @@ from parcelle.study.study import Study
 ALL = "all"
 MAX_LEVELS = 12
 """A variable with more categories is tested, but its categories are not counted."""
+
+
+@dataclass(frozen=True)
+class Recordings:
+    """What is known of how the scans were made. A recording counts once, on however many atlases it is."""
+
+    count: int
+    volumes: tuple[float, float] | None
+    """The least and the most."""
+    tr: tuple[float, float] | None
+    pipelines: list[str]
+    strategies: list[str]
+    """The denoising of the scans that `ingest` took from images."""
+    came_parcellated: bool
+    """Whether other scans came as series or matrices, so that their denoising is unknown."""
+
+    @classmethod
+    def of(cls, scans: pd.DataFrame) -> "Recordings":
+        each = scans.drop_duplicates(["person", "acquisition"]).reindex(columns=["volumes", "tr"])
+        volumes, tr = (each[name][each[name] > 0].agg(["min", "max"]).dropna() for name in each)
+        made = scans.reindex(columns=["pipeline", "denoise"])
+        pipelines, strategies = (made[name].dropna().unique().tolist() for name in made)
+        unknown = bool(made["denoise"].isna().any())
+        return cls(len(each), tuple(volumes) or None, tuple(tr) or None, pipelines, strategies, unknown)
+
+
+@dataclass(frozen=True)
+class Participants:
+    table: pd.DataFrame
+    """The `demographics`."""
+    flow: pd.DataFrame
+    classes: dict[str, int]
+    """The people in each."""
+    cohorts: list[str]
+    sites: int
+    recordings: Recordings
+
+    @classmethod
+    def of(cls, study: Study) -> "Participants":
+        units = study.units
+        sizes = units.groupby("label")["person"].nunique()
+        return cls(
+            demographics(study),
+            flow(study),
+            {name: int(sizes.get(at, 0)) for at, name in enumerate(study.target.classes)},
+            units["cohort"].unique().tolist(),
+            units["site"].nunique(),
+            Recordings.of(study.scans.scans),
+        )
+
+    @property
+    def left_out(self) -> int:
+        return int(self.flow["people_left_out"].sum())
 
 
 def compare(values: pd.Series, groups: pd.Series) -> tuple[str | None, float]:

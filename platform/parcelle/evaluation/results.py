@@ -4,13 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from parcelle.corpus.means import mean_connectome
+from parcelle.evaluation.anatomy import Anatomy
+from parcelle.evaluation.brain_age import BrainAge, predicts_age
 from parcelle.evaluation.chance import AgainstChance, against_chance
+from parcelle.evaluation.demographics import Participants
+from parcelle.evaluation.diagnostics import Diagnostics
 from parcelle.evaluation.methods import BASELINES, ByMethod, Method, Role, Which, table_title
 from parcelle.evaluation.metrics import METRICS
 from parcelle.evaluation.overlap import Overlap
@@ -20,6 +24,7 @@ from parcelle.evaluation.scoreboard import LEVEL, Comparison, Scoreboard
 from parcelle.evaluation.sites import SiteLink, decodable_sites, site_accuracy, site_link
 from parcelle.heads.feature_sets import FeatureSet, tangent_features
 from parcelle.model import Model
+from parcelle.study.folds import references
 from parcelle.study.study import Study
 from parcelle.study.target import Prediction
 
@@ -33,6 +38,16 @@ class Candidate:
     name: str
     model: Model
     overlap: Overlap
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Whether the model beats each rival. One that does not beat chance gets no other "yes"."""
+
+    chance: Literal["yes", "not shown", "untested"]
+    confounds: Literal["yes", "not shown", "untested"]
+    linear: Literal["yes", "no", "not shown", "untested", "same"]
+    """It is "same" if the model is the linear model, with nothing added."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +163,81 @@ class Results:
         return added
 
     @property
+    def confounds_below_chance(self) -> bool:
+        """Whether they rank the classes the wrong way round, as they do in a matched cohort."""
+        alone = against_chance(self.board, "confounds")
+        return bool(self.study.target.classes) and alone.value < alone.chance
+
+    @cached_property
+    def answers(self) -> Answers:
+        chance, added = self.against_chance, self.added_to_confounds
+
+        def shown(gain: Comparison) -> Literal["yes", "not shown"]:
+            return "yes" if gain.outcome == "better" and chance.beats else "not shown"
+
+        linear: Literal["yes", "no", "not shown", "untested", "same"]
+        if self.rival == "chance":
+            linear = "untested"
+        elif self.board.same("model", self.rival):
+            linear = "same"
+        else:
+            linear = "no" if self.verdict.outcome == "worse" else shown(self.verdict)
+        return Answers(
+            "untested" if np.isnan(chance.value) else "yes" if chance.beats else "not shown",
+            shown(added) if added else "untested",
+            linear,
+        )
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        return Diagnostics(self.board)
+
+    @cached_property
+    def participants(self) -> Participants:
+        return Participants.of(self.study)
+
+    @property
+    def anatomy(self) -> list[Anatomy]:
+        """The `patterns`, placed in the brain."""
+        atlases = self.study.scans.atlases
+        return [Anatomy(each, atlases[each.atlas].trusted_geometry) for each in self.patterns]
+
+    @property
+    def predicts_age(self) -> bool:
+        return predicts_age(self.study)
+
+    @cached_property
+    def brain_age(self) -> BrainAge | None:
+        """None unless the model predicts ages, and does so better than chance."""
+        if self.predicts_age and self.against_chance.beats and not self.board.ranks_only:
+            return BrainAge.of(self.study, self.board, self.ids)
+        return None
+
+    @property
+    def decodable_sites(self) -> int:
+        """The number of sites that `site_accuracy` tells apart."""
+        return len(decodable_sites(self.study))
+
+    @property
+    def unscored_folds(self) -> list[str]:
+        """The folds that have no score, since their test people are of one class."""
+        scores = zip(self.board.folds, self.board.by_fold("model"), strict=True)
+        return [str(fold.name) for fold, score in scores if np.isnan(score)]
+
+    @property
+    def folds_share_reference(self) -> bool:
+        """Whether a fold's tangent space lies at the mean of only some of its training scans."""
+        folds = self.board.folds
+        return any(len(units) < len(folds[at].train) for at, units in references(self.study, folds).items())
+
+    @property
+    def adapted_atlases(self) -> list[str]:
+        """The atlases that are new to the pretrained model, and for which each fold fitted layers."""
+        atlases = self.study.scans.atlases
+        known = self.candidates["model"].model.backbone.covering(atlases).atlases
+        return [name for name in atlases if name not in known and self.study.recipe.mode != "scratch"]
+
+    @property
     def permutation(self) -> dict[str, float] | None:
         if not len(self.permuted):
             return None
@@ -258,7 +348,7 @@ class Results:
                 "site_link": self.site_link and asdict(self.site_link),
                 "statuses": dict(self.statuses),
                 "added_to_confounds": added and asdict(added),
-                "site_accuracy": accuracy | {"chance": 1 / len(decodable_sites(study))} if accuracy else None,
+                "site_accuracy": accuracy | {"chance": 1 / self.decodable_sites} if accuracy else None,
                 "permutation": self.permutation,
                 "learning_curve": self.learning_curve().to_dict("records"),
                 "pretraining_overlap": {each.name: self._overlap(each) for each in self.candidates.values()},

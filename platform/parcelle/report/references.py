@@ -2,6 +2,9 @@
 
 import re
 
+from parcelle.atlases.atlas import Atlas
+from parcelle.atlases.catalogue import CREDITS
+
 _REFERENCES = (
     "Abraham A, et al. (2014). Machine learning for neuroimaging with scikit-learn. Frontiers in "
     "Neuroinformatics 8, 14.",
@@ -38,5 +41,13 @@ _REFERENCES = (
 
 
 def cited_in(text: str) -> list[str]:
+    """The references for every "Author, 2014" or "Author et al. 2014" in `text`."""
     cited = set(re.findall(r"([A-Z][\w-]+)(?: et al\.| and \w+)?,? (\d{4})\b", text))
     return [each for each in _REFERENCES if (each.split()[0], each.split("(")[1][:4]) in cited]
+
+
+def atlas_credit(atlas: Atlas) -> str | None:
+    """Whom to cite for a built-in atlas."""
+    # A geometry that was cut down to the scans' regions is no longer `built_in`, but its source says whose it is.
+    source = atlas.trusted_geometry.source if atlas.trusted_geometry else ""
+    return next((each for name, each in CREDITS.items() if f"built-in {name} " in f"{source} "), None)

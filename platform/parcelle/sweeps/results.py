@@ -1,5 +1,6 @@
 """What a sweep found, as tables."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ import pandas as pd
 
 from parcelle.evaluation.scoreboard import Comparison
 from parcelle.study.study import Study
+from parcelle.sweeps.differences import ALIKE
 from parcelle.sweeps.trials import TrialFolder
 
 
@@ -35,6 +37,35 @@ class SweepResults:
     test: TestScore | None = None
     importance: Mapping[str, float] = field(default_factory=dict)
     registered: str | None = None
+
+    @property
+    def best(self) -> dict[str, str]:
+        """The winner's label on each axis, or its value of each key."""
+        return self.trials.set_index("trial").loc[self.winner, list(self.varied)].astype(str).to_dict()
+
+    @property
+    def reference(self) -> str:
+        """The first label on a grid's first axis, with which the other rows are compared."""
+        return self._rows[self.varied[0]].iloc[0]
+
+    @property
+    def like_reference(self) -> list[list[str]]:
+        """The labels of the rows whose embeddings are nearly those of their reference."""
+        return self._rows.loc[self._rows["embeddings_differ"] < ALIKE, list(self.varied)].to_numpy().tolist()
+
+    @property
+    def reconstruction_errors(self) -> pd.Series:
+        """Each row's mean squared error on unseen people. NaN unless it is an autoencoder."""
+        return self.trials.groupby(list(self.varied), sort=False)["reconstruction"].mean()
+
+    def outcomes(self, rival: str) -> Counter[str]:
+        """How many rows are better than `tangent` or their `reference`, worse, or not distinguishable."""
+        return Counter(self._rows[f"{rival}_outcome"].dropna())
+
+    @property
+    def _rows(self) -> pd.DataFrame:
+        assert self.summary is not None, "Only a grid has rows."
+        return self.summary
 
 
 @dataclass(frozen=True)

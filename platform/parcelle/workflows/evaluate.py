@@ -7,7 +7,7 @@ from parcelle.core.output_folder import output_folder
 from parcelle.corpus.store import Place
 from parcelle.evaluation.outside import evaluate_outside
 from parcelle.evaluation.results import Results
-from parcelle.report.results_folder import write_results
+from parcelle.report.diagnosis import write_results
 from parcelle.tracking.models import ModelLike, load, name_of
 
 

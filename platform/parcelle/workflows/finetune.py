@@ -12,7 +12,7 @@ from parcelle.corpus.store import Place
 from parcelle.evaluation.finetuning import Finetuning, read_by_all, starting_points
 from parcelle.evaluation.results import Results
 from parcelle.evaluation.studies import open_study
-from parcelle.report.results_folder import write_results
+from parcelle.report.diagnosis import write_results
 from parcelle.study.recipe import load_recipe
 from parcelle.tracking import registry
 from parcelle.tracking.models import ModelLike, load_each, register_tuned, tuned_name

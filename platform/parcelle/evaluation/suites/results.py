@@ -103,6 +103,12 @@ class BenchmarkResults:
         """Each network less its untrained encoder, both frozen and on local labels alone."""
         return self._table([controls_of(name) for name in self.models])
 
+    @property
+    def pretraining_gains(self) -> dict[str, Comparison]:
+        """The same over all tasks and numbers of labels, for each model that has both."""
+        means = {name: self.mean(Cell(OVERALL, *controls_of(name))) for name in self.models}
+        return {name: mean.comparison("r") for name, (mean, tasks) in means.items() if tasks}
+
     def model_pairs(self) -> pd.DataFrame:
         return self._table(list(combinations(self.contenders, 2)))
 

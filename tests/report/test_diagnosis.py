@@ -1,3 +1,4 @@
+import pytest
 import sklearn
 
 from parcelle.atlases.catalogue import CREDITS
@@ -6,8 +7,12 @@ from parcelle.workflows.finetune import finetune
 from tests.support.cohorts import QUICK, edited, tiny_model
 
 
-def test_every_built_in_atlas_has_one_reference():
-    assert {len(cited_in(credit)) for credit in CREDITS.values()} == {1}
+@pytest.mark.parametrize("credit", sorted(set(CREDITS.values())))
+def test_every_built_in_atlas_has_one_reference(credit):
+    assert len(cited_in(credit)) == 1
+
+
+def test_a_number_beside_a_name_is_no_citation():
     assert not cited_in("Power was 80% among 2011 people (Shen, 1999).")
 
 

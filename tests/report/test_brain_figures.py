@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -8,17 +7,10 @@ import pytest
 
 from parcelle.atlases.catalogue import built_in
 from parcelle.corpus.store import Corpus
-from parcelle.evaluation.anatomy import connection_table, network_matrix
-from parcelle.evaluation.patterns import Pattern
-from parcelle.report.page import Page
-from parcelle.report.pattern_plots import glass_brain
+from parcelle.report.brain_figures import glass_brain
 from parcelle.workflows.finetune import finetune
+from tests.support.boards import anatomy_of
 from tests.support.cohorts import QUICK, edited, tiny_model
-
-
-def pattern_of(matrix):
-    regions = pd.DataFrame({"region": [f"r{at}" for at in range(len(matrix))], "strength": 1.0})
-    return Pattern("atlas", "patient", matrix, regions, None, np.nan, np.nan)
 
 
 def words_of(svg):
@@ -56,23 +48,10 @@ def test_a_model_at_chance_has_no_pattern_and_leaves_none_of_an_earlier_run(coho
         assert not list(out.glob("figures/*brain*"))  # This atlas has no geometry.
 
 
-def test_the_network_matrix_is_the_mean_over_each_blocks_connections():
-    geometry, upper = built_in("aal"), np.triu(np.random.default_rng(0).normal(size=(116, 116)), 1)
-    pattern = pattern_of(upper + upper.T)
-    table, found = connection_table(pattern, geometry), network_matrix(pattern, geometry)
-    for first, second in (("Default", "Default"), ("Vis", "Cerebellum")):
-        block = [{*ends} == {first, second} for ends in table[["network", "other_network"]].to_numpy()]
-        assert found.loc[first, second] == pytest.approx(table["correlation"][block].mean())
-
-
-def test_a_region_that_lies_nowhere_has_no_place_in_tables_or_on_the_brain():
-    geometry, matrix = built_in("aal").take([0, 1, 2, -1]), np.zeros((4, 4))
+@pytest.mark.parametrize(("placed", "lines"), [(0.1, 2), (0, 0)])  # It is seen from the left and from above.
+def test_a_connection_to_a_region_that_lies_nowhere_is_not_drawn(placed, lines):
+    matrix = np.zeros((4, 4))
     matrix[0, 3] = matrix[3, 0] = 0.9
-    matrix[0, 2] = matrix[2, 0] = 0.1
-    pattern = pattern_of(matrix)
-    strongest = connection_table(pattern, geometry).iloc[0]
-    assert strongest["other_region"] == "r3" and strongest[["other_network", "other_x"]].isna().all()
-    for shown, lines in ((pattern, 2), (replace(pattern, matrix=0 * matrix), 0)):  # From the left and above.
-        with Page("").figure("brain", "") as figure:
-            glass_brain(figure, shown, geometry)
-        assert sum(len(axes.lines) for axes in figure.axes) == lines
+    matrix[0, 2] = matrix[2, 0] = placed
+    figure = glass_brain(anatomy_of(matrix, built_in("aal").take([0, 1, 2, -1])))
+    assert sum(len(axes.lines) for axes in figure.axes) == lines

@@ -1,4 +1,4 @@
-"""The figures of the autoencoder's report."""
+"""The figures of the report of `parcelle analyze`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,11 +10,15 @@ from parcelle.analysis.latent_map import LatentMap
 from parcelle.analysis.phenotypes import Relation
 from parcelle.analysis.profiles import MEASURES
 from parcelle.analysis.realism import Realism
+from parcelle.report.figures import new_figure, styled
 
+_MOST_PANELS = 12
 _SETS = ("unseen people", "generated")
 
 
-def matrices(figure: Figure, shown: Mapping[str, np.ndarray], order: np.ndarray) -> None:
+@styled
+def matrices(shown: Mapping[str, np.ndarray], order: np.ndarray) -> Figure:
+    figure = new_figure(9, 3 if len(shown) <= 3 else 2.4)
     panels = figure.subplots(1, len(shown))
     for axes, (title, matrix) in zip(panels, shown.items(), strict=True):
         image = axes.imshow(
@@ -23,22 +27,29 @@ def matrices(figure: Figure, shown: Mapping[str, np.ndarray], order: np.ndarray)
         axes.set_title(title)
         axes.set_axis_off()
     figure.colorbar(image, ax=panels, shrink=0.8, label="correlation")
+    return figure
 
 
-def errors(figure: Figure, table: pd.DataFrame) -> None:
+@styled
+def errors(table: pd.DataFrame) -> Figure:
+    figure = new_figure(9, 3.2)
     against, gain = figure.subplots(1, 2)
     against.scatter(table["pca"], table["model"], s=9, alpha=0.6, linewidths=0, rasterized=True)
     against.axline((table["pca"].mean(),) * 2, slope=1, color="grey", linewidth=0.8)
-    against.set(xlabel="PCA's error", ylabel="model's error")
+    against.set(xlabel="PCA's mean squared error", ylabel="model's mean squared error")
     gain.hist(table["model"] - table["pca"], bins=30)
     gain.axvline(0, color="grey", linewidth=0.8)
     gain.set(xlabel="model's error less PCA's", ylabel="scans")
     gain.locator_params(axis="x", nbins=5)
+    return figure
 
 
-def predictions(figure: Figure, relations: Sequence[Relation]) -> None:
-    for at, each in enumerate(relations):
-        axes = figure.add_subplot(-(-len(relations) // 3), 3, at + 1)
+@styled
+def predictions(relations: Sequence[Relation]) -> Figure:
+    rows = -(-len(relations[:_MOST_PANELS]) // 3)
+    figure = new_figure(9, 3 * rows)
+    for at, each in enumerate(relations[:_MOST_PANELS]):
+        axes = figure.add_subplot(rows, 3, at + 1)
         axes.set_title(f"{each.column}: {each.metric} {each.scores['model']:.2f}")
         if not each.classes:
             axes.scatter(each.values, each.predicted, s=8, alpha=0.6, linewidths=0, rasterized=True)
@@ -57,19 +68,25 @@ def predictions(figure: Figure, relations: Sequence[Relation]) -> None:
             axes.set_xticks(range(len(each.classes)), each.classes, rotation=90, fontsize=size)
             axes.set_yticks(range(len(each.classes)), each.classes, fontsize=size)
             axes.set(xlabel="predicted", ylabel="true")
+    return figure
 
 
-def correlations(figure: Figure, table: pd.DataFrame) -> None:
+@styled
+def correlations(table: pd.DataFrame) -> Figure:
+    figure = new_figure(9, 1.3 + 0.3 * len(table))
     axes, reach = figure.subplots(), max(np.nanmax(np.abs(table.to_numpy()), initial=0), 0.3)
     edges = 0.5, table.shape[1] + 0.5, len(table) - 0.5, -0.5
     image = axes.imshow(table, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto", extent=edges)
     axes.set_yticks(range(len(table)), table.index)
     axes.set_xlabel("latent")
     axes.locator_params(axis="x", integer=True, nbins=16)
-    figure.colorbar(image, ax=axes, aspect=8)
+    figure.colorbar(image, ax=axes, aspect=8, label="r")
+    return figure
 
 
-def measure_maps(figure: Figure, plane: LatentMap, measures: np.ndarray) -> None:
+@styled
+def measure_maps(plane: LatentMap, measures: np.ndarray) -> Figure:
+    figure = new_figure(9, 7)
     panels = figure.subplots(3, 3, sharex=True, sharey=True)
     for axes, name, values in zip(panels.flat, MEASURES, measures.T, strict=True):
         finite = values[np.isfinite(values)]
@@ -89,9 +106,12 @@ def measure_maps(figure: Figure, plane: LatentMap, measures: np.ndarray) -> None
         )
         axes.label_outer()
         figure.colorbar(points, ax=axes)
+    return figure
 
 
-def task_map(figure: Figure, plane: LatentMap, tasks: pd.Series) -> None:
+@styled
+def task_map(plane: LatentMap, tasks: pd.Series) -> Figure:
+    figure = new_figure()
     panels = figure.subplots(1, plane.scores.shape[1] - 1, squeeze=False)[0]
     names = tasks.value_counts().index[:16].sort_values()
     for axes, across, up in zip(panels, plane.scores.columns, plane.scores.columns[1:], strict=False):
@@ -106,9 +126,12 @@ def task_map(figure: Figure, plane: LatentMap, tasks: pd.Series) -> None:
         ]
         axes.set(xlabel=across, ylabel=up)
     figure.legend(drawn, list(names), loc="outside right center")
+    return figure
 
 
-def distributions(figure: Figure, realism: Realism) -> None:
+@styled
+def distributions(realism: Realism) -> Figure:
+    figure = new_figure(9, 5.4)
     latent, *panels = figure.subplots(2, 3).flat
     for label, sample in zip(_SETS, (realism.real, realism.generated), strict=True):
         latent.scatter(
@@ -129,3 +152,4 @@ def distributions(figure: Figure, realism: Realism) -> None:
             axes.stairs(np.histogram(values, bins)[0] / max(len(values), 1), bins, linewidth=1.4)
         axes.set(xlabel=name, ylabel="share")
     figure.legend(*latent.get_legend_handles_labels(), loc="outside upper center", ncols=2, markerscale=2)
+    return figure

@@ -1,0 +1,110 @@
+"""The tables of a diagnostic report as they are shown. Their files keep the plain numbers."""
+
+from typing import Any
+
+import pandas as pd
+
+from parcelle.evaluation.demographics import ALL
+from parcelle.evaluation.metrics import METRICS
+from parcelle.evaluation.results import Results
+from parcelle.report.page import readable
+from parcelle.report.text import MISSING, interval, number, p_value, stacked
+
+_STRONGEST_SHOWN = 10
+
+
+def summary(results: Results) -> pd.DataFrame:
+    """Each method's main scores, narrow enough for a terminal."""
+    board, rows = results.board, []
+    others = [name for name in ("auc", "sensitivity", "specificity", "r") if name != board.metric]
+    for method in board.methods:
+        found = board.estimates(method)
+        main = {f"{METRICS[board.metric].title} (95%)": interval(**vars(found[board.metric]))}
+        rest = {METRICS[name].title: number(found[name].value) for name in others if name in found}
+        rows.append({"method": method.name} | main | rest)
+    return pd.DataFrame(rows)
+
+
+def scores(results: Results) -> pd.DataFrame:
+    board = results.board
+    return pd.DataFrame(
+        {"method": method.name}
+        | {METRICS[name].title: stacked(**vars(each)) for name, each in board.estimates(method).items()}
+        for method in board.methods
+    )
+
+
+def comparisons(table: pd.DataFrame) -> pd.DataFrame:
+    differences = [interval(row.difference, row.low, row.high, "+") for row in table.itertuples()]
+    return readable(table.drop(columns=["metric", "low", "high"]).assign(difference=differences))
+
+
+def subgroups(results: Results, table: pd.DataFrame, column: str) -> pd.DataFrame:
+    """`table` has two rows for each group: the model's, and the linear model's."""
+    cells = [interval(row.value, row.low, row.high) for row in table.itertuples()]
+    shown = table[[column, "people"]][::2].assign(model=cells[::2])
+    if not results.board.same("model", results.plain):
+        shown[results.titles[results.plain]] = cells[1::2]
+    return shown
+
+
+def strongest(table: pd.DataFrame) -> pd.DataFrame:
+    """The first regions or connections, with each region's network and centre under its name."""
+    table = table.head(_STRONGEST_SHOWN)
+    shown = table.assign(**{key: table[key].map("{:.0%}".format) for key in table if "folds" in key})
+    for end in ("", "other_"):
+        name, *place = (f"{end}{column}" for column in ("region", "network", "x", "y", "z"))
+        if place[0] in table:
+            shown[name] = [_with_place(*row) for row in table[[name, *place]].to_numpy()]
+            shown = shown.drop(columns=place)
+    return readable(shown)
+
+
+def _with_place(name: str, network: str, *centre: float) -> str:
+    if pd.isna(network):
+        return name
+    return f"{name}\n{network}, MNI " + ", ".join(str(round(mm)).replace("-", "−") for mm in centre)
+
+
+def gaps(table: pd.DataFrame) -> pd.DataFrame:
+    """The brain-age gap by group. A grouping's name and test stand in its first row only."""
+    first = ~table["by"].duplicated()
+    shown = table[["by", "group", "people"]].assign(
+        by=table["by"].where(first, ""),
+        corrected_gap=[interval(row.corrected_gap, row.low, row.high, "+") for row in table.itertuples()],
+        test=table["test"].where(first, ""),
+        p=table["p"].map(p_value).where(first, ""),
+    )
+    return readable(shown)
+
+
+def demographics(table: pd.DataFrame) -> pd.DataFrame:
+    """Everyone, the classes and the sites, each kind of group followed by its tests."""
+    names = [name.removesuffix("_test") for name in table if name.endswith("_test") and name != "class_test"]
+    rows = []
+    for compared, part in table.groupby(table["compared"].fillna(ALL), sort=False):
+        if compared == "classes at the site":
+            continue
+        for row in part.to_dict("records"):
+            group = row["site" if compared == "sites" else "class"]
+            rows.append(
+                {"group": group, "people": f"{row['people']:,}"} | {n: _described(row, n) for n in names}
+            )
+        if compared != ALL:
+            tests = part.iloc[0]
+            mix = f"classes {p_value(tests['class_p'])}" if pd.notna(tests.get("class_p")) else ""
+            rows.append(
+                {"group": f"p, between {compared}", "people": mix}
+                | {name: p_value(tests[f"{name}_p"]) for name in names}
+            )
+    return pd.DataFrame(rows)
+
+
+def _described(row: dict[Any, Any], name: str) -> str:
+    """A variable's mean and spread, or the number of people in each of its categories."""
+    if f"{name}_mean" in row:
+        moments = (row[f"{name}_mean"], row[f"{name}_sd"])
+        digits = 1 if abs(moments[0]) >= 10 else 2
+        return " ± ".join(f"{each:,.{digits}f}" for each in moments if pd.notna(each)) or MISSING
+    counts = {key.removeprefix(f"{name}: "): n for key, n in row.items() if key.startswith(f"{name}: ")}
+    return ", ".join(f"{level}: {count:,}" for level, count in counts.items()) or MISSING
