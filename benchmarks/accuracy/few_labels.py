@@ -11,7 +11,7 @@ from scipy import stats
 
 import parcelle
 from parcelle.corpus.selection import select
-from parcelle.evaluation.finetuning import check_candidate
+from parcelle.evaluation.candidates import check_candidate
 from parcelle.evaluation.methods import TangentRidge, Training
 from parcelle.evaluation.metrics import measure
 from parcelle.evaluation.model_methods import ModelMethods

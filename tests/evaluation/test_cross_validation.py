@@ -11,7 +11,7 @@ from parcelle.cluster.executor import open_executor
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Corpus
-from parcelle.evaluation.permutation import p_value
+from parcelle.evaluation.chance import p_value
 from parcelle.evaluation.studies import open_study
 from parcelle.heads.adaptation import adapted
 from parcelle.model import Model

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parcelle.core.errors import ParcelleError
-from parcelle.evaluation.permutation import permuted_labels
+from parcelle.evaluation.chance import permuted_labels
 from parcelle.study.folds import make_folds, moved
 from tests.support.cohorts import alternating, study_of, table
 

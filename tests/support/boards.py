@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from parcelle.evaluation.anatomy import Anatomy
+from parcelle.evaluation.candidates import Candidate
 from parcelle.evaluation.methods import BASELINES, ByMethod, Method
 from parcelle.evaluation.patterns import Pattern
-from parcelle.evaluation.results import Candidate, Results
+from parcelle.evaluation.results import Results
 from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.study.folds import make_folds
 from parcelle.study.target import Prediction

@@ -10,9 +10,9 @@ import numpy as np
 from parcelle.core.errors import ParcelleError
 from parcelle.core.parallel import Work, threaded_map
 from parcelle.core.progress import with_progress
+from parcelle.evaluation.chance import permuted_labels
 from parcelle.evaluation.methods import Method, Training
 from parcelle.evaluation.metrics import main_metric, measure
-from parcelle.evaluation.permutation import permuted_labels
 from parcelle.evaluation.scoreboard import Averaged, Scoreboard
 from parcelle.heads.method import Learner
 from parcelle.heads.ridge import MOST_EXACT

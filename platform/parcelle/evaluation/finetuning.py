@@ -2,12 +2,10 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from parcelle.core.errors import ParcelleError, concerning
-from parcelle.corpus.selection import Selection
+from parcelle.evaluation.candidates import check_candidate
 from parcelle.evaluation.cross_validation import check_label_counts, cross_validate
 from parcelle.evaluation.methods import (
     ByMethod,
@@ -19,68 +17,18 @@ from parcelle.evaluation.methods import (
     table_ridges,
 )
 from parcelle.evaluation.model_methods import ModelMethods
-from parcelle.evaluation.overlap import check_overlap
 from parcelle.evaluation.patterns import region_names
-from parcelle.evaluation.results import Candidate, Results
+from parcelle.evaluation.results import Results
 from parcelle.heads.feature_sets import table_features
 from parcelle.heads.head import Head
 from parcelle.heads.linear_score import EMBEDDING
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
-from parcelle.models.catalogue import load_config
 from parcelle.people.training_record import LabelRecord
 from parcelle.study.folds import last_reference, make_folds, moved
-from parcelle.study.recipe import Recipe
 from parcelle.study.study import Study
 
 _log = logging.getLogger(__name__)
-
-
-def starting_points(models: Mapping[str, Model], recipe: Recipe) -> dict[str, Model]:
-    """The models to fit. With `mode=scratch` they are blank, with the given models' architectures or the recipe's."""
-    if recipe.mode == "scratch":
-        configs = {name: each.config for name, each in models.items()}
-        configs = configs or {recipe.architecture: load_config(recipe.architecture)}
-        return {f"{name} from scratch": Model(Backbone.blank(config)) for name, config in configs.items()}
-    if not models:
-        raise ParcelleError(
-            f"mode={recipe.mode} needs a pretrained model.",
-            "Give --model (see `parcelle models list`), or ask for random weights with mode=scratch.",
-        )
-    return dict(models)
-
-
-def read_by_all(models: Mapping[str, Model], scans: Selection) -> set[str]:
-    """The atlases that every model embeds with no fitting."""
-    return set.intersection(*(set(each.backbone.covering(scans.atlases).atlases) for each in models.values()))
-
-
-def check_candidate(name: str, model: Model, study: Study) -> Candidate:
-    """Refuse a model that cannot be tested on the study's people, and drop its heads that have seen their labels."""
-    with concerning(name):
-        model.backbone.check_for_training(study.scans)
-    backbone = model.backbone.covering(study.scans.atlases)
-    if (
-        unseen := [atlas for atlas in study.scans.atlases if atlas not in backbone.atlases]
-    ) and backbone.atlases:
-        _log.info(
-            "%s has never seen %s: each fold fits layers for it, without labels.", name, ", ".join(unseen)
-        )
-    if backbone.placed and (
-        apart := [atlas for atlas in study.scans.atlases if atlas not in backbone.placed]
-    ):
-        _log.info(
-            "Nothing transfers to %s from other atlases: its geometry is unknown, or does not fit its scans.",
-            ", ".join(apart),
-        )
-    overlap = check_overlap(model, name, study.scans, study.target)
-    heads = {key: head for key, head in model.heads.items() if key not in overlap.other_labels_in_heads}
-    for key, head in heads.items() if study.recipe.prior else ():
-        if not any(head.on(atlas, backbone) for atlas in study.scans.atlases):
-            _log.warning("The head %s of %s is for other atlases, so it is not carried over.", key, name)
-        elif head.target.same_as(study.target):
-            _log.info("%s has a head for this label, %s, and the fit starts from it.", name, key)
-    return Candidate(name, replace(model, heads=heads), overlap)
 
 
 def compared_methods(study: Study, models: Sequence[ModelMethods], tangent: TangentRidge) -> list[Method]:

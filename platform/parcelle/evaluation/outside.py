@@ -9,10 +9,10 @@ import numpy as np
 from parcelle.core.errors import ParcelleError
 from parcelle.core.parallel import Executor
 from parcelle.corpus.store import Place
+from parcelle.evaluation.candidates import Candidate, check_overlap
 from parcelle.evaluation.methods import ByMethod, Method
-from parcelle.evaluation.overlap import check_overlap
 from parcelle.evaluation.patterns import region_names
-from parcelle.evaluation.results import Candidate, Results
+from parcelle.evaluation.results import Results
 from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.evaluation.studies import chosen_scans, study_of
 from parcelle.heads.feature_sets import FeatureSet, unit_means

@@ -12,32 +12,21 @@ import pandas as pd
 from parcelle.corpus.means import mean_connectome
 from parcelle.evaluation.anatomy import Anatomy
 from parcelle.evaluation.brain_age import BrainAge, predicts_age
-from parcelle.evaluation.chance import AgainstChance, against_chance
+from parcelle.evaluation.candidates import Candidate
+from parcelle.evaluation.chance import AgainstChance, against_chance, p_value
 from parcelle.evaluation.demographics import Participants
 from parcelle.evaluation.diagnostics import Diagnostics
 from parcelle.evaluation.methods import BASELINES, ByMethod, Method, Role, Which, table_title
 from parcelle.evaluation.metrics import METRICS
-from parcelle.evaluation.overlap import Overlap
 from parcelle.evaluation.patterns import Pattern, find_patterns
-from parcelle.evaluation.permutation import p_value
 from parcelle.evaluation.scoreboard import LEVEL, Comparison, Scoreboard
 from parcelle.evaluation.sites import SiteLink, decodable_sites, site_accuracy, site_link
 from parcelle.heads.feature_sets import FeatureSet, tangent_features
-from parcelle.model import Model
 from parcelle.study.folds import references
 from parcelle.study.study import Study
 from parcelle.study.target import Prediction
 
 _LEAST_IN_SUBGROUP = 5
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A model as the user gave it."""
-
-    name: str
-    model: Model
-    overlap: Overlap
 
 
 @dataclass(frozen=True)

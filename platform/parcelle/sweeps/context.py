@@ -11,7 +11,7 @@ from parcelle.core.errors import ParcelleError
 from parcelle.core.progress import time_left
 from parcelle.core.storage import Location, run_storage
 from parcelle.corpus.selection import Selection, select
-from parcelle.evaluation.overlap import check_overlap
+from parcelle.evaluation.candidates import check_overlap
 from parcelle.models.config import PretrainConfig
 from parcelle.pretraining.preparation import Pretraining
 from parcelle.sweeps.config import Sweep

@@ -9,7 +9,8 @@ from parcelle.cluster.executor import open_executor
 from parcelle.core.output_folder import output_folder
 from parcelle.core.storage import Location
 from parcelle.corpus.store import Place
-from parcelle.evaluation.finetuning import Finetuning, read_by_all, starting_points
+from parcelle.evaluation.candidates import read_by_all, starting_points
+from parcelle.evaluation.finetuning import Finetuning
 from parcelle.evaluation.results import Results
 from parcelle.evaluation.studies import open_study
 from parcelle.report.diagnosis import write_results

@@ -14,7 +14,7 @@ from parcelle.core.parallel import Executor
 from parcelle.core.progress import with_progress
 from parcelle.core.storage import Location
 from parcelle.corpus.store import MANIFEST
-from parcelle.evaluation.finetuning import read_by_all
+from parcelle.evaluation.candidates import read_by_all
 from parcelle.evaluation.scoreboard import Mean
 from parcelle.evaluation.studies import open_study
 from parcelle.evaluation.suites.config import SuiteConfig, SynthConfig, Task
