@@ -100,3 +100,12 @@ def test_overwrite_replaces_a_synthetic_cohort_of_either_release_and_nothing_els
     )
     with pytest.raises(parcelle.ParcelleError, match="did not write it"):
         parcelle.synth(real, 2, overwrite=True)
+
+
+def test_the_planted_disorder_is_where_the_corpus_says(cohort):
+    corpus = parcelle.Corpus(cohort)
+    matrices = np.array([corpus.matrix(scan) for scan in corpus.scans["scan"]])
+    patient = corpus.scans["diagnosis"] == "patient"
+    gain = np.nanmean(matrices[patient], axis=0) - np.nanmean(matrices[~patient], axis=0)
+    labels = corpus.atlases["synthetic20"].labels
+    assert {labels[at] for at in np.argsort(-gain.max(axis=0))[:3]} == set(corpus.notes["planted_regions"])

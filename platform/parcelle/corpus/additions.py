@@ -16,9 +16,8 @@ from parcelle.atlases.matching import assign_geometries, describe_geometry
 from parcelle.core.errors import ParcelleError
 from parcelle.core.storage import Location, locked
 from parcelle.core.wording import counted
-from parcelle.corpus.infer_geometry import sample
 from parcelle.corpus.shards import read_shard
-from parcelle.corpus.store import MANIFEST, Corpus, commit_corpus
+from parcelle.corpus.store import MANIFEST, Corpus, commit_corpus, sample_scans
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +29,7 @@ _UNFINISHED = "first-ingest.unfinished"
 
 
 class Addition:
-    """Shards are written beside the corpus's own, and count for nothing until `commit`."""
+    """One ingest into a corpus. Its shards are written beside the others, and readers ignore them until `commit`."""
 
     def __init__(
         self,
@@ -58,7 +57,7 @@ class Addition:
             return self.before.stored_atlases
 
     def mend(self, shard: str, rows: pd.DataFrame) -> None:
-        """Note, by ID, where scans of a damaged shard have been stored again."""
+        """Record the new places of a damaged shard's scans, which were stored again. `commit` updates the index."""
         logger.info("Mending %s of %s.", counted(len(rows), "scan"), shard)
         self._mended.append(rows)
 
@@ -76,7 +75,7 @@ class Addition:
             index, mended = index.set_index("scan"), mended[~mended.index.duplicated()]
             index.loc[mended.index, mended.columns] = mended
             index = index.reset_index()
-        # The lock is the user's own, so another user may have been writing too.
+        # The lock is in this user's home, so it does not keep out another user's ingest.
         current, written = self._current(), set(index["_shard"]) - _shards(self.before)
         if (current and current.fingerprint) != (self.before and self.before.fingerprint) or not all(
             (self.location / shard).exists() for shard in written
@@ -98,7 +97,7 @@ class Addition:
     def _refuse_other_order(self, atlas: Atlas, added: pd.DataFrame) -> None:
         stored = self.atlases.get(atlas.name)
         if stored and (geometry := stored.trusted_geometry) and (added["atlas"] == atlas.name).any():
-            scans = sample(atlas, self.location, added)
+            scans = sample_scans(atlas, self.location, added)
             misfit = misfits(geometry, scans.triangles, scans.present).mean() > 0.5
             if misfit and (other := fits_other_order(geometry, scans.triangles, scans.present)):
                 raise ParcelleError(
@@ -113,7 +112,7 @@ class Addition:
             return
         logger.info(describe_geometry(atlas))
         if atlas.geometry and (added["atlas"] == atlas.name).any():
-            scans = sample(atlas, self.location, added)
+            scans = sample_scans(atlas, self.location, added)
             if count := misfits(atlas.geometry, scans.triangles, scans.present).sum():
                 logger.warning(
                     "Of %s new scans that were checked, %s do not fit it. `parcelle inspect` checks them all.",
@@ -121,7 +120,7 @@ class Addition:
                 )
 
     def sweep(self, remove_folder: bool) -> None:
-        """Remove what no manifest counts: this addition's files, or those of one that was killed."""
+        """Delete files that the manifest does not list: this ingest's if it failed, and a killed one's."""
         current = self._current()
         in_use, unfinished = _shards(current), current is None and (self.location / _UNFINISHED).exists()
         for file in (self.location / "shards").children():
@@ -140,7 +139,10 @@ class Addition:
         return Corpus(self.location) if (self.location / MANIFEST).exists() else None
 
     def _holds_only_leftovers(self) -> bool:
-        """An index that no unfinished ingest wrote is of a corpus that lost its manifest, and worth keeping."""
+        """Whether the folder has only the files of a first ingest that was killed, which may be deleted.
+
+        An index without the marker of an unfinished ingest belongs to a corpus that lost its manifest, so it stays.
+        """
         shards = self.location / "shards"
         names = [file.name for file in [*shards.children(), *self.location.children()] if file != shards]
         indexed = any(name.startswith("scans-") and name.endswith(".parquet") for name in names)
@@ -180,7 +182,7 @@ def add_geometry(location: Location, geometries: Mapping[str | None, Geometry], 
     """Give a corpus's atlases geometry, and leave its scans as they are. `alone` says that no table came with it."""
     if not (geometries and alone):
         raise ParcelleError(
-            "Name a SOURCE of scans. Without one, ingest can only add --geometry to the corpus."
+            "Without a SOURCE of scans, ingest can only add --geometry to the corpus.", "Name a SOURCE."
         )
     corpus = Corpus(location)
     with adding_to(location, geometries, of_scans=False) as addition:

@@ -1,4 +1,4 @@
-"""The names that tables usually give to a column."""
+"""The columns of a table of scans: their usual names, and how their values are compared."""
 
 import re
 from collections.abc import Iterable
@@ -100,6 +100,11 @@ def in_months(age: str) -> bool:
     return re.search("month|mos?$|^interviewage$", plain(age)) is not None
 
 
+def people_of(scans: "pd.DataFrame") -> "pd.Series":
+    """Each scan's person, as COHORT/SUBJECT, since two cohorts may use the same subject IDs."""
+    return scans["cohort"] + "/" + scans["subject"]
+
+
 def sites_of(scans: "pd.DataFrame") -> "pd.DataFrame":
-    """The columns that tell who shares a scanner and a pipeline."""
+    """The cohort and any columns of sites. Scans that agree in all of them share a scanner and a pipeline."""
     return scans[["cohort", *find_columns(scans, "site")]].astype(str).fillna("")

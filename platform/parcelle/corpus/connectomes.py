@@ -44,7 +44,7 @@ class Connectomes:
             if present[index].sum() < MIN_REGIONS:
                 raise ParcelleError(
                     f"A series has signal in {present[index].sum()} regions, but needs {MIN_REGIONS} or more. "
-                    "A region that is constant or has a missing value has none."
+                    "A region has no signal if it is constant or has a missing value."
                 )
             triangles[index] = pack(correlate(standard))
             scores.append(standard.astype(np.float16))
@@ -76,7 +76,7 @@ class Connectomes:
         return Connectomes(atlas, triangles, self.present[:, order] & known, series, self.tr)
 
     def digests(self) -> list[str]:
-        """A hash of each matrix, which knows the same scan again under any ID."""
+        """A hash of each matrix, by which the same scan is recognised under any ID."""
         return [hashlib.sha256(row.astype(np.float16).tobytes()).hexdigest()[:24] for row in self.triangles]
 
 

@@ -15,7 +15,7 @@ _SAMPLE, _FEWEST = 16, 3
 
 
 def misplaced(scans: Selection) -> pd.Series:
-    """A reason for each scan that misfits, at the sites where many do. A lone misfit may be only a poor scan."""
+    """A reason for each scan that does not fit, at sites where several do not. One such scan may only be noisy."""
     found: list[int] = []
     for name, atlas in scans.atlases.items():
         if not atlas.trusted_geometry:

@@ -14,6 +14,7 @@ from parcelle.core.errors import ParcelleError, concerning, suggest
 from parcelle.core.parallel import LOCAL, Executor, Work
 from parcelle.core.progress import with_progress
 from parcelle.core.storage import Location
+from parcelle.corpus.columns import people_of
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.shards import read_shard, scans_per_block
 from parcelle.corpus.store import Corpus, Place
@@ -60,7 +61,7 @@ class Selection:
         found = {}
         for name in sorted(self.scans["atlas"].unique()):
             versions = [source.atlases[name] for source in self.sources if name in source.atlases]
-            found[name] = _leading(versions)
+            found[name] = _fullest(versions)
         return found
 
     @property
@@ -122,7 +123,7 @@ class Selection:
         )
 
     def _a_shard_of_each(self, scans: pd.DataFrame) -> list[Location]:
-        """A node that can open one shard of a corpus can open the rest."""
+        """One shard of each corpus. A node that can open it can open the rest."""
         shards = dict(zip(scans["_source"], scans["_shard"], strict=True))
         return [self.sources[source].location / shard for source, shard in shards.items()]
 
@@ -139,7 +140,7 @@ def select(
     scans = pd.concat(
         [corpus.index.assign(_source=number) for number, corpus in enumerate(corpora)], ignore_index=True
     )
-    scans["person"] = scans["cohort"] + "/" + scans["subject"]
+    scans["person"] = people_of(scans)
     if atlases:
         known = set(scans["atlas"])
         if unknown := [name for name in atlases if name not in known]:
@@ -170,11 +171,11 @@ def require_alike(atlas: Atlas, other: Atlas) -> None:
         for one, another in ((atlas, other), (other, atlas)):
             if one.trusted_geometry and another.misfit:
                 raise ParcelleError(
-                    f"{another.misfit} Until then, use them apart from the corpora that do fit."
+                    another.misfit, "Until then, use them apart from the corpora that do fit."
                 )
 
 
-def _leading(versions: Sequence[Atlas]) -> Atlas:
+def _fullest(versions: Sequence[Atlas]) -> Atlas:
     """The version with the most labels. If it has no geometry that its scans fit, it takes another version's."""
     leader = max(versions, key=lambda atlas: len(atlas.labels or ()))
     placed = next((atlas for atlas in versions if atlas.trusted_geometry), leader)

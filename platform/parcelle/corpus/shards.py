@@ -51,11 +51,11 @@ def from_column(column: pa.ChunkedArray, dtype: np.dtype | type | str) -> np.nda
 
 @contextmanager
 def naming_damage(file: Location, cure: str) -> Iterator[None]:
-    """Damage that is found while reading a file is reported under its name."""
+    """Turn a failure to read `file` into an error that names it."""
     try:
         yield
     except (OSError, KeyError, ValueError, pa.ArrowException) as error:
-        raise ParcelleError(f"{file} is missing or damaged ({error}). {cure}") from error
+        raise ParcelleError(f"{file} is missing or damaged ({error}).", cure) from error
 
 
 @contextmanager

@@ -12,17 +12,18 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
+from parcelle.atlases.fit import infer_geometry, possible_geometries
 from parcelle.connectome.correlation import unpack
 from parcelle.core.errors import ParcelleError
 from parcelle.core.storage import Location
 from parcelle.corpus.connectomes import Connectomes
-from parcelle.corpus.infer_geometry import settle_on_scans
 from parcelle.corpus.migrations import CORPUS
 from parcelle.corpus.shards import read_shard
 
 MANIFEST = "manifest.json"
 ID_COLUMNS = ("scan", "cohort", "subject", "acquisition", "atlas")
 _KEYS = {"format_version", "atlases", "synthetic", "fingerprint", "notes", "index"}
+_SAMPLE = 25
 _CURE = "Restore it from a copy, or ingest the scans into a new corpus."
 
 Place = str | os.PathLike[str] | Location
@@ -68,7 +69,7 @@ class Corpus:
         if not self._infers_geometry:
             return self.stored_atlases
         return {
-            name: settle_on_scans(each, self.location, self.index)
+            name: _with_geometry(each, self.location, self.index)
             for name, each in self.stored_atlases.items()
         }
 
@@ -110,7 +111,7 @@ class Corpus:
 
     def _read(self, scan: str, series: bool) -> Connectomes:
         if scan not in self._places:
-            raise ParcelleError(f"{self.location} has no scan {scan!r}. Its IDs are in `.scans['scan']`.")
+            raise ParcelleError(f"{self.location} has no scan {scan!r}.", "Its IDs are in `.scans['scan']`.")
         row = self.index.iloc[self._places[scan]]
         file, atlas = self.location / row["_shard"], self.stored_atlases[row["atlas"]]
         return read_shard(file, atlas, [row["_row"]], np.array([row["tr"]]), series)
@@ -123,7 +124,7 @@ def commit_corpus(
     synthetic: bool = False,
     notes: Mapping[str, Any] | None = None,
 ) -> Corpus:
-    """Make written shards a corpus, or the next state of one. Until the manifest is swapped, nothing changes.
+    """Create or update a corpus from shards that are written. Readers see no change until the manifest is replaced.
 
     `index` has the `ID_COLUMNS` as text, the columns from `write_shard`, and any phenotypes. An atlas without
     geometry gets the built-in one, and every geometry is checked against the scans.
@@ -131,7 +132,7 @@ def commit_corpus(
     index = index[[*ID_COLUMNS, *(column for column in index if column not in ID_COLUMNS)]]
     if (repeated := index["scan"][index["scan"].duplicated()]).size:
         raise ParcelleError(f"Each scan needs an ID of its own, but {repeated.iloc[0]} is used twice.")
-    described = [settle_on_scans(atlas, location, index).to_json() for atlas in atlases]
+    described = [_with_geometry(atlas, location, index).to_json() for atlas in atlases]
     content = index.drop(columns=["_shard", "_row"]).to_csv(index=False) + repr(described)
     stored = index.to_parquet(index=False)
     name = _index_name(stored)
@@ -147,6 +148,26 @@ def commit_corpus(
     }
     (location / MANIFEST).write_json(manifest | {"checksum": _checksum(manifest)})
     return Corpus(location)
+
+
+def sample_scans(atlas: Atlas, location: Location, index: pd.DataFrame) -> Connectomes:
+    """A few of the atlas's scans, from evenly spaced rows of the index."""
+    rows = index[index["atlas"] == atlas.name]
+    rows = rows.iloc[np.unique(np.linspace(0, len(rows) - 1, _SAMPLE).round().astype(int))]
+    return Connectomes.concatenate(
+        [
+            read_shard(location / shard, atlas, part["_row"].values, part["tr"].values, series=False)
+            for shard, part in rows.groupby("_shard")
+        ]
+    )
+
+
+def _with_geometry(atlas: Atlas, location: Location, index: pd.DataFrame) -> Atlas:
+    """The atlas with the geometry that a sample of its scans fits, or with the reason why none does."""
+    if not possible_geometries(atlas) or not (index["atlas"] == atlas.name).any():
+        return atlas
+    scans = sample_scans(atlas, location, index)
+    return infer_geometry(atlas, scans.triangles, scans.present)
 
 
 def _index_name(stored: bytes) -> str:

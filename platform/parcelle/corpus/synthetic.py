@@ -113,9 +113,10 @@ class Population:
 class HubPopulation(Population):
     """Built so that guided dropping should help: the disorder lies in the regions that guidance spares.
 
-    Regions come in groups of four, whose two halves follow signals that are more or less alike in each person.
-    The first group, the hubs, is the most tightly coupled, and in it the disorder sets that likeness. In the second
-    it is sex, which guidance has no reason to spare. In all others it is chance. Sites do not differ.
+    Regions come in groups of four. Each half of a group follows a signal of its own, and the correlation of the two
+    signals varies between people. In the first group, the hubs, whose regions are the most tightly coupled, it depends
+    on the disorder. In the second it depends on sex, which guidance has no reason to spare. In all others it is random.
+    Sites do not differ.
     """
 
     @property
@@ -198,7 +199,9 @@ def built_in_atlases(names: Iterable[str]) -> tuple[Atlas, ...]:
     atlases = []
     for name in dict.fromkeys(names):
         if not (geometries := built_in_candidates(name)):
-            raise ParcelleError(f"Atlas {name!r} is not built in. `parcelle atlases` lists those that are.")
+            raise ParcelleError(
+                f"Atlas {name!r} is not built in.", "`parcelle atlases` lists those that are."
+            )
         atlases.append(Atlas(name, geometries[0].regions, geometry=geometries[0]))
     return tuple(atlases)
 

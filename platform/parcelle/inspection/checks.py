@@ -26,7 +26,7 @@ class Confounding:
     cramers_v: float
     p_value: float
     accuracy_from_site: float
-    """Of giving everyone their site's commonest label."""
+    """The accuracy of giving everyone their site's commonest label."""
     accuracy_of_majority: float
 
     @property

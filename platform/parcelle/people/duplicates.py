@@ -15,7 +15,7 @@ from parcelle.core.cache import Cache
 from parcelle.core.errors import ParcelleError
 from parcelle.core.parallel import LOCAL, Executor
 from parcelle.core.storage import Location, home
-from parcelle.corpus.columns import sites_of
+from parcelle.corpus.columns import people_of, sites_of
 from parcelle.corpus.selection import Selection, require_alike, select
 from parcelle.corpus.store import Corpus
 from parcelle.people.fingerprints import find_matches, reference_of, take_fingerprints
@@ -52,9 +52,7 @@ def duplicates_in(corpora: Sequence[Corpus], executor: Executor = LOCAL) -> list
     entry = Cache.of("duplicates").entry([corpus.fingerprint for corpus in corpora])
     pairs = entry.get(lambda: [astuple(pair)[:4] for pair in _search(corpora, executor)])
     found = {(first, second): evidence for first, second, *evidence in pairs}
-    people = {
-        person for corpus in corpora for person in corpus.index["cohort"] + "/" + corpus.index["subject"]
-    }
+    people = {person for corpus in corpora for person in people_of(corpus.index)}
     rulings = _rulings()
     declared = {pair: [None, None] for pair, same in rulings.items() if same and people.issuperset(pair)}
     return [
