@@ -8,7 +8,7 @@ import argparse
 import numpy as np
 from sklearn.model_selection import GroupKFold
 
-from parcelle.analysis.decoding import FOLDS, task_classifier
+from parcelle.analysis.tasks import FOLDS, task_classifier
 from parcelle.connectome.correlation import present_pairs
 from parcelle.corpus.selection import select
 from parcelle.models.catalogue import load_config

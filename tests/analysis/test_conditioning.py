@@ -9,8 +9,7 @@ from parcelle.analysis.audit import class_membership
 from parcelle.analysis.autoencoder import Autoencoder
 from parcelle.analysis.conditioning import Condition, people_to_hide_among
 from parcelle.analysis.generation import Generation
-from parcelle.analysis.generator import Generator
-from parcelle.analysis.latent_diffusion import fit_generator
+from parcelle.analysis.generator import Generator, fit_generator
 from parcelle.connectome.correlation import pack
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select

@@ -7,13 +7,12 @@ from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.model_selection import LeaveOneOut, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
-from parcelle.analysis.behaviour import associations, reconfiguration, regress
 from parcelle.analysis.columns import Columns
-from parcelle.analysis.decoding import decode_tasks
+from parcelle.analysis.latent_space import reduced_rank
 from parcelle.analysis.phenotypes import relate
 from parcelle.analysis.profiles import LeftOut, Profiles
 from parcelle.analysis.realism import nearest_neighbour_accuracy, two_sample
-from parcelle.analysis.reduced_rank import reduced_rank
+from parcelle.analysis.tasks import associations, decode_tasks, reconfiguration, regress
 from parcelle.core.errors import ParcelleError
 
 

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import parcelle
 from parcelle.analysis import realism
-from parcelle.analysis.latent_diffusion import fit_generator
+from parcelle.analysis.generator import fit_generator
 from parcelle.cli.main import main
 from parcelle.connectome.correlation import pack, present_pairs, unpack
 from parcelle.core.errors import ParcelleError

@@ -28,7 +28,7 @@ def audited(model: Model, split: Split, parent: Model | None) -> Model:
 
 
 def membership_of(model: Model) -> list[Membership]:
-    """The tests that it stores, or else new ones on its run's corpora. What has had none is listed as unknown."""
+    """A model's stored tests, or else new ones on its training corpora. A part with no test is listed as unknown."""
     tests = _stored(model)
     # Whose scans a parent's statistics came from is known only while the child is trained.
     if "membership" not in model.facts and not model.config.start_from and (split := split_of(model)):
@@ -44,7 +44,7 @@ def membership_of(model: Model) -> list[Membership]:
 
 
 def generator_membership(generator: Generator, at_hand: Sequence[Source] = ()) -> list[Membership]:
-    """The same for one generator."""
+    """A generator's stored tests, or else new ones on its training corpora, which may be among those `at_hand`."""
     model = generator.model
     if stored := [
         each for each in _stored(model.bundle) if each.part in GENERATED and each.atlas == model.atlas

@@ -1,5 +1,6 @@
-"""A trained autoencoder on one atlas, in NumPy."""
+"""A trained autoencoder on one atlas, in NumPy, and the choice of that atlas for an analysis."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from parcelle.core.errors import ParcelleError
+from parcelle.core.errors import ParcelleError, suggest
 from parcelle.corpus.selection import Selection
 from parcelle.model import Model
 from parcelle.models.autoencoder.coarse_input import CoarseInput
@@ -15,6 +16,7 @@ from parcelle.models.autoencoder.config import AutoencoderConfig
 from parcelle.models.autoencoder.reconstruction import Reconstruction
 
 _SCANS_AT_ONCE = 16
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -69,3 +71,28 @@ class Autoencoder:
         values = torch.tensor(latents, dtype=torch.float32, device=next(self._objective.parameters()).device)
         decoded = [self._objective.decode(self.atlas, some) for some in values.split(_SCANS_AT_ONCE)]
         return torch.cat(decoded).cpu().numpy()
+
+
+def analysed_scans(bundle: Model, scans: Selection, atlas: str | None) -> tuple[Autoencoder, Selection]:
+    """The model and the scans on one atlas."""
+    require_autoencoder(bundle)
+    atlas = _atlas(bundle, scans, atlas)
+    bundle.backbone.check(scans.on(atlas))
+    return Autoencoder(bundle, atlas), scans.on(atlas)
+
+
+def _atlas(bundle: Model, scans: Selection, atlas: str | None) -> str:
+    counts = scans.scans["atlas"].value_counts()
+    shared = sorted(set(counts.index) & set(bundle.atlases))
+    if not shared:
+        raise ParcelleError(
+            f"The model knows {', '.join(bundle.atlases)}, but the scans are on {', '.join(counts.index)}.",
+            "Pretrain an autoencoder on their atlas.",
+        )
+    if atlas is None:
+        atlas = max(shared, key=lambda name: (counts[name], bundle.atlases[name].regions))
+        if len(shared) > 1:
+            logger.info("Of the atlases %s, %s is analysed. Choose with --atlas.", ", ".join(shared), atlas)
+    elif atlas not in shared:
+        raise ParcelleError(f"--atlas: the model and the scans do not share {atlas}.", suggest(atlas, shared))
+    return atlas

@@ -88,8 +88,8 @@ def phenotype_of(scans: pd.DataFrame, column: str) -> pd.Series:
         return text
     try:
         return phenotypes.measure(column, column)
-    except ParcelleError as error:  # Its cure is a recipe's.
-        raise LeftOut(f"{str(error).partition('. ')[0]}. Leave those scans out with a filter.") from error
+    except ParcelleError as error:  # Its cure names a recipe's key, and there is no recipe here.
+        raise LeftOut(f"{error.problem} Leave those scans out with a filter.") from error
 
 
 def _text(column: pd.Series) -> pd.Series:

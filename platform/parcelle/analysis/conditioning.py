@@ -1,31 +1,36 @@
-"""Generated scans of chosen classes.
+"""Generated scans of chosen classes, and how useful they are for training a classifier.
 
 By Bayes' rule, a class's latents are the generator's, each kept with the probability that it is of that class. So all
 that the labels add to the generator is a logistic regression on the latents.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Self
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 
 from parcelle.analysis.columns import MAX_CLASSES, column_named, phenotype_of
 from parcelle.analysis.generator import Generator
 from parcelle.analysis.profiles import LeftOut
-from parcelle.analysis.scores import person_weights
-from parcelle.connectome.correlation import present_pairs, unpack
+from parcelle.analysis.scores import by_person, person_weights
+from parcelle.connectome.correlation import MeanConnectome, pack, present_pairs, unpack
+from parcelle.connectome.matrix_functions import TangentSpace
 from parcelle.connectome.residuals import Decoded
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.corpus.selection import Selection
-from parcelle.people.groups import groups
+from parcelle.evaluation.methods import Method
+from parcelle.evaluation.scoreboard import Scoreboard
+from parcelle.people.groups import Groups, groups
 from parcelle.privacy.membership import LIMIT
 from parcelle.privacy.stored_parts import Split
+from parcelle.study.folds import Fold
 from parcelle.study.phenotypes import plain
+from parcelle.study.target import Prediction, Target
 
 FEWEST_PEOPLE = 5
 _MOST_DRAWS = 100
@@ -34,6 +39,12 @@ _RESERVED = ("scan", "subject", "acquisition", "atlas", "cohort", "person")
 
 Block = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Latents, matrices, and each one's class."""
+_MOST_VALUES = 8_000_000
+_SCANS = (200, 2000)
+"""Each set has at most `_MOST_VALUES` entries of matrices, within these bounds."""
+
+Scans = tuple[np.ndarray, np.ndarray]
+"""Packed matrices, and their regions with signal."""
 
 
 def people_to_hide_among(latents: int) -> int:
@@ -163,3 +174,58 @@ def _mean_residual(generator: Generator, scans: Selection) -> np.ndarray:
             np.where(np.isnan(real), decoded.matrices, real), decoded
         ).sum(axis=0)
     return total / len(scans)
+
+
+def usefulness(condition: Condition, blocks: Iterable[tuple[np.ndarray, ...]], seed: int) -> dict[str, float]:
+    """The AUC of tangent ridge that is trained on the `generated` blocks, and on the `real` training scans."""
+    model, classes, labelled = condition.generator.model, pd.Index(condition.classes), condition.labelled
+    most, table = int(np.clip(_MOST_VALUES // model.coarse_atlas.regions**2, *_SCANS)), labelled.scans.scans
+    strangers = ~table["_group"].isin(table["_group"][labelled.member])
+
+    def some(side: np.ndarray | pd.Series) -> Selection:
+        shuffled = table[side & table["_class"].isin(classes)].sample(frac=1, random_state=seed)
+        return labelled.scans[table.index.isin(shuffled.groupby("_class").head(most // len(classes)).index)]
+
+    training, test = some(labelled.member), some(strangers)
+    sizes = test.scans.groupby("_class")["_group"].nunique().reindex(classes, fill_value=0)
+    if len(classes) < 2 or sizes.min() < FEWEST_PEOPLE:
+        raise LeftOut(
+            f"It needs two or more classes, each with {FEWEST_PEOPLE} unrelated people who were held out."
+        )
+    triangles, labels = list[np.ndarray](), list[str]()
+    for _, matrices, names in blocks:
+        triangles.extend(pack(matrices).astype(np.float32))
+        labels.extend(names)
+        if len(labels) >= most:
+            break
+    if set(labels) != set(classes):
+        raise LeftOut("It needs generated scans of every class.")
+
+    def read(scans: Selection) -> Scans:
+        packed, present = map(np.concatenate, zip(*model.preprocessor.coarse(scans), strict=True))
+        return packed, present
+
+    tested, generated = (
+        read(test),
+        (np.array(triangles), np.ones((len(labels), model.coarse_atlas.regions), np.bool_)),
+    )
+    scores = {
+        "generated": _predict(generated, classes.get_indexer(labels), tested),
+        "real": _predict(read(training), classes.get_indexer(training.scans["_class"]), tested),
+    }
+    truth = classes.get_indexer(test.scans["_class"])
+    target, everyone = Target(condition.column, tuple(classes)), np.arange(len(truth))
+    predictions = {
+        Method(name, "own"): [Prediction(each, target.prior(truth))] for name, each in scores.items()
+    }
+    groups = test.scans["_group"].to_numpy().view(Groups)
+    board = Scoreboard(target, truth, groups, [Fold(0, 0, everyone[:0], everyone)], predictions)
+    return {"people": test.scans["person"].nunique()} | by_person(board, test.scans["person"])
+
+
+def _predict(training: Scans, labels: np.ndarray, test: Scans) -> np.ndarray:
+    """[B, classes]. The penalty is the mean squared norm of a centred training scan."""
+    tangent = TangentSpace(MeanConnectome(training[1].shape[1]).add(*training).matrix())
+    features = tangent(*training)
+    ridge = Ridge(features.var(axis=0).sum()).fit(features, np.eye(labels.max() + 1)[labels])
+    return ridge.predict(tangent(*test))

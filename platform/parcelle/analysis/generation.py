@@ -9,10 +9,9 @@ import pandas as pd
 
 from parcelle.analysis.audit import class_membership, generator_membership, trace_generated
 from parcelle.analysis.autoencoder import Autoencoder, require_autoencoder
-from parcelle.analysis.conditioning import Condition
+from parcelle.analysis.conditioning import Condition, usefulness
 from parcelle.analysis.generator import Generator, generator_atlases, no_generator
 from parcelle.analysis.profiles import LeftOut
-from parcelle.analysis.usefulness import usefulness
 from parcelle.connectome.correlation import pack
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.core.storage import Location
@@ -41,7 +40,7 @@ class Generation:
     count: int
     seed: int
     ends: tuple[np.ndarray, np.ndarray] | None
-    """Of the line to follow. Without one, scans are drawn."""
+    """The ends of a line of latents to follow. Without them, latents are drawn at random."""
     at_hand: Sequence[Source] = ()
     """Corpora that may be the model's training corpora, in a new place."""
     condition: Condition | None = None
@@ -65,7 +64,7 @@ class Generation:
     def conditioned(
         self, column: str | None, classes: Sequence[str], anonymous: bool, detail: bool
     ) -> "Generation":
-        """With its scans shared evenly among the `classes` of a `column`, if there is one."""
+        """This plan, with its scans shared evenly among the `classes` of a `column`, if one is named."""
         if column is None:
             if classes or detail:
                 raise ParcelleError("--classes and --detail need --condition COLUMN.")
@@ -99,7 +98,10 @@ class Generation:
         return self.generator.walk(*self.ends, self.count)
 
     def require_anonymous(self) -> None:
-        """Refuse unless the generator, each class and these scans pass. Many small corpora add up to a large one."""
+        """Refuse unless the generator, each class and these very scans pass the membership test.
+
+        Testing these scans alone would not do, since many small corpora add up to a large one.
+        """
         test = worst_test(generator_membership(self.generator, self.at_hand))
         if not test and self.condition:
             test = worst_test(class_membership(self.condition))
@@ -146,7 +148,7 @@ class Generation:
         )
 
     def _usefulness(self, condition: Condition) -> dict[str, float] | str:
-        """Its scores, or the reason why there are none."""
+        """The scores of a classifier that is trained on these scans, or the reason why there are none."""
         try:
             return usefulness(condition, self.blocks(), self.seed)
         except LeftOut as reason:

@@ -13,9 +13,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 from parcelle.analysis.columns import MAX_CLASSES, phenotype_of, values_of
-from parcelle.analysis.decoding import FOLDS
 from parcelle.analysis.profiles import LeftOut, Profiles
 from parcelle.analysis.scores import by_person, out_of_fold, person_weights, score_in_folds
+from parcelle.analysis.tasks import FOLDS
 from parcelle.evaluation.estimators import Examples, estimator_method
 from parcelle.evaluation.methods import Method
 from parcelle.study.confounds import Design

@@ -10,16 +10,14 @@ import pandas as pd
 
 from parcelle.analysis.audit import generator_membership
 from parcelle.analysis.autoencoder import Autoencoder
-from parcelle.analysis.behaviour import Reconfiguration, associations, reconfiguration
 from parcelle.analysis.columns import Columns
-from parcelle.analysis.decoding import decode_tasks
 from parcelle.analysis.generation import require_within
 from parcelle.analysis.generator import Generator, generator_atlases, no_generator
-from parcelle.analysis.latent_map import latent_map
+from parcelle.analysis.latent_space import latent_map, reduced_rank
 from parcelle.analysis.phenotypes import Relation, relate
 from parcelle.analysis.profiles import LeftOut, profile, reconstruction
 from parcelle.analysis.realism import realism
-from parcelle.analysis.reduced_rank import reduced_rank
+from parcelle.analysis.tasks import Reconfiguration, associations, decode_tasks, reconfiguration
 from parcelle.corpus.columns import answers
 from parcelle.corpus.selection import Selection
 from parcelle.people.groups import groups

@@ -147,7 +147,7 @@ def _graceful_stop() -> Iterator[Callable[[], bool]]:
 def complete(run: Pretraining, model: Model, folder: Location) -> Model:
     """The model of a finished run, after any stage that follows the main one."""
     if run.config.model.encoder == "autoencoder" and run.config.train.epochs:
-        from parcelle.analysis.latent_diffusion import fit_generator
+        from parcelle.analysis.generator import fit_generator
 
         model = fit_generator(model, run.scans[~run.held_out], run.scans[run.held_out])
     model = audited(model, run.split, run.parent)

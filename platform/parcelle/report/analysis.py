@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from parcelle.analysis.decoding import FOLDS
+from parcelle.analysis.latent_space import ENOUGH_R2
 from parcelle.analysis.phenotypes import Relation
 from parcelle.analysis.profiles import MEASURES
 from parcelle.analysis.realism import GENERATED, SUBSAMPLES, Realism
-from parcelle.analysis.reduced_rank import ENOUGH_R2
 from parcelle.analysis.sections import PHENOTYPE, Analysis
+from parcelle.analysis.tasks import FOLDS
 from parcelle.core.storage import Location
 from parcelle.privacy.membership import LIMIT, worst_test
 from parcelle.report import analysis_figures

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from parcelle.analysis.latent_map import LatentMap
+from parcelle.analysis.latent_space import LatentMap
 from parcelle.analysis.phenotypes import Relation
 from parcelle.analysis.profiles import MEASURES
 from parcelle.analysis.realism import Realism

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from parcelle.analysis.autoencoder import analysed_scans
 from parcelle.analysis.columns import Columns
 from parcelle.analysis.sections import Analysis
-from parcelle.analysis.subjects import analysed_scans
 from parcelle.cluster.executor import open_executor
 from parcelle.core.output_folder import output_folder
 from parcelle.core.parallel import one_blas_thread

@@ -1,4 +1,7 @@
-"""Reduced-rank regression of the nine measures on the latents (geometry paper, section 3.2.2)."""
+"""How the latents go with the nine measures of a graph (geometry paper, sections 3.2.2 and 3.3.2).
+
+There are two views: the latents' principal components, and a reduced-rank regression of the measures on the latents.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,6 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 from sklearn.model_selection import GroupKFold, GroupShuffleSplit, validation_curve
@@ -13,8 +17,32 @@ from sklearn.preprocessing import StandardScaler
 
 from parcelle.analysis.profiles import MEASURES, LeftOut, Profiles
 
+_COMPONENTS = 3
 ENOUGH_R2 = 0.5
 _FOLDS = 5
+
+
+@dataclass(frozen=True)
+class LatentMap:
+    scores: pd.DataFrame
+    """A row for each scan, and the columns PC1, PC2 and so on."""
+    explained: np.ndarray
+    correlations: pd.DataFrame
+    """Measures by components."""
+
+
+def latent_map(profiles: Profiles) -> LatentMap:
+    scans, latents = profiles.latents.shape
+    if scans <= _COMPONENTS or latents < 2 or not profiles.latents.std(axis=0).any():
+        raise LeftOut(f"It needs more than {_COMPONENTS} scans that differ, and 2 or more latents.")
+    pca = PCA(min(_COMPONENTS, latents), svd_solver="full").fit(profiles.latents)
+    scores = pd.DataFrame(pca.transform(profiles.latents)).rename(columns=lambda at: f"PC{at + 1}")
+    together = scores.join(pd.DataFrame(profiles.measures, columns=MEASURES)).replace(
+        [np.inf, -np.inf], np.nan
+    )
+    return LatentMap(
+        scores, pca.explained_variance_ratio_, together.corr().loc[list(MEASURES), scores.columns]
+    )
 
 
 @dataclass(frozen=True)
