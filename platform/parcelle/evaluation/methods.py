@@ -135,9 +135,10 @@ class _LastFit:
         self._last: tuple[np.ndarray, np.ndarray, Fit] | None = None
 
     def fit(self, train: np.ndarray, labels: np.ndarray) -> Fit:
-        if not self._last or not all(map(np.array_equal, (train, labels), self._last)):
-            self._last = train, labels, self._learner.fit(train, labels)
-        return self._last[2]
+        last = self._last
+        if not (last and np.array_equal(train, last[0]) and np.array_equal(labels, last[1])):
+            last = self._last = train, labels, self._learner.fit(train, labels)
+        return last[2]
 
 
 class TangentRidge:
