@@ -8,9 +8,8 @@ from matplotlib.figure import Figure
 
 from parcelle.connectome.correlation import pearson
 from parcelle.corpus.synthetic import Population
-from parcelle.graph.augmentation import diffusion_energy, drop_probability, mask_regions
 from parcelle.graph.config import GraphConfig
-from parcelle.graph.kernels import diffusion_kernel
+from parcelle.graph.diffusion import diffusion_energy, diffusion_kernel, drop_probability, mask_regions
 from parcelle.graph.noise import Noise
 from parcelle.graph.structures import Graph, restrict
 

@@ -28,9 +28,8 @@ from parcelle.models.autoencoder.config import ReconstructionConfig
 from parcelle.models.autoencoder.encoder import correlations
 from parcelle.models.autoencoder.factors import FactorModel
 from parcelle.models.backbone import Backbone
+from parcelle.models.base import Encoder, Losses, Objective, weighted_mean
 from parcelle.models.catalogue import load_config
-from parcelle.models.encoder import Encoder
-from parcelle.models.objective import Losses, Objective, weighted_mean
 from parcelle.people.groups import groups
 from parcelle.training.in_memory import fit_in_memory
 

@@ -11,9 +11,8 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GCNConv, GPSConv, global_mean_pool
 from torch_geometric.utils import dense_to_sparse
 
-from parcelle.graph.augmentation import diffused_adjacency, diffusion_energy, drop_probability
 from parcelle.graph.batch import GraphBatch
-from parcelle.graph.kernels import diffusion_kernel
+from parcelle.graph.diffusion import diffused_adjacency, diffusion_energy, diffusion_kernel, drop_probability
 from parcelle.graph.structures import Graph
 from parcelle.models.config import PretrainConfig
 

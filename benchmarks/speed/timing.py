@@ -13,9 +13,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from parcelle.connectome.correlation import pack, pearson
 from parcelle.corpus.synthetic import Population
 from parcelle.graph.batch import Features
+from parcelle.models.base import Objective
 from parcelle.models.catalogue import build_objective
 from parcelle.models.config import PretrainConfig
-from parcelle.models.objective import Objective
 
 ATLAS = "synthetic"
 

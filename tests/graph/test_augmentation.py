@@ -2,8 +2,8 @@ import pytest
 import scipy.stats
 import torch
 
-from parcelle.graph.augmentation import drop_probability, drop_regions, mask_regions, ranks
 from parcelle.graph.config import GraphConfig
+from parcelle.graph.diffusion import drop_probability, drop_regions, mask_regions, ranks
 from parcelle.graph.noise import Noise
 from parcelle.graph.structures import Graph, Hypergraph
 from tests.support.graphs import batch

@@ -8,7 +8,7 @@ from torch_geometric.transforms import GDC
 from torch_geometric.utils import dense_to_sparse
 
 from parcelle.graph.config import GraphConfig
-from parcelle.graph.kernels import diffusion_kernel, heat_kernel, polynomial, ppr_kernel, random_walk_kernel
+from parcelle.graph.diffusion import diffusion_kernel, heat_kernel, polynomial, ppr_kernel, random_walk_kernel
 from parcelle.graph.structures import Graph, Hypergraph
 from tests.support.graphs import batch
 

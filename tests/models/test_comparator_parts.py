@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import dense_to_sparse, to_dense_adj
 
 from parcelle.core.errors import ParcelleError
-from parcelle.graph.augmentation import drop_regions
+from parcelle.graph.diffusion import drop_regions
 from parcelle.graph.noise import Noise
 from parcelle.graph.structures import Graph
 from parcelle.heads.tuning import Supervised

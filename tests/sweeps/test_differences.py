@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.stats import ortho_group
 
-from parcelle.graph.augmentation import drop_regions
+from parcelle.graph.diffusion import drop_regions
 from parcelle.graph.noise import Noise
 from parcelle.models.diffusion import contrastive, masked
 from parcelle.report.sweep import differences_table, sweep_page, verdict

@@ -19,9 +19,7 @@ from parcelle.heads.linear_score import EMBEDDING, LinearScore
 from parcelle.heads.method import Fit, mean_over_atlases
 from parcelle.heads.priors import Priors
 from parcelle.models.backbone import Backbone
-from parcelle.models.encoder import Encoder
-from parcelle.models.objective import Losses, Objective
-from parcelle.models.per_atlas import PerAtlas
+from parcelle.models.base import Encoder, Losses, Objective, PerAtlas
 from parcelle.study.sampling import subsample
 from parcelle.study.study import Study
 from parcelle.training.engines import local_device

@@ -9,11 +9,19 @@ from torch import nn
 
 from parcelle.models.autoencoder.coarse_input import CoarseInput
 from parcelle.models.autoencoder.reconstruction import Reconstruction
+from parcelle.models.base import Encoder, Fitted, Objective
+from parcelle.models.comparators.autoencoders import (
+    ConvolutionalEncoder,
+    GateDecoder,
+    GateEncoder,
+    GraleDecoder,
+    GraleEncoder,
+    GraphiteDecoder,
+    GraphLevelAutoencoder,
+    GraphMAE,
+    PerceptronDecoder,
+)
 from parcelle.models.comparators.classifiers import GDC, AdaptiveGDC, BrainGNN, Unpretrained, brainnettf
-from parcelle.models.comparators.convolutional import ConvolutionalEncoder, GraphiteDecoder, PerceptronDecoder
-from parcelle.models.comparators.gate import GateDecoder, GateEncoder
-from parcelle.models.comparators.grale import GraleDecoder, GraleEncoder
-from parcelle.models.comparators.objectives import GraphLevelAutoencoder, GraphMAE
 from parcelle.models.diffusion.anchor_kernel import AnchorMasking
 from parcelle.models.diffusion.encoders import (
     GraphDiffusionTransformer,
@@ -23,8 +31,6 @@ from parcelle.models.diffusion.encoders import (
 )
 from parcelle.models.diffusion.learned_kernel import KernelMasking
 from parcelle.models.diffusion.pretraining import DiffusionPretraining
-from parcelle.models.encoder import Encoder, Fitted
-from parcelle.models.objective import Objective
 from parcelle.models.preprocessor import Preprocessor
 from parcelle.models.rows import ConnectivityRows
 

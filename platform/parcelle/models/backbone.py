@@ -14,10 +14,9 @@ from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import Selection
 from parcelle.graph.batch import Features, GraphBatch
 from parcelle.graph.cpu import fast_products
+from parcelle.models.base import Fitted, Objective
 from parcelle.models.catalogue import architecture, build_objective
 from parcelle.models.config import PretrainConfig
-from parcelle.models.encoder import Fitted
-from parcelle.models.objective import Objective
 from parcelle.models.preprocessor import Preprocessor
 
 Preprocessors = Mapping[str, Preprocessor[Any]]

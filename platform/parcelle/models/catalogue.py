@@ -19,8 +19,7 @@ from parcelle.models.diffusion.config import KINDS, NodeEncoderConfig
 
 if TYPE_CHECKING:
     from parcelle.models.architectures import Architecture
-    from parcelle.models.encoder import Fitted
-    from parcelle.models.objective import Objective
+    from parcelle.models.base import Fitted, Objective
 
 
 BUILT_IN: dict[str, Any] = AUTOENCODER | COMPARATORS | DIFFUSION

@@ -12,8 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from parcelle.atlases.catalogue import built_in
-from parcelle.models.encoder import Fitted
-from parcelle.models.per_atlas import PerAtlas
+from parcelle.models.base import Fitted, PerAtlas
 
 MODES = 160
 """How many modes an embedding uses. Their 12,720 pairs score as well as the 32,640 pairs of anchors."""

@@ -13,7 +13,7 @@ from parcelle.models.autoencoder.coarse_input import CoarseInput
 from parcelle.models.autoencoder.config import GraphLevelConfig
 from parcelle.models.autoencoder.reconstruction import Reconstruction
 from parcelle.models.backbone import Backbone
-from parcelle.models.comparators.objectives import GraphLevelAutoencoder
+from parcelle.models.comparators.autoencoders import GraphLevelAutoencoder
 
 
 def reduced_features(method: str, backbone: Backbone, training: Selection, scans: Selection) -> FeatureSet:

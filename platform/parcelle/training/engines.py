@@ -13,9 +13,8 @@ from parcelle.graph.batch import GraphBatch
 from parcelle.graph.cpu import fast_products
 from parcelle.graph.noise import stream_number
 from parcelle.models.backbone import Backbone
+from parcelle.models.base import Losses, Objective, PerAtlas
 from parcelle.models.config import TrainConfig
-from parcelle.models.objective import Losses, Objective
-from parcelle.models.per_atlas import PerAtlas
 from parcelle.training.devices import cuda_fault
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")

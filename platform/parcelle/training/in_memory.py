@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from parcelle.graph.batch import Features
+from parcelle.models.base import Objective
 from parcelle.models.config import TrainConfig
-from parcelle.models.objective import Objective
 from parcelle.training.checkpoints import TrainState
 from parcelle.training.engines import TorchEngine
 from parcelle.training.loop import Callbacks, Loop

@@ -6,9 +6,9 @@ import torch
 
 from parcelle.core.parallel import cores
 from parcelle.graph.cpu import MOST_THREADS, at_most_threads
+from parcelle.models.base import Fitted
 from parcelle.models.catalogue import build_objective
 from parcelle.models.config import PretrainConfig
-from parcelle.models.encoder import Fitted
 from parcelle.training.checkpoints import Checkpoints, TrainState
 from parcelle.training.engines import DeepSpeedEngine, TorchEngine, local_device
 from parcelle.training.feed import Feed

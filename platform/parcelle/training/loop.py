@@ -12,7 +12,7 @@ from torch import Tensor
 from parcelle.core.errors import ParcelleError
 from parcelle.graph.batch import Features, GraphBatch
 from parcelle.graph.cpu import fast_products
-from parcelle.models.objective import Losses
+from parcelle.models.base import Losses
 from parcelle.training.checkpoints import Checkpoint, Checkpoints, TrainState
 from parcelle.training.engines import Engine
 from parcelle.training.sampler import Sampler, Step

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from parcelle.graph.augmentation import mask_regions
+from parcelle.graph.diffusion import mask_regions
 from parcelle.graph.noise import Noise
 from tests.support.graphs import batch, mean_of, model
 

@@ -7,8 +7,7 @@ from torch import Tensor, nn
 
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.noise import Noise
-from parcelle.models.encoder import Encoder
-from parcelle.models.objective import Losses, Objective
+from parcelle.models.base import Encoder, Losses, Objective
 
 _TIME_WIDTH = 128
 _HIDDEN = (128, 256, 256, 128)

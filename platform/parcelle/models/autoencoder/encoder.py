@@ -15,9 +15,8 @@ from parcelle.graph.noise import Noise
 from parcelle.models.autoencoder.config import AutoencoderConfig, EncoderConfig
 from parcelle.models.autoencoder.dynamics import SeriesEncoder
 from parcelle.models.autoencoder.factors import FactorModel
-from parcelle.models.encoder import Encoder, Fitted
+from parcelle.models.base import Encoder, Fitted, PerAtlas
 from parcelle.models.layers import SelfAttention
-from parcelle.models.per_atlas import PerAtlas
 
 _WORD = 2**24
 

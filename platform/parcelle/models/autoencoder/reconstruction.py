@@ -15,9 +15,7 @@ from parcelle.models.autoencoder.encoder import (
     regions_of,
     start_at_zero,
 )
-from parcelle.models.encoder import Fitted
-from parcelle.models.objective import Losses, Objective, weighted_mean
-from parcelle.models.per_atlas import PerAtlas
+from parcelle.models.base import Fitted, Losses, Objective, PerAtlas, weighted_mean
 
 _CACHED_VALUES = 2**20
 

@@ -11,14 +11,12 @@ from torch import Tensor, nn
 
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.config import KernelConfig
-from parcelle.graph.kernels import diffusion_kernel
+from parcelle.graph.diffusion import diffusion_kernel
 from parcelle.graph.structures import Graph, restrict, strongest, transition
+from parcelle.models.base import Encoder, Fitted, Objective, PerAtlas, weighted_mean
 from parcelle.models.comparators.config import AdaptiveGDCConfig, BrainGNNConfig, BrainNetTFConfig, GDCConfig
 from parcelle.models.config import PretrainConfig
-from parcelle.models.encoder import Encoder, Fitted
 from parcelle.models.layers import Readout
-from parcelle.models.objective import Objective, weighted_mean
-from parcelle.models.per_atlas import PerAtlas
 
 _COMMUNITIES = 8
 _KEPT = 0.5

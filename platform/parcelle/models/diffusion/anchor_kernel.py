@@ -9,14 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from parcelle.atlases.anchors import ANCHORS
-from parcelle.graph.augmentation import drop_probability, drop_regions
 from parcelle.graph.batch import GraphBatch
+from parcelle.graph.diffusion import drop_probability, drop_regions
 from parcelle.graph.noise import Noise
 from parcelle.graph.structures import restrict
+from parcelle.models.base import Encoder, Fitted, Losses, Objective, PerAtlas, weighted_mean
 from parcelle.models.diffusion.config import AnchorKernelConfig
-from parcelle.models.encoder import Encoder, Fitted
-from parcelle.models.objective import Losses, Objective, weighted_mean
-from parcelle.models.per_atlas import PerAtlas
 from parcelle.models.placement import Placement, unit_scale, unplaced_atlases
 
 

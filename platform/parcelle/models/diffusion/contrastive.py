@@ -8,12 +8,12 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from parcelle.graph.augmentation import diffused_adjacency, diffusion_energy, drop_probability, drop_regions
 from parcelle.graph.batch import GraphBatch
+from parcelle.graph.diffusion import diffused_adjacency, diffusion_energy, drop_probability, drop_regions
 from parcelle.graph.noise import Noise
+from parcelle.models.base import Losses
 from parcelle.models.diffusion.config import NodeEncoderConfig
 from parcelle.models.diffusion.encoders import NodeEncoder, View
-from parcelle.models.objective import Losses
 
 
 class _Gather(torch.autograd.Function):

@@ -15,12 +15,11 @@ from torch import Tensor, nn
 from parcelle.atlases.anchors import ANCHORS
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.config import GraphConfig
-from parcelle.graph.kernels import diffusion_kernel
+from parcelle.graph.diffusion import diffusion_kernel
 from parcelle.graph.structures import STRUCTURES, Structure, build_structure, once, restrict
+from parcelle.models.base import Encoder, Fitted, PerAtlas
 from parcelle.models.diffusion.config import NodeEncoderConfig, NodesConfig, TransformerConfig
-from parcelle.models.encoder import Encoder, Fitted
 from parcelle.models.layers import Readout, SelfAttention
-from parcelle.models.per_atlas import PerAtlas
 from parcelle.models.placement import Placement, anchor_modes, unit_scale, unplaced_atlases
 
 

@@ -6,14 +6,12 @@ Pretraining masks regions, and rebuilds the whole matrix by diffusion from the o
 import torch
 from torch import Tensor, nn
 
-from parcelle.graph.augmentation import drop_probability, drop_regions
 from parcelle.graph.batch import GraphBatch
+from parcelle.graph.diffusion import drop_probability, drop_regions
 from parcelle.graph.noise import Noise
 from parcelle.graph.structures import restrict
+from parcelle.models.base import Encoder, Fitted, Losses, Objective, PerAtlas
 from parcelle.models.diffusion.config import LearnedKernelConfig
-from parcelle.models.encoder import Encoder, Fitted
-from parcelle.models.objective import Losses, Objective
-from parcelle.models.per_atlas import PerAtlas
 
 
 class AtlasKernel(nn.Module):

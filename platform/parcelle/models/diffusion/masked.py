@@ -5,14 +5,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from parcelle.atlases.anchors import ANCHORS
-from parcelle.graph.augmentation import diffusion_energy, drop_probability, mask_regions
 from parcelle.graph.batch import GraphBatch
+from parcelle.graph.diffusion import diffusion_energy, drop_probability, mask_regions
 from parcelle.graph.noise import Noise
+from parcelle.models.base import Fitted, Losses, PerAtlas, weighted_mean
 from parcelle.models.diffusion.config import NodeEncoderConfig
 from parcelle.models.diffusion.encoders import NodeEncoder, View
-from parcelle.models.encoder import Fitted
-from parcelle.models.objective import Losses, weighted_mean
-from parcelle.models.per_atlas import PerAtlas
 from parcelle.models.placement import unplaced_atlases
 
 

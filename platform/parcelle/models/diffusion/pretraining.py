@@ -5,15 +5,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from parcelle.graph.augmentation import diffusion_energy, drop_probability
 from parcelle.graph.batch import GraphBatch
+from parcelle.graph.diffusion import diffusion_energy, drop_probability
 from parcelle.models import plugins
+from parcelle.models.base import Fitted, Losses, Objective
 from parcelle.models.diffusion.config import NodeEncoderConfig, ObjectiveConfig
 from parcelle.models.diffusion.contrastive import Contrast
 from parcelle.models.diffusion.encoders import NodeEncoder, View
 from parcelle.models.diffusion.masked import MaskedReconstruction
-from parcelle.models.encoder import Fitted
-from parcelle.models.objective import Losses, Objective
 
 
 class PluginTask(nn.Module):
