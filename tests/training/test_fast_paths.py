@@ -15,7 +15,7 @@ from parcelle.graph.batch import GraphBatch
 from parcelle.graph.noise import Noise
 from parcelle.models.config import TrainConfig
 from parcelle.training.engines import TorchEngine, compiled
-from tests.models.autoencoder.test_geometry_autoencoder import ATLAS, build
+from tests.support.autoencoder import ATLAS, build
 from tests.support.graphs import features, model
 
 CPU = torch.device("cpu")

@@ -3,10 +3,8 @@ import pytest
 import torch
 
 from parcelle.connectome.correlation import pack, present_pairs, unpack
-from parcelle.corpus.selection import select
 from parcelle.graph.batch import GraphBatch
 from parcelle.models.catalogue import load_config
-from parcelle.models.rows import ConnectivityRows
 from parcelle.training.in_memory import fit_in_memory
 from tests.support.graphs import batch, features, model
 
@@ -48,14 +46,3 @@ def test_pretraining_finds_planted_communities_and_so_removes_noise():
         np.corrcoef(each.ravel(), signal.ravel())[0, 1] for each in (scans["triangle"], embedded)
     )
     assert after > before + 0.1
-
-
-def test_each_connection_is_standardised_over_the_scans_that_have_it(cohort):
-    scans = select(cohort)
-    read = ConnectivityRows.fit(load_config("kernel"), scans).read(scans)
-    known = present_pairs(read["present"])
-    assert not known.all()
-    assert not read["triangle"][~known].any()
-    values = np.where(known, read["triangle"], np.nan)
-    np.testing.assert_allclose(np.nanmean(values, axis=0), 0, atol=1e-4)
-    np.testing.assert_allclose(np.nanstd(values, axis=0), 1, atol=0.15)

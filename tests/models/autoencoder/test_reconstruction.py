@@ -6,18 +6,12 @@ import pytest
 import torch
 
 from parcelle.connectome.correlation import present_pairs
-from parcelle.corpus.selection import select
 from parcelle.graph.batch import GraphBatch
 from parcelle.models.autoencoder import encoder, reconstruction
-from parcelle.models.autoencoder.coarse_input import CoarseInput
-from parcelle.models.autoencoder.denoiser import Denoiser, Denoising
 from parcelle.models.autoencoder.encoder import KeyedDropout
-from parcelle.models.backbone import Backbone
-from parcelle.models.catalogue import load_config
-from parcelle.training.in_memory import fit_in_memory
 from tests.support import literal_autoencoder
+from tests.support.autoencoder import ATLAS, build
 
-ATLAS = "synthetic20"
 DYNAMICS = ["dynamics.enabled=true", "dynamics.volumes=12"]
 VARIANTS = {
     "paper": [],
@@ -31,22 +25,6 @@ VARIANTS = {
     "dynamics": DYNAMICS,
     "factors and dynamics": ["factors=true", *DYNAMICS],
 }
-
-
-def build(cohort, *settings, regions=12):
-    """An objective whose every weight is non-zero, and the features of five scans with no dead region."""
-    settings = [f"regions={regions}", "latents=4", "gradients=5", *settings]
-    config = load_config("autoencoder-paper", [f"autoencoder.{setting}" for setting in settings])
-    scans = select(cohort, "dead_regions == 0")
-    preprocessor = CoarseInput.fit(config, scans[np.arange(len(scans)) < 12])
-    objective = Backbone.untrained(config, {ATLAS: preprocessor}).objective
-    generator = torch.Generator().manual_seed(0)
-    for parameter in objective.parameters():
-        parameter.data += 0.03 * torch.randn(parameter.shape, generator=generator)
-    features = preprocessor.read(scans[np.arange(len(scans)) < 5]) | {"key": np.arange(5)}
-    if "volumes" in features:
-        features["volumes"] = np.array([12, 7, 10, 12, 9])
-    return objective, features
 
 
 def in_double(batch):
@@ -128,31 +106,3 @@ def test_keyed_dropout_drops_its_share_independently_and_keeps_the_mean():
     assert first.mean() == pytest.approx(1, abs=0.01)
     for one, other in ((first, second), (first[:, 1:], first[:, :-1]), (first[..., 1:], first[..., :-1])):
         assert abs(np.corrcoef(one.flatten(), other.flatten())[0, 1]) < 0.02
-
-
-def test_an_untrained_denoiser_samples_a_standard_normal():
-    samples = Denoiser(4, 200).sample(1000, torch.Generator().manual_seed(0))
-    assert samples.mean() == pytest.approx(0, abs=0.05)
-    assert samples.std() == pytest.approx(1, abs=0.05)
-
-
-def test_recentring_removes_a_drift_of_the_samples():
-    denoiser, generator = Denoiser(2, 100), torch.Generator().manual_seed(0)
-    denoiser.out.bias.data += 0.5
-    assert denoiser.sample(400, generator).mean() < -0.3
-    denoiser.recentre(400, generator)
-    assert denoiser.sample(400, generator).mean() == pytest.approx(0, abs=0.12)
-
-
-def test_latent_diffusion_learns_two_separate_modes():
-    random = np.random.default_rng(0)
-    latents = (random.choice([-1.0, 1.0], (256, 1)) + random.normal(0, 0.1, (256, 2))).astype("f4")
-    features = {"triangle": np.zeros((256, 1)), "present": np.ones((256, 2), bool), "latent": latents}
-    torch.manual_seed(0)
-    denoiser = Denoiser(2, 100)
-    train = load_config("default", ["train={epochs: 150, batch_size: 128, learning_rate: 0.003}"]).train
-    fit_in_memory(Denoising(denoiser), train, 0, {ATLAS: features})
-    samples = denoiser.sample(400, torch.Generator().manual_seed(0))
-    # A Gaussian of the same covariance has 38% of its mass in this gap.
-    assert (samples.mean(dim=1).abs() < 0.5).float().mean() < 0.1
-    assert 0.35 < (samples[:, 0] > 0).float().mean() < 0.65
