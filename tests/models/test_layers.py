@@ -5,6 +5,9 @@ from torch_geometric.nn import aggr
 
 from parcelle.models.layers import Readout, SelfAttention
 
+NODES = torch.randn(2, 6, 4, generator=torch.Generator().manual_seed(0))
+PRESENT = torch.tensor([[True] * 6, [True, False] * 3])
+
 
 def test_attention_and_its_gradient_are_those_of_torchs_layer():
     torch.manual_seed(0)

@@ -3,9 +3,6 @@ import torch
 
 from tests.support.graphs import batch, model
 
-NODES = torch.randn(2, 6, 4, generator=torch.Generator().manual_seed(0))
-PRESENT = torch.tensor([[True] * 6, [True, False] * 3])
-
 
 @pytest.mark.parametrize("name", ["transformer", "gmae", "hgmae", "gdt-diff"])
 def test_a_dead_region_has_no_say_in_the_embedding(name):
