@@ -4,7 +4,7 @@ import pytest
 from parcelle.atlases.anchors import anchor_centres
 from parcelle.atlases.catalogue import built_in
 from parcelle.atlases.placing import from_centres, from_voxels
-from parcelle.readers.images.geometry_files import read_geometries
+from parcelle.readers.images.geometry import read_geometries
 from tests.support.placed_scans import AFFINE, random_atlas
 
 

@@ -10,7 +10,7 @@ import parcelle
 from parcelle.core.cache import Entry
 from parcelle.corpus.additions import Addition
 from parcelle.models.backbone import Backbone
-from parcelle.readers import shard_writer
+from parcelle.readers.write import shards
 from tests.support.large import MODEL, SCANS, write_files
 
 
@@ -31,7 +31,7 @@ def test_a_killed_ingest_stores_again_only_the_shard_whose_file_has_changed(tmp_
         killed.setattr(Addition, "sweep", lambda *_, **__: None)
         parcelle.ingest(table, out)
     np.save(tmp_path / "300.npy", np.load(tmp_path / "300.npy") * np.resize([1, -1], 12))
-    converted = calls_of(monkeypatch, shard_writer, "convert")
+    converted = calls_of(monkeypatch, shards, "convert")
     corpus = parcelle.ingest(table, out)
     assert len(converted) == 256 and len(corpus.scans) == SCANS
     assert len(list((out / "shards").iterdir())) == 9

@@ -18,7 +18,8 @@ class ParcelleError(Exception):
         self.problem, self.cure = problem, cure
 
     def __str__(self) -> str:
-        return f"{self.problem} {self.cure}" if self.cure else self.problem
+        gap = "\n" if "\n" in self.problem else " "  # After a list, the cure gets a line of its own.
+        return f"{self.problem}{gap}{self.cure}" if self.cure else self.problem
 
 
 @contextmanager

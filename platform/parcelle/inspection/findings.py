@@ -16,8 +16,8 @@ from parcelle.corpus.selection import select
 from parcelle.corpus.store import Corpus
 from parcelle.inspection.checks import SHORT_VOLUMES, Confounding, confounding, measure
 from parcelle.people.duplicates import Duplicate, duplicates_in
-from parcelle.readers.images.image_atlases import template_note
-from parcelle.readers.tables import cell_text
+from parcelle.readers.formats.tables import cell_text
+from parcelle.readers.images.atlases import template_note
 
 NOT_GIVEN = "(not given)"
 MOST_LABELS = 50

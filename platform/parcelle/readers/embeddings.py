@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from parcelle.core.errors import ParcelleError, concerning
 from parcelle.corpus.columns import find_column, find_columns
-from parcelle.readers.phenotypes import KEYS, join
-from parcelle.readers.tables import as_text, read_table, typed
+from parcelle.readers.formats.tables import as_text, read_table, typed
+from parcelle.readers.phenotypes.join import KEYS, join_table
 
 _NUMBERED = re.compile(r"(.*?)\d+")
 
@@ -71,7 +71,7 @@ def _rows(table: pd.DataFrame, scans: pd.DataFrame) -> np.ndarray:
     if scan and ids[scan].is_unique and scans["scan"].is_unique and ids[scan].isin(scans["scan"]).any():
         return pd.Index(ids[scan]).get_indexer(scans["scan"])
     ids = ids.drop(columns=scan or []).assign(entry=[str(row + 1) for row in range(len(ids))])
-    joined = join(scans.reindex(columns=["subject", "cohort", *KEYS]).reset_index(drop=True), ids, None)
+    joined = join_table(scans.reindex(columns=["subject", "cohort", *KEYS]).reset_index(drop=True), ids, None)
     if joined is None:
         raise ParcelleError("It has no column of IDs, such as subject, that names any of these people.")
     return joined.values["entry"].fillna(0).to_numpy(int) - 1

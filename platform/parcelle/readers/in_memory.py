@@ -12,10 +12,10 @@ from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.catalogue import built_in_candidates
 from parcelle.atlases.fit import infer_geometry
 from parcelle.connectome.correlation import pack
-from parcelle.core.errors import ParcelleError
+from parcelle.core.errors import ParcelleError, concerning
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.selection import Selection
-from parcelle.readers.matrices import pearson_of
+from parcelle.readers.formats.matrices import UndeclaredFisherZ, pearson_of
 
 _TO_SETTLE = 32
 
@@ -77,11 +77,11 @@ def _as_numbers(arrays: Any) -> list[np.ndarray]:
     try:
         values = [] if isinstance(arrays, str | os.PathLike) else [np.asarray(each, float) for each in arrays]
     except (TypeError, ValueError) as error:
-        raise ParcelleError(f"A scan is not an array of numbers ({error}). {advice}") from None
+        raise ParcelleError(f"A scan is not an array of numbers ({error}).", advice) from None
     if not values:
-        raise ParcelleError(f"There is no scan. {advice}")
+        raise ParcelleError("There is no scan.", advice)
     if odd := [each.shape for each in values if each.ndim != 2 or min(each.shape) < 2]:
-        raise ParcelleError(f"A scan has shape {odd[0]}. {advice} One scan goes in a list too.")
+        raise ParcelleError(f"A scan has shape {odd[0]}.", f"{advice} One scan goes in a list too.")
     return values
 
 
@@ -104,16 +104,13 @@ def _connectome(array: np.ndarray, place: int, atlas: Atlas, tr: float | None) -
             f"Scan {place} has shape {array.shape}, but on atlas {atlas.name} a series is time × {atlas.regions}, "
             f"and a matrix {atlas.regions} × {atlas.regions}."
         )
-    try:
-        matrix = pearson_of(array)
-    except ParcelleError as error:
-        advice = str(error).replace("add --fisher-z", "give its np.tanh")
-        raise ParcelleError(f"Scan {place} is no usable matrix. {advice}") from None
-    if matrix is None:
+    with concerning(f"Scan {place}"):
         try:
+            matrix = pearson_of(array)
+        except UndeclaredFisherZ as error:
+            raise ParcelleError(error.problem, "If it holds Fisher z, give its np.tanh.") from None
+        if matrix is None:
             return Connectomes.from_series(atlas, [array], tr)
-        except ParcelleError as error:
-            raise ParcelleError(f"Scan {place} is no usable series. {error}") from None
     return Connectomes(
         atlas, pack(matrix[0])[None].astype(np.float32), matrix[1][None], [None], np.full(1, np.nan)
     )

@@ -1,6 +1,5 @@
 """The names of an atlas's regions, from its label file as it is distributed."""
 
-import csv
 import re
 from pathlib import Path
 from xml.etree import ElementTree
@@ -8,10 +7,10 @@ from xml.etree import ElementTree
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.core.errors import ParcelleError
+from parcelle.core.errors import ParcelleError, concerning
 from parcelle.core.text import read_text
 from parcelle.corpus.columns import plain
-from parcelle.readers.delimited import SEPARATORS
+from parcelle.readers.formats.delimited import SEPARATORS, SPACES, find_separator, split_rows
 
 _MOST_BYTES = 4 * 2**20
 _NAME_HEADERS = (
@@ -37,21 +36,23 @@ _OVERLAP = re.compile(r'\["+(?!None")([^"]+)"+:')
 
 def read_region_names(path: Path, atlas: Atlas) -> list[str]:
     """A name for each of the atlas's regions. With label values in the file, regions are in their order."""
-    try:
+    with concerning(path):
         if not path.is_file() or path.stat().st_size > _MOST_BYTES:
             raise ParcelleError(
                 f"There is no such label file of at most {_MOST_BYTES // 2**20} MB.", "Check its path."
             )
         text = read_text(path)
-        names = _from_xml(text) if text.lstrip().startswith("<") else _from_lines(text, atlas)
-        return _for_atlas(names, atlas)
-    except (ParcelleError, csv.Error, ElementTree.ParseError) as error:
-        raise ParcelleError(f"{path}: {error}") from error
+        return _for_atlas(
+            _from_xml(text) if text.lstrip().startswith("<") else _from_lines(text, atlas), atlas
+        )
 
 
 def _from_xml(text: str) -> pd.DataFrame:
     """FSL's <label index=...>name</label>, and AAL's <label><index/><name/></label>."""
-    labels = ElementTree.fromstring(text.strip()).iter("label")
+    try:
+        labels = ElementTree.fromstring(text.strip()).iter("label")
+    except ElementTree.ParseError as error:
+        raise ParcelleError(f"It is not valid XML ({error}).", "Copy it again.") from error
     rows = [
         (each.findtext("index") or each.get("index"), each.findtext("name") or each.text) for each in labels
     ]
@@ -104,15 +105,13 @@ def _cells(lines: list[str]) -> pd.DataFrame:
     def most(pattern: str) -> bool:
         return sum(re.search(pattern, line) is not None for line in lines) > len(lines) / 2
 
-    def splits(separator: str) -> bool:
-        """Unlike the comma in "Cingulate Gyrus, anterior division", it sets off a number or a header."""
-        mark = re.escape(separator)
-        numbered = most(rf'(?:^|{mark})[ "]*\d+[ "]*(?:{mark}|$)')
-        return most(mark) and bool(numbered or _first(lines[0].split(separator), _NAME_HEADERS))
+    def is_row(cells: list[str]) -> bool:
+        """A separator sets off a number or a header's name. The comma in "Cingulate Gyrus, anterior" does not."""
+        return any(map(str.isdecimal, cells)) or _first(cells, _NAME_HEADERS) is not None
 
-    separator = "\t" if most(r"\t") else next(filter(splits, SEPARATORS), None)
+    separator = "\t" if most(r"\t") else find_separator([*lines[:1], *lines[len(lines) // 2 :][:1]], is_row)
     if separator or most(_SPACED):
-        rows = list(csv.reader(lines, delimiter=separator or " ", skipinitialspace=True))
+        rows = list(split_rows(lines, separator or SPACES))
     elif most(r"^\d+\s+\S"):
         rows = [[each.strip('"') for each in line.split(None, 1)] for line in lines]
     else:
@@ -128,10 +127,12 @@ def _is_header(cells: pd.DataFrame, at: int) -> bool:
 
 
 def _first(columns: list[str], usual: tuple[str, ...]) -> str | None:
+    """The column with the likeliest of the `usual` names."""
     return next((column for name in usual for column in columns if plain(column) == plain(name)), None)
 
 
 def _for_atlas(table: pd.DataFrame, atlas: Atlas) -> list[str]:
+    """The names in the order of the atlas's regions, without the background's."""
     table = table.assign(value=pd.to_numeric(table["value"], errors="coerce"), name=table["name"].str.strip())
     table = table.sort_values("value", kind="stable").fillna({"name": "unnamed"})
     if (

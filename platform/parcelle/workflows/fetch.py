@@ -7,7 +7,7 @@ from parcelle.core.errors import ParcelleError, suggest
 from parcelle.core.storage import Location, home, local_path
 from parcelle.corpus.additions import Addition
 from parcelle.corpus.store import Corpus, Place
-from parcelle.readers.abide_download import download_abide
+from parcelle.readers.abide import download_abide
 from parcelle.workflows.ingest import ingest
 
 

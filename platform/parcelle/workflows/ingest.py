@@ -2,23 +2,27 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+
+import pandas as pd
 
 from parcelle.cluster.executor import open_executor
 from parcelle.core.storage import Location
 from parcelle.corpus.additions import add_geometry, adding_to
 from parcelle.corpus.store import Corpus, Place
-from parcelle.readers.choosing import name_atlases, name_cohorts
-from parcelle.readers.corpus_writer import commit, store_scans
-from parcelle.readers.entries import Problems, Reading
-from parcelle.readers.images.cuts import find_images
-from parcelle.readers.images.geometry_files import GeometryFiles, read_geometries
-from parcelle.readers.images.image_atlases import read_image_atlases
-from parcelle.readers.images.image_writer import ImageWriter
+from parcelle.readers.find.folder import Folder, existing
+from parcelle.readers.find.phenotype_tables import Phenotypes, phenotype_files, read_phenotypes
+from parcelle.readers.find.sources import find_scans, name_in_corpus, require_events
+from parcelle.readers.images.atlases import read_image_atlases
+from parcelle.readers.images.geometry import GeometryFiles, read_geometries
 from parcelle.readers.images.runs import holds_images
-from parcelle.readers.indexing import describe, extend
-from parcelle.readers.sources import File, find_scans, one_atlas
-from parcelle.readers.table_sources import Phenotypes, files_of, read_tables
+from parcelle.readers.images.series import known_strategy
+from parcelle.readers.images.source import extracting_series, find_images
+from parcelle.readers.phenotypes.describe import describe_scans
+from parcelle.readers.records import File, Problems, ReadOptions
+from parcelle.readers.write.commit import commit_scans
+from parcelle.readers.write.shards import store_scans
 
 
 def ingest(
@@ -75,49 +79,53 @@ def ingest(
         subjects: The IDs, in order, of arrays or of people whom the source only numbers. A list or a file.
         labels: The names of the arrays' regions.
     """
+    location = Location.of(out)
     if source is None or (
-        isinstance(source, str | os.PathLike) and Location.of(source) == Location.of(out) and geometry
+        isinstance(source, str | os.PathLike) and Location.of(source) == location and geometry
     ):
-        return add_geometry(Location.of(out), read_geometries(geometry), alone=phenotypes is None)
-    reading, problems = Reading(layout, fisher_z, variable, delay, tr, columns), Problems()
-    if (
-        isinstance(source, str | os.PathLike)
-        and not pattern
-        and holds_images(source, asked_for=bool(denoise or download))
-    ):
-        cutters = read_image_atlases(atlas, geometry, download)
-        images = find_images(source, cutters, denoise, reading, problems, include, events)
-        tables = read_tables(phenotypes, images.tables, id_column, nearest_visit)
-        with open_executor() as executor, adding_to(Location.of(out), images.geometries) as addition:
-            before = None if addition.before is None else addition.before.index
-            name_cohorts(images.entries, cohort, addition)
-            writer = ImageWriter(images, addition, problems, skip_invalid, executor)
-            writer.check()
-            described, updates = describe(images.entries, before, tables, update_phenotypes)
-            scans, atlases = writer.store(described, reading)
-            index = extend(before, updates, described, scans, update_phenotypes)
-            corpus = commit(addition, index, atlases, images.entries, problems, len(scans))
-        writer.clear()
-        return corpus
-    atlas = one_atlas(atlas)
-    found = find_scans(
-        source,
-        reading,
-        problems,
-        atlas=atlas,
-        pattern=pattern,
-        include=include,
-        exclude=files_of(phenotypes),
-        events=events,
-        subjects=subjects,
-        labels=labels,
-    )
-    tables = read_tables(phenotypes, found.tables, id_column, nearest_visit)
-    with open_executor() as executor, adding_to(Location.of(out), read_geometries(geometry)) as addition:
+        return add_geometry(location, read_geometries(geometry), alone=phenotypes is None)
+    options, problems = ReadOptions(layout, fisher_z, variable, delay, tr, columns), Problems(skip_invalid)
+    atlases, globs = ([each] if isinstance(each, str) else list(each or ()) for each in (atlas, include))
+
+    # Find the scans.
+    given = Folder.at(existing(source), events) if isinstance(source, str | os.PathLike) else source
+    if isinstance(given, Folder) and not pattern and holds_images(given, asked_for=bool(denoise or download)):
+        strategy, image_atlases = known_strategy(denoise), read_image_atlases(atlases, geometry, download)
+        found = find_images(given, image_atlases, strategy, options, problems, globs)
+    else:
+        found = find_scans(
+            given,
+            options,
+            problems,
+            atlases=atlases,
+            pattern=pattern,
+            include=globs,
+            exclude=phenotype_files(phenotypes),
+            events=bool(events),
+            subjects=subjects,
+            labels=labels,
+        )
+        found = replace(found, geometries=read_geometries(geometry))
+    if not found.scans:
+        problems.check(scans_left=0)
+    if events:
+        require_events(found.scans)
+    tables = read_phenotypes(phenotypes, found.tables, id_column, nearest_visit)
+
+    with open_executor() as executor, adding_to(location, found.geometries) as addition:
+        # Join the tables first: it is quick, so a mistake in them costs little, and they may give repetition times.
+        scans = name_in_corpus(found.scans, cohort, addition)
         before = None if addition.before is None else addition.before.index
-        entries = name_atlases(found.entries, atlas, addition.atlases, problems)
-        name_cohorts(entries, cohort, addition)
-        described, updates = describe(entries, before, tables, update_phenotypes)
-        scans, atlases = store_scans(entries, described, reading, addition, problems, skip_invalid, executor)
-        index = extend(before, updates, described, scans, update_phenotypes)
-        return commit(addition, index, atlases, entries, problems, len(scans))
+        described = describe_scans(scans, before, tables, update_phenotypes)
+        with extracting_series(scans, addition, problems, executor) as ready:
+            rows, stored_atlases = store_scans(
+                ready.to_store,
+                ready.atlases,
+                described.repetition_times,
+                options,
+                addition,
+                problems,
+                executor,
+            )
+            rows = pd.concat([rows, ready.stored], ignore_index=True) if len(ready.stored) else rows
+            return commit_scans(addition, scans, described, rows, stored_atlases, problems, update_phenotypes)

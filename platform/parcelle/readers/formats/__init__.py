@@ -1,1 +1,1 @@
-"""From the bytes of one file to a `Sheet` of numbers, whichever pipeline wrote it."""
+"""From the bytes of one file to a grid of numbers (`files`) or a table of text (`tables`)."""

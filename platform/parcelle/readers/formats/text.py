@@ -1,9 +1,10 @@
 """Numbers in text: .1D, .txt, .csv and .tsv, with or without a header and a column of labels."""
 
-import csv
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,20 @@ import pyarrow.compute as pc
 
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.columns import USUAL_NAMES, find_column, plain
-from parcelle.readers.delimited import MISSING, SEPARATORS
-from parcelle.readers.sheet import MAX_REGIONS, SUMMARY, Labels, Sheet, check_size, triangle_side
+from parcelle.readers.formats.delimited import (
+    MISSING,
+    SEPARATORS,
+    SPACES,
+    find_separator,
+    is_number,
+    parse_numbers,
+    split_line,
+    usual_mark,
+    without_missing,
+)
+from parcelle.readers.formats.grid import MAX_REGIONS, SUMMARY, Grid, Labels, check_size, triangle_side
+from parcelle.readers.formats.tables import USUAL_MARK
 
-_NUMBER = re.compile(r"[-+−]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan)", re.IGNORECASE)
 _INDEX_NAMES = {"", "unnamed0", "index", "time", "times", "t", "tr", "timepoint", "volume", "frame"}
 _INDEX_NAMES |= {"node", "region", "roi", "label", "parcel"}
 _COMMENT = re.compile(r'[ \t"]*(?:%|#(?!N/A|[A-Z/0]+[!?]))')  # #DIV/0! is a spreadsheet's error.
@@ -23,7 +34,7 @@ _BOUNDARY = "\x1f"
 _MOST_LINES = 510_000  # One for each connection of 1,000 regions.
 _SUBJECT = {plain(name) for name in USUAL_NAMES["subject"]}
 _DESCRIPTIVE = {plain(name) for names in USUAL_NAMES.values() for name in names} | {"task", "run", "cohort"}
-_MEASURE = re.compile(rf"\W?({_NUMBER.pattern})\s*(\D*)", re.IGNORECASE)
+_MEASURE = re.compile(r"\W?([-+−]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?)\s*(\D*)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,33 +42,26 @@ class _Line:
     number: int
     text: str
 
-    def cells(self, separator: str | None) -> list[str]:
-        if separator is None and '"' not in self.text:
-            return self.text.split()
-        text = self.text if separator else self.text.strip()
-        return [
-            cell.strip()
-            for cell in next(csv.reader([text], delimiter=separator or " ", skipinitialspace=True))
-        ]
+    def cells(self, separator: str) -> list[str]:
+        return split_line(self.text, separator)
 
 
-def read_delimited(text: str) -> Sheet:
+def read_numbers(text: str) -> Grid:
+    """The grid in a text, without its titles, comments, notes and empty margins."""
     if text.count("\n") > _MOST_LINES:
         raise ParcelleError(
-            f"It has more than the limit of {_MOST_LINES:,} lines. Parcellate it, or split it."
+            f"It has more than the limit of {_MOST_LINES:,} lines.", "Parcellate it, or split it."
         )
     lines = [_Line(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip(" ")]
     filled = [line for line in lines if line.text.strip(SEPARATORS + ' "') and not _is_comment(line)]
     if not filled:
         raise ParcelleError("It is empty.", "Export it again.")
     typical = filled[len(filled) // 2]
-    # Decimal commas are as many as the separators, while a label holds one or two.
-    counts = {each: typical.text.count(each) for each in SEPARATORS}
-    separator = next((each for each, count in counts.items() if count > max(counts.values()) / 2), None)
-    if max(typical.text.count(separator or each) for each in " \t") > 25 * MAX_REGIONS**2:
+    if max(map(typical.text.count, SEPARATORS + SPACES)) > 25 * MAX_REGIONS**2:
         raise ParcelleError(
-            f"Its lines are longer than the limit of {MAX_REGIONS:,} regions allows. Parcellate it."
+            f"Its lines are longer than the limit of {MAX_REGIONS:,} regions allows.", "Parcellate it."
         )
+    separator = find_separator([typical.text], _mostly_values) or SPACES
     cells = typical.cells(separator)
     header, body = _find_body(lines, separator, len(cells))
     if header and _names_subject(header) and (people := _read_people(header, body, separator, cells)):
@@ -66,7 +70,9 @@ def read_delimited(text: str) -> Sheet:
     leading = next((at for at, cell in enumerate(cells[:2]) if _is_value(cell)), 2)
     check_size((len(body) - (len(body) > 3), len(cells) - leading - (len(cells) - leading > 3)))
     rows = _split(body, separator, len(cells))
-    values, blank = _parse(pc.list_slice(rows, leading).flatten() if leading else rows.flatten(), body)
+    values, blank = _parse(
+        pc.list_slice(rows, leading).flatten() if leading else rows.flatten(), body, separator
+    )
     labels = [_column(rows, place) for place in range(max(leading, 1))]
     for column in labels[:leading]:
         _refuse_measures(column, body)
@@ -77,10 +83,11 @@ def _names_subject(cells: list[str]) -> bool:
     return not _SUBJECT.isdisjoint(map(plain, cells[:10] + cells[-10:]))
 
 
-def _read_people(
-    header: list[str], body: list[_Line], separator: str | None, typical: list[str]
-) -> Sheet | None:
-    """A table with a row for each person. None if its IDs are one person's, or may be those of regions."""
+def _read_people(header: list[str], body: list[_Line], separator: str, typical: list[str]) -> Grid | None:
+    """A table with a row of connections for each person.
+
+    None if every row has one ID, or if the IDs may be those of regions or volumes.
+    """
     body = [line for line in body if line.text.strip(SEPARATORS + ' "')]
     body = body[:-1] if body and SUMMARY.fullmatch(body[-1].cells(separator)[0]) else body
     if len(header) != len(typical) or not body:
@@ -97,7 +104,7 @@ def _read_people(
         ]
     columns = {name: _column(rows, at) for at, name in enumerate(header) if name and own[at]}
     people = pd.DataFrame(columns, index=[line.number for line in body])
-    people.attrs["decimal_comma"] = separator == ";"
+    people.attrs[USUAL_MARK] = usual_mark(separator)
     subject, numeric = find_column(people, "subject") or "", np.logical_not(own)
     labels = Labels.of(np.array(header)[numeric]) if numeric.any() else None
     # A column named id may as well number volumes, or name regions beside numbered volumes.
@@ -110,12 +117,15 @@ def _read_people(
         or (counting and not triangle_side(len(labels.names)))
     ):
         return None
-    values = _parse(rows.flatten().filter(np.tile(numeric, len(body))), body)[0]
-    return Sheet(values, columns=labels, people=people)
+    values = _parse(rows.flatten().filter(np.tile(numeric, len(body))), body, separator)[0]
+    return Grid(values, columns=labels, people=people)
 
 
 def _refuse_measures(cells: list[str], body: list[_Line]) -> None:
-    """A first region whose numbers have a unit or a slip in them must not pass for labels. Times ascend."""
+    """Refuse a first column of numbers with a unit or a typing slip in them, which would pass for labels.
+
+    A column of times may have a unit, and is known by ascending.
+    """
     found = [each for cell in cells if (each := _MEASURE.fullmatch(cell))]
     values = np.array([float(each[1].replace(",", ".").replace("−", "-")) for each in found])
     alike = np.any(values % 1 > 0) or len({each[2] for each in found if each[2]}) == 1
@@ -136,15 +146,20 @@ def _is_comment(line: _Line) -> bool:
 
 
 def _is_value(cell: str) -> bool:
-    return cell.lower() in MISSING or _NUMBER.fullmatch(cell) is not None
+    return cell.lower() in MISSING or is_number(cell)
 
 
-def _is_data(line: _Line, separator: str | None) -> bool:
-    cells = [cell for cell in line.cells(separator) if cell]
-    return not _is_comment(line) and sum(map(_is_value, cells[:40])) > len(cells[:40]) / 2
+def _mostly_values(cells: list[str]) -> bool:
+    """A row starts with at most a few labels, so its first cells tell."""
+    filled = list(islice(filter(None, cells), 40))
+    return sum(map(_is_value, filled)) > len(filled) / 2
 
 
-def _find_body(lines: list[_Line], separator: str | None, width: int) -> tuple[list[str] | None, list[_Line]]:
+def _is_data(line: _Line, separator: str) -> bool:
+    return not _is_comment(line) and _mostly_values(line.cells(separator))
+
+
+def _find_body(lines: list[_Line], separator: str, width: int) -> tuple[list[str] | None, list[_Line]]:
     """The header's cells, if there is one, and the lines of numbers, without titles, comments and notes."""
     start = next((at for at, line in enumerate(lines) if _is_data(line, separator)), None)
     if start is None:
@@ -178,19 +193,19 @@ def _find_body(lines: list[_Line], separator: str | None, width: int) -> tuple[l
 
 
 def _is_note(cells: list[str], width: int) -> bool:
-    """A remark under the numbers, unlike a labelled row that is empty, which has all its separators."""
+    """Whether a line is a remark under the numbers. An empty row of values would have all its separators."""
     return any(cells) and len(cells) < width / 2
 
 
-def _split(body: list[_Line], separator: str | None, width: int) -> pa.ListArray:
-    """Arrow splits and converts without Python's lock, so threads read files side by side.
+def _split(body: list[_Line], separator: str, width: int) -> pa.ListArray:
+    """The cells of every line, which must all have `width`.
 
-    With pandas.read_csv, ingesting scans of 200 × 200 took 1.4 times the CPU time. numpy.loadtxt was as fast,
-    but reads no empty cells or decimal commas.
+    Arrow splits and converts without Python's lock, so threads read files side by side. pandas.read_csv took 1.4
+    times the CPU time on scans of 200 × 200. numpy.loadtxt was as fast, but reads no empty cells or decimal commas.
     """
     if any('"' in line.text for line in body):
         rows = pc.split_pattern(pa.array(_BOUNDARY.join(line.cells(separator)) for line in body), _BOUNDARY)
-    elif separator:
+    elif separator != SPACES:
         rows = pc.split_pattern(pa.array([line.text for line in body]), separator)
     else:
         rows = pc.ascii_split_whitespace(pa.array([line.text.strip() for line in body]))
@@ -208,40 +223,49 @@ def _column(rows: pa.ListArray, place: int) -> list[str]:
     return [cell.strip() for cell in pc.list_element(rows, place).to_pylist()]
 
 
-def _parse(cells: pa.Array, body: list[_Line]) -> tuple[np.ndarray, np.ndarray]:
+def _parse(cells: pa.Array, body: list[_Line], separator: str) -> tuple[np.ndarray, np.ndarray]:
     """The cells as a grid of numbers, and which of them are empty."""
-    blank = np.zeros(len(cells), dtype=bool)
-    try:
-        values = cells.cast(pa.float64())
-    except pa.ArrowInvalid:
+    mark, blank = usual_mark(separator), np.zeros(len(cells), dtype=bool)
+    if (values := _plain_numbers(cells, mark)) is None:
         cells = pc.utf8_trim_whitespace(cells)
-        blank = pc.equal(cells, "").to_numpy(zero_copy_only=False)
-        values = _convert(cells, body)
-    grid = values.to_numpy(zero_copy_only=False).reshape(len(body), -1)
-    return grid, blank.reshape(grid.shape)
+        blank, cells = pc.equal(cells, "").to_numpy(zero_copy_only=False), without_missing(cells)
+        if (values := _plain_numbers(cells, mark)) is None:
+            values = _spelled_numbers(cells, body, mark)
+    return values.reshape(len(body), -1), blank.reshape(len(body), -1)
 
 
-def _convert(cells: pa.Array, body: list[_Line]) -> pa.Array:
-    """Cells with words for missing values, or decimal commas."""
-    missing = pc.is_in(pc.ascii_lower(cells), pa.array(sorted(MISSING)))
-    spelled = pc.replace_substring(pc.if_else(missing, "nan", cells), "−", "-")
-    # Beside decimal points, a comma would group thousands.
-    if not pc.any(pc.match_substring(spelled, ".")).as_py():
-        spelled = pc.replace_substring(spelled, ",", ".")
-    try:
-        return spelled.cast(pa.float64())
-    except pa.ArrowInvalid as error:
-        readable = pc.match_substring_regex(
-            spelled, f"^(?:{_NUMBER.pattern.replace('.,', '.')})$", ignore_case=True
+def _plain_numbers(cells: pa.Array, mark: str) -> np.ndarray | None:
+    """What `parse_numbers` gives for numbers as programs write them, ten times as fast. None for any others."""
+    with suppress(pa.ArrowInvalid):
+        if mark == ".":
+            return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return None
+
+
+def _spelled_numbers(cells: pa.Array, body: list[_Line], mark: str) -> np.ndarray:
+    """Numbers with decimal commas or grouped thousands. A scan's are all written alike, so they count as one column."""
+    for each in ".,":  # With a mark in every number, its meaning changes only their scale.
+        mark = each if pc.all(pc.match_substring(cells, each)).as_py() else mark
+    numbers = parse_numbers(cells, 1, mark)
+    if numbers.numeric.all():
+        return numbers.values
+    marked = pc.match_substring(cells, "." if mark == "," and numbers.ambiguous.any() else ",").fill_null(
+        False
+    )
+    place = int(np.argmax(numbers.words if numbers.words.any() else marked))
+    line, cell = body[place * len(body) // len(cells)], cells[place].as_py()
+    if numbers.ambiguous.any():
+        raise ParcelleError(
+            f"Line {line.number:,} has {cell}, whose mark may be a decimal mark or group thousands.",
+            "Write the numbers without thousands marks, and with a decimal point.",
         )
-        place = max(pc.index(readable, False).as_py(), 0)
-        raise _not_a_number(body[place * len(body) // len(cells)], cells[place].as_py()) from error
+    raise _not_a_number(line, cell)
 
 
 def _label(
     values: np.ndarray, blank: np.ndarray, header: list[str] | None, first_cells: list[str], leading: int
-) -> Sheet:
-    """Tell labels from values, where they are numbers too, and cut the empty margins."""
+) -> Grid:
+    """Move a header or first column of numbers out of the values, and cut the empty margins."""
     spare_columns = _trailing(np.asarray(blank.all(axis=0)))
     if header is not None:
         while header and not header[-1]:
@@ -275,7 +299,7 @@ def _label(
         header, spare_columns = header[-values.shape[1] :], 0
     check_size(values[keep].shape)
     rows = Labels.of(np.array(first_cells)[keep]) if leading else None
-    return Sheet(values[keep], rows, Labels.of(header) if header else None, blank=(spare_rows, spare_columns))
+    return Grid(values[keep], rows, Labels.of(header) if header else None, blank=(spare_rows, spare_columns))
 
 
 def _trailing(flags: np.ndarray) -> int:

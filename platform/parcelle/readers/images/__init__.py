@@ -1,1 +1,1 @@
-"""Brain images: atlases' label images, and fMRIPrep's runs."""
+"""fMRIPrep's images as a source of scans: `atlases` to apply, `runs` to find, and `series` to extract."""

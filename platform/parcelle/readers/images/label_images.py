@@ -1,4 +1,4 @@
-"""An atlas's label image."""
+"""Open an image, and read an atlas's label image."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,9 +10,9 @@ import numpy as np
 
 from parcelle.atlases.catalogue import STRAY_VALUES, built_in
 from parcelle.core.errors import ParcelleError
-from parcelle.readers.sheet import MAX_REGIONS
+from parcelle.readers.formats.grid import MAX_REGIONS
 
-SUFFIXES = (".nii", ".nii.gz", ".img", ".hdr", ".mgz", ".mgh")
+IMAGE_SUFFIXES = (".nii", ".nii.gz", ".img", ".hdr", ".mgz", ".mgh")
 DLABEL = ".dlabel.nii"
 _MOST_VOXELS = 100_000_000
 
@@ -26,7 +26,7 @@ class LabelVolume:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Any]:
-    """The image, so that damage found while reading it is the user's to cure."""
+    """The image as nibabel loads it. Any damage that is met inside the block raises a ParcelleError."""
     import nibabel
 
     try:
@@ -63,6 +63,7 @@ def read_label_volume(path: Path) -> LabelVolume:
 
 
 def whole_labels(values: np.ndarray) -> np.ndarray:
+    """The values as int32, if they are the labels of an atlas."""
     found = np.nan_to_num(values[values != 0], nan=0, posinf=-1, neginf=-1)
     count = len(np.unique(np.rint(found[found != 0])))
     # A header's scale factor can leave labels a little off whole numbers.

@@ -2,20 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from parcelle.core.errors import ParcelleError
-from parcelle.readers.folder import walk
-from parcelle.readers.images.image_atlases import FSL_TEMPLATE, ImageAtlas
+from parcelle.readers.find.folder import Folder, included
+from parcelle.readers.find.pipelines import name_of
+from parcelle.readers.formats.files import SUFFIXES, split_suffix
+from parcelle.readers.images.atlases import FSL_TEMPLATE, ImageAtlas
 from parcelle.readers.images.label_images import opened
-from parcelle.readers.names import SUFFIXES, split_suffix
-from parcelle.readers.pipelines import name_of
-from parcelle.readers.sources import File, existing
 
 _BOLD = re.compile(
     r"(?P<run>sub-(?:(?!_(?:space|res|den|desc)-).)+?)(?:_space-(?P<space>[^_]+))?(?:_(?:cohort|res|den)-[^_]+)*"
@@ -59,56 +57,53 @@ class Bold:
         )
 
 
-def holds_images(source: File, asked_for: bool) -> bool:
-    """A folder that has regional series too is read for those, unless images are `asked_for`."""
-    path, found = existing(source), False
-    for file in walk(path) if path.is_dir() else [path]:
-        if _BOLD.fullmatch(file.name):
-            found = True
-        elif not asked_for and split_suffix(file.name)[1] in SUFFIXES:
-            name = name_of(PurePosixPath(file.parent.name or ".", file.name))
-            if name.kind in ("series", "matrix") or "atlas" in name.fields:
-                return False
-    if asked_for and not found:
-        raise ParcelleError(
-            f"--denoise and --download are for fMRIPrep's images, and {source} has no *_desc-preproc_bold.nii.gz "
-            "or *_bold.dtseries.nii."
-        )
-    return found
+def holds_images(folder: Folder, asked_for: bool) -> bool:
+    """Whether to read the source as images. If it has regional series too, only when images are `asked_for`."""
+    if not any(_BOLD.fullmatch(file.name) for file in folder.files):
+        if asked_for:
+            raise ParcelleError(
+                f"--denoise and --download are for fMRIPrep's images, and {folder.path} has no "
+                "*_desc-preproc_bold.nii.gz or *_bold.dtseries.nii.",
+                "Leave them out, or give fMRIPrep's folder.",
+            )
+        return False
+    others = (file for file in folder.files if split_suffix(file.name)[1] in SUFFIXES)
+    names = (name_of(PurePosixPath(file.parent.name or ".", file.name)) for file in others)
+    return asked_for or not any(name.kind in ("series", "matrix") or "atlas" in name.fields for name in names)
 
 
-def find_runs(folder: Path, files: Iterable[Path], include: Sequence[str]) -> list[list[Bold]]:
+def find_runs(folder: Folder, include: Sequence[str]) -> list[list[Bold]]:
     """Each run's images. Single echoes go with the run that combines them, and phase images are left out."""
     runs = defaultdict(list)
-    for file in files:
-        names = file.name, file.relative_to(folder).as_posix()
-        wanted = not include or any(fnmatchcase(name, glob) for name in names for glob in include)
-        if (found := _BOLD.fullmatch(file.name)) and wanted and "_part-phase" not in file.name:
+    for file in included(folder, include):
+        if (found := _BOLD.fullmatch(file.name)) and "_part-phase" not in file.name:
             run = found["run"] if found["space"] else re.sub(r"_echo-[^_]+", "", found["run"])
             runs[file.parent, run].append(Bold(file, run, found["space"], found["desc"]))
     if not runs:
-        raise ParcelleError(f"No image in {folder} fits --include {' '.join(include)}.", "Check the pattern.")
+        raise ParcelleError(
+            f"No image in {folder.path} fits --include {' '.join(include)}.", "Check the pattern."
+        )
     return list(runs.values())
 
 
-def description(strategy: str) -> str:
+def starting_desc(strategy: str) -> str:
     """The `desc` of the volumes that a strategy of denoising starts from."""
     return "smoothAROMAnonaggr" if strategy == "ica_aroma" else "preproc"
 
 
-def choose(images: Sequence[Bold], atlas: ImageAtlas, strategy: str) -> Bold:
+def choose_image(images: Sequence[Bold], atlas: ImageAtlas, strategy: str) -> Bold:
     """The image in the atlas's own template, and then on the grid nearest to its own."""
     if atlas.is_surface and strategy == "ica_aroma":
         raise ParcelleError(
-            "fMRIPrep applies ICA-AROMA only to volumes. For CIFTI, choose another --denoise."
+            "fMRIPrep applies ICA-AROMA only to volumes.", "For CIFTI, choose another --denoise."
         )
     if atlas.is_surface:
         return _choose_surface([image for image in images if image.desc is None], atlas)
-    desc = description(strategy)
+    desc = starting_desc(strategy)
     if not (volumes := [image for image in images if image.desc == desc]):
         raise ParcelleError(
-            f"Its run has no *_desc-{desc}_bold.nii.gz, which a volume atlas needs with --denoise {strategy}. "
-            "CIFTI needs a dlabel.nii atlas."
+            f"Its run has no *_desc-{desc}_bold.nii.gz, which a volume atlas needs with --denoise {strategy}.",
+            "For CIFTI, give a dlabel.nii atlas.",
         )
     if not (standard := [image for image in volumes if _ADULT_MNI.fullmatch(image.space or "")]):
         spaces = " and ".join(sorted({image.space or "native" for image in volumes}))
