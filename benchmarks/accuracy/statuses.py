@@ -17,7 +17,7 @@ from parcelle.corpus.selection import select
 from parcelle.heads.scoring import frozen_recipe, score
 from parcelle.heads.site_calibration import calibrated
 from parcelle.heads.status import OK, counts_of, statuses
-from parcelle.people.training_record import Provenance
+from parcelle.people.training_record import TrainingRecord
 
 JUNK = {
     "white noise": lambda series, random: random.normal(size=series.shape),
@@ -36,7 +36,7 @@ def main() -> None:
     settings = ["train.epochs=0", "targets=[abide]"]
     model = parcelle.load(parcelle.pretrain("default", folder / "abide", "statuses", settings))
     new_sites(model, folder / "abide")
-    junk(replace(model, provenance=Provenance()), parcelle.Corpus(folder / "abide"))
+    junk(replace(model, record=TrainingRecord()), parcelle.Corpus(folder / "abide"))
     another_pipeline(folder)
 
 

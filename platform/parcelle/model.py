@@ -24,9 +24,9 @@ from parcelle.heads.status import OK, SHIFTED, counts_of, statuses
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import architecture, config_of, plugins_of, require_installed
 from parcelle.models.config import PretrainConfig
-from parcelle.people.training_record import Provenance, Recognition
+from parcelle.people.training_record import Recognition, TrainingRecord, TrainingSet
 from parcelle.readers.in_memory import select_arrays
-from parcelle.study.target import Prediction
+from parcelle.study.target import Prediction, Target
 from parcelle.training.engines import on_device
 
 if TYPE_CHECKING:
@@ -49,7 +49,8 @@ class Model:
     """By the name of the recipe."""
     parts: Mapping[str, Part] = field(default_factory=dict)
     """An autoencoder's generators."""
-    provenance: Provenance = field(default_factory=Provenance)
+    record: TrainingRecord = field(default_factory=TrainingRecord)
+    """Whose scans and labels it learned from."""
     facts: Mapping[str, Any] = field(default_factory=dict)
     """What `parcelle models show` prints."""
 
@@ -167,7 +168,9 @@ class Model:
 
     def statuses(self, scans: Selection, target: str | None = None) -> pd.DataFrame:
         head = self.head(target)
-        return statuses(self.reading(scans), head, scans, self.recognition(scans).labelled_for(head.target))
+        return statuses(
+            self.reading(scans), head, scans, self.recognition(scans).labelled(self.labels_like(head.target))
+        )
 
     def summary(self) -> dict[str, Any]:
         inputs = getattr(self.config, "input", None)
@@ -209,8 +212,12 @@ class Model:
             {name: replace(each, misfit=None) for name, each in scans.atlases.items()}
         )
 
+    def labels_like(self, target: Target) -> list[TrainingSet]:
+        """The training sets on whose people a test of `target` would score too well."""
+        return [each for each in self.record.labels if target.leaked_by(each)]
+
     def recognition(self, scans: Selection) -> Recognition:
-        return Recognition(self.provenance, scans, self.facts.get("run"), self.config.cluster.storage)
+        return Recognition(self.record, scans, self.facts.get("run"), self.config.cluster.storage)
 
     def _select(self, scans: Scans, atlas: str | Atlas | None, *details: Any) -> Selection:
         if isinstance(scans, Selection):
@@ -232,7 +239,7 @@ class Model:
             {name: tensor.cpu().numpy() for name, tensor in backbone.objective.state_dict().items()},
             [(each.atlas.to_json(), each.arrays) for each in backbone.preprocessors.values()],
             {**self.parts, **{HEAD + name: Part(*head.stored()) for name, head in self.heads.items()}},
-            self.provenance.to_json(),
+            self.record.to_json(),
             dict(self.facts),
         )
         write_bundle(contents, Location.of(folder))
@@ -267,4 +274,4 @@ class Model:
             for name, part in contents.parts.items()
             if name not in parts
         }
-        return cls(backbone, heads, parts, Provenance.from_json(contents.people), contents.facts)
+        return cls(backbone, heads, parts, TrainingRecord.from_json(contents.people), contents.facts)

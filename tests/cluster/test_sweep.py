@@ -83,8 +83,8 @@ def test_a_search_stops_trials_early_and_keeps_its_test_people_apart(cohort, ray
     assert trials["epochs"]["stopped early"].max() < trials["epochs"]["finished"].min() == 4
     assert results.importance.keys() == space.keys()
     assert results.test.people == 20
-    (record,) = parcelle.load(results.registered).provenance.labels
-    assert len(record.seen.among(select(cohort).scans)) == 60
+    (record,) = parcelle.load(results.registered).record.labels
+    assert len(record.among(select(cohort).scans)) == 60
 
     again = sweep(file, cohort, tmp_path / "out", QUICK)
     assert (again.registered, again.test) == (results.registered, results.test)

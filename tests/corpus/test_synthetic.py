@@ -1,6 +1,3 @@
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -84,8 +81,9 @@ def test_an_atlas_that_cannot_be_made_is_refused(tmp_path, options, message):
     assert not (tmp_path / "corpus").exists()
 
 
-def test_overwrite_replaces_a_synthetic_cohort_of_either_release_and_nothing_else(tmp_path):
-    out = shutil.copytree(Path(__file__).parents[1] / "releases/0.1.0/corpus", tmp_path / "corpus")
+def test_overwrite_replaces_a_synthetic_cohort_and_nothing_else(tmp_path):
+    out = tmp_path / "corpus"
+    parcelle.synth(out, 4)
     (out / "shards" / "mine.txt").write_text("mine")
     for people in (3, 2):
         with pytest.raises(parcelle.ParcelleError, match="add --overwrite"):

@@ -16,7 +16,7 @@ from parcelle.evaluation.model_methods import ModelMethods
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import architecture, load_config
-from parcelle.people.training_record import Provenance
+from parcelle.people.training_record import TrainingRecord
 from parcelle.study.folds import make_folds
 from parcelle.study.recipe import load_recipe
 from parcelle.study.study import build_study
@@ -82,7 +82,7 @@ def refitted(study, model, reference=None):
 
 def forgetful(folder):
     """A saved model that predicts for its own training people too."""
-    return replace(Model.load(folder), provenance=Provenance())
+    return replace(Model.load(folder), record=TrainingRecord())
 
 
 def alternating(people):

@@ -11,8 +11,7 @@ from parcelle.cli.main import main
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Corpus
-from parcelle.people.seen import Seen
-from parcelle.people.training_record import Provenance
+from parcelle.people.training_record import TrainingRecord
 from parcelle.report.diagnosis import findings
 from parcelle.study.target import Prediction
 from parcelle.tracking.models import load
@@ -34,8 +33,8 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def model(cohort, folder):
     """A bundle's folder. It has seen the scans of the cohort's first 30 people."""
-    seen = Seen().including(select(cohort).scans[:30])
-    replace(tiny_model(cohort), provenance=Provenance(seen)).save(folder / "parent")
+    seen = TrainingRecord().with_scans(select(cohort)[np.arange(80) < 30])
+    replace(tiny_model(cohort), record=seen).save(folder / "parent")
     return folder / "parent"
 
 

@@ -21,7 +21,7 @@ from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import load_config
 from parcelle.models.rows import ConnectivityRows
 from parcelle.people.groups import groups
-from parcelle.people.training_record import Provenance
+from parcelle.people.training_record import TrainingRecord
 from parcelle.training.partition import partition
 from parcelle.workflows.analyze import analyze
 from parcelle.workflows.finetune import finetune
@@ -116,7 +116,7 @@ def test_people_who_were_seen_are_never_scored_as_unseen(model, cohort, tmp_path
     assert "reconstruction" not in metrics and "there are 0" in metrics["left_out"]["reconstruction"]
     assert len(np.load(tmp_path / "seen/reconstructions.npz")["target"]) == 0
 
-    replace(model, provenance=Provenance(None), facts={}).save(tmp_path / "exported")
+    replace(model, record=TrainingRecord(None), facts={}).save(tmp_path / "exported")
     metrics = analyze(tmp_path / "exported", cohort, tmp_path / "unknown", where="age < 25")
     assert metrics["people_seen"] == "unknown" and "not at hand" in metrics["left_out"]["privacy"]
     assert "no record of whom it has seen" in (tmp_path / "unknown/report.html").read_text()

@@ -25,7 +25,7 @@ from parcelle.core.errors import ParcelleError, suggest
 from parcelle.corpus.selection import Selection
 from parcelle.evaluation.methods import Method
 from parcelle.evaluation.scoreboard import Scoreboard
-from parcelle.people.groups import Groups, groups
+from parcelle.people.groups import groups_in, with_groups
 from parcelle.privacy.membership import LIMIT
 from parcelle.privacy.stored_parts import Split
 from parcelle.study.folds import Fold
@@ -80,7 +80,7 @@ class Condition:
         on_atlas = (split.scans.scans["atlas"] == generator.model.atlas).to_numpy()
         scans, member = split.scans[on_atlas], split.member[on_atlas]
         column = column_named(scans.scans, "condition", column)
-        labels, scans = _classes_of(scans.scans, column), scans.assign(_group=groups(scans))
+        labels, scans = _classes_of(scans.scans, column), with_groups(scans)
         least = max(people_to_hide_among(len(generator.centre)) * anonymous, FEWEST_PEOPLE)
         sizes = scans.scans["_group"][member].groupby(labels).nunique()
         chosen = _chosen(column, sizes, classes, least)
@@ -218,7 +218,7 @@ def usefulness(condition: Condition, blocks: Iterable[tuple[np.ndarray, ...]], s
     predictions = {
         Method(name, "own"): [Prediction(each, target.prior(truth))] for name, each in scores.items()
     }
-    groups = test.scans["_group"].to_numpy().view(Groups)
+    groups = groups_in(test.scans)
     board = Scoreboard(target, truth, groups, [Fold(0, 0, everyone[:0], everyone)], predictions)
     return {"people": test.scans["person"].nunique()} | by_person(board, test.scans["person"])
 

@@ -11,6 +11,7 @@ from parcelle.corpus.selection import Selection
 from parcelle.evaluation.cross_validation import cross_validate
 from parcelle.evaluation.methods import Method
 from parcelle.evaluation.scoreboard import Scoreboard
+from parcelle.people.groups import groups_in
 from parcelle.study.folds import Fold
 from parcelle.study.study import Study
 from parcelle.study.target import Target
@@ -25,16 +26,9 @@ def score_in_folds(
     scans: pd.DataFrame, target: Target, labels: np.ndarray, methods: Sequence[Method], splitter: Any
 ) -> Scoreboard:
     """`scans` has each one's `person` and `_group`. The scikit-learn `splitter` must keep groups whole."""
-    units = pd.DataFrame(
-        {
-            "person": scans["person"].to_numpy(),
-            "group": scans["_group"].to_numpy(),
-            "label": labels,
-            "site": None,
-        }
-    )
+    units = pd.DataFrame({"person": scans["person"].to_numpy(), "label": labels, "site": None})
     selection = Selection((), units.assign(_unit=units.index, atlas=""))
-    study = Study(PLAIN_RECIPE, target, selection, units, units[[]], pd.DataFrame(), {})
+    study = Study(PLAIN_RECIPE, target, selection, units, groups_in(scans), units[[]], pd.DataFrame(), {})
     splits = splitter.split(labels, labels, study.groups)
     return cross_validate(study, methods, [Fold(0, at, *split) for at, split in enumerate(splits)]).board
 

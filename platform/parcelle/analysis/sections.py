@@ -20,7 +20,7 @@ from parcelle.analysis.realism import realism
 from parcelle.analysis.tasks import Reconfiguration, associations, decode_tasks, reconfiguration
 from parcelle.corpus.columns import answers
 from parcelle.corpus.selection import Selection
-from parcelle.people.groups import groups
+from parcelle.people.groups import with_groups
 from parcelle.privacy.membership import Membership
 
 PHENOTYPE = "phenotype "
@@ -37,12 +37,12 @@ class Analysis:
         require_within("--seed", seed)
         logger.info("Analysing %d %sscans on %s.", len(scans), "synthetic " * scans.synthetic, model.atlas)
         self.name, self.model, self.columns = name.rstrip("/").rpartition("/")[2], model, columns
-        self.seen = model.bundle.recognition(scans).with_scans()[0]
+        self.seen = model.bundle.recognition(scans).scanned()[0]
         """Those of the people whom the model has met. None is unknown, and then all count as unseen."""
         self.synthetic = scans.synthetic or model.bundle.synthetic
         self.left_out: dict[str, str] = {}
         families = {columns.family: answers(scans.scans[columns.family]).dropna()} if columns.family else None
-        scans = scans.assign(_group=groups(scans, families))
+        scans = with_groups(scans, families)
         self.profiles = profiles = profile(
             model, scans, ~scans.scans["person"].isin(self.seen or ()).to_numpy(), seed
         )

@@ -45,7 +45,7 @@ class Candidate:
 def check_overlap(model: Model, name: str, scans: Selection, target: Target) -> Overlap:
     """Count the people of `scans` who were in pretraining, and refuse if it has seen any one's `target`."""
     met = model.recognition(scans)
-    if labelled := met.labelled_for(target):
+    if labelled := met.labelled(model.labels_like(target)):
         subjects = sorted(scans.scans["subject"][scans.scans["person"].isin(labelled)].unique())
         cure = f'data.where="subject not in {subjects}"' if len(subjects) <= 30 else "data.where"
         raise ParcelleError(
@@ -53,14 +53,14 @@ def check_overlap(model: Model, name: str, scans: Selection, target: Target) -> 
             f"{subjects[0]}), under the same or other IDs, so its score would be too good.",
             f"Use a model that has not seen their labels, or leave them out with {cure}.",
         )
-    shaping = [record for record in model.provenance.labels if record.in_weights and record.target]
-    in_weights = {each.target.name: len(met.with_labels([each])) for each in shaping if each.target}
-    in_heads = {key: len(met.labelled_for(head.target)) for key, head in model.heads.items()}
-    people, whole = met.with_scans()
+    shaping = [each for each in model.record.labels if each.in_weights]
+    in_weights = {each.label["name"]: len(met.labelled([each])) for each in shaping if each.label}
+    in_heads = {key: len(met.labelled(model.labels_like(head.target))) for key, head in model.heads.items()}
+    people, whole = met.scanned()
     return Overlap(
         None if people is None else len(people),
         whole,
-        model.provenance.labels_known,
+        model.record.labels_known,
         *({key: count for key, count in counts.items() if count} for counts in (in_weights, in_heads)),
     )
 

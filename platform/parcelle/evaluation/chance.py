@@ -47,7 +47,7 @@ def permuted_labels(study: Study, count: int) -> np.ndarray:
     else:
         rows_of: dict[tuple, list[np.ndarray]] = {}
         sites = pd.factorize(units["site"])[0]
-        for rows in units.groupby("group").indices.values():
+        for rows in units.groupby(study.groups).indices.values():
             rows_of.setdefault(tuple(sites[rows]), []).append(rows)
         cells = [np.array(rows) for rows in rows_of.values()]
     labels = study.labels

@@ -24,7 +24,6 @@ from parcelle.heads.head import Head
 from parcelle.heads.linear_score import EMBEDDING
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
-from parcelle.people.training_record import LabelRecord
 from parcelle.study.folds import last_reference, make_folds, moved
 from parcelle.study.study import Study
 
@@ -105,6 +104,6 @@ class Finetuning:
             backbone,
             kept | {name: head},
             parent.parts if frozen else {},
-            parent.provenance.including(study.scans, LabelRecord.of(study.target, study.scans, not frozen)),
+            parent.record.with_labels([(study.target.to_json(), study.scans)], in_weights=not frozen),
             {"scans_seen": 0, "validation_loss": None, "resumed_from_step": 0} | parent.inheritance | facts,
         )

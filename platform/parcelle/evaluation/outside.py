@@ -23,7 +23,6 @@ from parcelle.heads.site_calibration import calibrated, known_labels
 from parcelle.heads.status import OK, SHIFTED, UNFAMILIAR, counts_of, statuses
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
-from parcelle.people.training_record import LabelRecord
 from parcelle.study.folds import Fold
 from parcelle.study.study import Study
 from parcelle.study.target import Prediction
@@ -124,6 +123,6 @@ def calibrated_model(
         model,
         backbone=model.reading(scans),
         heads={**model.heads, name: calibrated(backbone, head, scans, labels, recipe)},
-        provenance=model.provenance.including(scans, LabelRecord.of(head.target, scans)),
+        record=model.record.with_labels([(head.target.to_json(), scans)]),
         facts=model.inheritance | facts,
     )

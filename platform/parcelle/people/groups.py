@@ -48,6 +48,16 @@ def groups(scans: Selection, families: Mapping[str, pd.Series] | None = None) ->
     return _connected(table["person"], links)
 
 
+def with_groups(scans: Selection, families: Mapping[str, pd.Series] | None = None) -> Selection:
+    """The scans with their groups in a column `_group`, so that the groups follow them into every subset."""
+    return scans.assign(_group=groups(scans, families))
+
+
+def groups_in(scans: pd.DataFrame) -> Groups:
+    """The groups that `with_groups` put into a table of scans."""
+    return scans["_group"].to_numpy().view(Groups)
+
+
 def list_groups(scans: Selection, grouped: Groups) -> list[list[str]]:
     """The members of each group of several people, so that a run can store its groups."""
     people = pd.Series(np.asarray(grouped), scans.scans["person"].to_numpy())

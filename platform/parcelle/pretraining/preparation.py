@@ -3,7 +3,6 @@
 import hashlib
 import logging
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from parcelle.models.backbone import Backbone, fitted_arrays
 from parcelle.models.catalogue import architecture
 from parcelle.models.config import PretrainConfig
 from parcelle.people.groups import groups, list_groups, stored_groups
-from parcelle.people.training_record import Provenance
+from parcelle.people.training_record import TrainingRecord
 from parcelle.pretraining.request import Request
 from parcelle.privacy.stored_parts import Split
 from parcelle.study.recipe import load_recipe
@@ -180,10 +179,9 @@ class Pretraining:
             facts["split"] = split_digest(self.scans, self.held_out)
         if parent and "version" in parent.facts:
             facts["parent"] = f"models:/{parent.facts['name']}/{parent.facts['version']}"
-        earlier = parent.provenance if parent else Provenance()
         # The parent's heads do not fit the new weights, and their labels go with them.
-        earlier = replace(earlier, labels=tuple(record for record in earlier.labels if record.in_weights))
-        return Model(backbone, provenance=earlier.including(self.scans), facts=facts)
+        earlier = parent.record.without_heads() if parent else TrainingRecord()
+        return Model(backbone, record=earlier.with_scans(self.scans), facts=facts)
 
     def _features(self, verify: bool = False) -> dict[str, FeatureCache]:
         cache = Cache.of("features", self.config.cluster.storage)

@@ -20,7 +20,6 @@ from parcelle.heads.pooled_heads import fit_heads
 from parcelle.model import Model
 from parcelle.models.config import PretrainConfig
 from parcelle.people.duplicates import save_fingerprints
-from parcelle.people.training_record import LabelRecord
 from parcelle.pretraining.preparation import Execute, Pretraining
 from parcelle.tracking import registry
 from parcelle.tracking.client import TrackingError
@@ -153,10 +152,11 @@ def complete(run: Pretraining, model: Model, folder: Location) -> Model:
     model = audited(model, run.split, run.parent)
     if run.studies:
         logger.info("Fitting heads for %s.", ", ".join(run.studies))
-        saved = f"runs/{folder.name}"
-        records = [LabelRecord.of(each.target, each.scans, folder=saved) for each in run.studies.values()]
+        labelled = [(each.target.to_json(), each.scans) for each in run.studies.values()]
         heads = fit_heads(model.backbone, run.scans, run.studies)
-        model = replace(model, heads=heads, provenance=model.provenance.including(run.scans, *records))
+        model = replace(
+            model, heads=heads, record=model.record.with_labels(labelled, folder=f"runs/{folder.name}")
+        )
     return replace(model, facts={**model.facts, "run": folder.name})
 
 

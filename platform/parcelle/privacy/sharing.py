@@ -18,7 +18,7 @@ _PRIVATE_FACTS = ("run", "sweep", "aliases", "corpora")
 
 def prepare_export(model: Model, tests: Sequence[Membership], as_patient_data: bool) -> Model:
     """The model as it is exported. Without `as_patient_data`, one that could identify people is refused."""
-    backbone, people = _without_paths(model.backbone), model.provenance
+    backbone, people = _without_paths(model.backbone), model.record
     facts = {key: value for key, value in model.facts.items() if key not in _PRIVATE_FACTS}
     if as_patient_data:
         people = replace(people, labels=tuple(replace(record, fingerprints=()) for record in people.labels))
@@ -41,13 +41,13 @@ def prepare_export(model: Model, tests: Sequence[Membership], as_patient_data: b
         for name, head in model.heads.items()
     }
     facts |= {"patient_data": as_patient_data, "membership": [test.to_json() for test in tests]}
-    return replace(model, backbone=backbone, heads=heads, provenance=people, facts=facts)
+    return replace(model, backbone=backbone, heads=heads, record=people, facts=facts)
 
 
 def _reason_to_refuse(model: Model, tests: Sequence[Membership]) -> str | None:
     if model.heads:
         return f"its heads ({', '.join(model.heads)}) show whose scans and labels they were fitted on"
-    if model.provenance.labels:
+    if model.record.labels:
         return "it was trained on, or chosen by, people's labels, and must keep its record of them"
     # Statistics of a small group always identify it, so they must pass. For weights, `unknown` is enough.
     if test := worst_test(test for test in tests if test.part != WEIGHTS or test.verdict == "failed"):

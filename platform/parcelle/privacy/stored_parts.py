@@ -101,7 +101,7 @@ def split_of(model: Model, at_hand: Sequence[Source] = ()) -> Split | None:
         for each in at_hand
         if each.fingerprint in model.facts.get("corpora", ())
     }
-    if not places or model.provenance.scans is None:
+    if not places or model.record.scans is None:
         return None
     try:
         scans = select(list(places.values()), data.where, data.atlases)
@@ -111,7 +111,7 @@ def split_of(model: Model, at_hand: Sequence[Source] = ()) -> Split | None:
         return None
     if model.facts.get("split") not in (None, split_digest(used, held_out)):
         return None
-    same = len(used) == model.facts["scans"] and model.provenance.scans.among(used.scans) == set(
+    same = len(used) == model.facts["scans"] and model.record.scans.among(used.scans) == set(
         used.scans["person"]
     )
     return Split.of(scans, used[~held_out]) if same else None

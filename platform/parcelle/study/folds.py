@@ -30,7 +30,7 @@ def make_folds(study: Study) -> list[Fold]:
     """The recipe's folds. Folds that could not be trained or scored are refused here, before any work."""
     settings, units = study.recipe.folds, study.units
     if settings.column:
-        assignments = [units.groupby("group")["fold"].transform("first").to_numpy()]
+        assignments = [units["fold"].groupby(study.groups).transform("first").to_numpy()]
     elif settings.protocol == "site":
         assignments = [units["site"].to_numpy()]
     else:
@@ -102,7 +102,7 @@ def moved(study: Study) -> list[str]:
     """A note on the people whom `make_folds` takes out of the user's fold, to join duplicates or family."""
     units = study.units
     people = units["subject"][
-        units["fold"].notna() & (units["fold"] != units.groupby("group")["fold"].transform("first"))
+        units["fold"].notna() & (units["fold"] != units["fold"].groupby(study.groups).transform("first"))
     ]
     listed = ", ".join(people.unique()[:10])
     return (

@@ -32,10 +32,9 @@ class Study:
     scans: Selection
     """The scans in use. Their `_unit` column is a row of `units`."""
     units: pd.DataFrame
-    """A row for each person, visit or recording: its IDs, `label`, `site`, `sex`, `fold` and `group`.
-
-    A group is a person with their duplicates and family, and is never split.
-    """
+    """A row for each person, visit or recording: its IDs, `label`, `site`, `sex` and `fold`."""
+    groups: Groups
+    """For each unit, the group that no split may divide."""
     confounds: pd.DataFrame
     """A row for each unit, and a column for each confound that varies."""
     left_out: pd.DataFrame
@@ -47,10 +46,6 @@ class Study:
     @property
     def labels(self) -> np.ndarray:
         return self.units["label"].to_numpy()
-
-    @property
-    def groups(self) -> Groups:
-        return self.units["group"].to_numpy().view(Groups)
 
     @property
     def people(self) -> int:
@@ -78,7 +73,7 @@ class Study:
             return (
                 "No column of families is in use. If there are relatives, name it with columns.family=NAME."
             )
-        sizes = self.units.groupby("group")["person"].nunique()
+        sizes = self.units["person"].groupby(self.groups).nunique()
         return (
             f"People with the same {' or '.join(columns)} are taken as relatives, and share a fold: "
             f"{sizes[sizes > 1].sum():,} people in {counted((sizes > 1).sum(), 'group')}."
@@ -93,9 +88,8 @@ class Study:
         return replace(
             self,
             scans=scans.assign(_unit=units.searchsorted(scans.scans["_unit"])),
-            units=self.units.iloc[units]
-            .reset_index(drop=True)
-            .assign(group=np.asarray(self.groups[units].renumbered())),
+            units=self.units.iloc[units].reset_index(drop=True),
+            groups=self.groups[units].renumbered(),
             confounds=self.confounds.iloc[units].reset_index(drop=True),
         )
 
@@ -125,7 +119,6 @@ def build_study(
     unit, first = rows["_unit"], np.unique(rows["_unit"], return_index=True)[1]
     columns = [*_UNIT_KEYS[recipe.unit], "cohort", "subject", "label", "site", "sex", "fold"]
     units = rows.groupby("_unit").first()[columns].astype({"label": int if target.classes else float})
-    units = units.assign(group=np.asarray(grouped[used.to_numpy()][first].renumbered()))
     # The label cannot be its own confound, as age would be when age is predicted.
     own = phenotypes.used["label.column"]
     kept = [
@@ -139,6 +132,7 @@ def build_study(
         target,
         replace(scans, scans=table[used].assign(_unit=unit)),
         units.reset_index(drop=True),
+        grouped[used.to_numpy()][first].renumbered(),
         _per_unit(confounds.loc[used, kept], unit),
         left_out[["cohort", "subject", "scan", "reason"]].reset_index(drop=True),
         {key: names for key, names in phenotypes.used.items() if names},

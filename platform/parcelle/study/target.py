@@ -1,12 +1,13 @@
 """The label that is predicted, and how scores become probabilities and predictions of it."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 from parcelle.corpus.columns import find_columns, plain
+from parcelle.people.training_record import TrainingSet
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,16 @@ class Target:
         if self.classes or other.classes:
             return {name.casefold() for name in self.classes} == {name.casefold() for name in other.classes}
         return plain(self.name) == plain(other.name) or len(find_columns([self.name, other.name], "age")) == 2
+
+    def leaked_by(self, learned: TrainingSet) -> bool:
+        """Whether a test of this label on a training set's people would score too well."""
+        if learned.label is None:
+            return True
+        other = Target(learned.label["name"], tuple(learned.label["classes"]))
+        return self.same_as(other) or (learned.in_weights and self.name.casefold() == other.name.casefold())
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
 
     def named(self, labels: np.ndarray) -> np.ndarray:
         return np.array(self.classes, dtype=object)[labels] if self.classes else labels

@@ -19,7 +19,6 @@ from parcelle.evaluation.methods import table_title
 from parcelle.evaluation.studies import open_study
 from parcelle.heads.feature_sets import table_features
 from parcelle.model import Model
-from parcelle.people.training_record import LabelRecord
 from parcelle.pretraining.preparation import Pretraining
 from parcelle.pretraining.stages import complete, record, register
 from parcelle.study.folds import make_folds
@@ -146,9 +145,8 @@ def _register_winner(
     if not is_bundle(folder / "model"):
         record(run, folder)
         model = complete(run, Model.load(trial.location / "model"), folder)
-        chosen_by = LabelRecord.of(judged_by.target, judged_by.scans, in_weights=True)
-        provenance = model.provenance.including(judged_by.scans, chosen_by)
-        replace(model, provenance=provenance, facts={**model.facts, "sweep": key}).save(folder / "model")
+        chosen = model.record.with_labels([(judged_by.target.to_json(), judged_by.scans)], in_weights=True)
+        replace(model, record=chosen, facts={**model.facts, "sweep": key}).save(folder / "model")
     journal = Journal(
         name,
         f"{key}-{trial.location.name}",
