@@ -16,8 +16,8 @@ from parcelle.evaluation.methods import TangentRidge, Training
 from parcelle.evaluation.metrics import measure
 from parcelle.evaluation.model_methods import ModelMethods
 from parcelle.heads.scoring import score
+from parcelle.study.folds import subsample
 from parcelle.study.recipe import load_recipe
-from parcelle.study.sampling import subsample
 from parcelle.study.study import build_study
 from parcelle.study.target import Prediction
 

@@ -17,8 +17,8 @@ from parcelle.heads.feature_sets import embedding_features
 from parcelle.heads.probe import Probe
 from parcelle.models.catalogue import load_config
 from parcelle.pretraining.preparation import Pretraining
+from parcelle.study.folds import subsample
 from parcelle.study.recipe import load_recipe
-from parcelle.study.sampling import subsample
 from parcelle.study.study import build_study
 from parcelle.study.target import Prediction
 from parcelle.training.loop import Callbacks

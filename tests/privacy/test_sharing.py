@@ -14,7 +14,6 @@ from parcelle.connectome.correlation import unpack
 from parcelle.core.config import shipped
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import commit_corpus
-from parcelle.people.training_record import LabelRecord
 from parcelle.privacy.stored_parts import split_of
 from parcelle.study.target import Target
 
@@ -62,7 +61,7 @@ def generator(crowd):
 def test_the_default_model_is_exported_from_a_small_cohort_and_forgets_its_people(plain, cohort, tmp_path):
     export_model("plain", tmp_path / "once")
     export_model(tmp_path / "once", tmp_path / "twice")
-    assert parcelle.load(tmp_path / "twice").provenance.scans is None
+    assert parcelle.load(tmp_path / "twice").record.scans is None
     np.testing.assert_array_equal(parcelle.load(tmp_path / "twice").embed(cohort), plain.embed(cohort))
     assert "72 training and 8 held-out people" in (tmp_path / "twice/README.md").read_text()
     with pytest.raises(ParcelleError, match="already exists"):
@@ -110,11 +109,12 @@ def test_heads_leave_only_as_patient_data_and_still_know_their_people(cohort, tm
 
 def test_a_model_that_was_chosen_by_labels_keeps_that_record(plain, cohort, tmp_path):
     target, scans = Target("diagnosis", ("control", "patient")), select(cohort)
-    winner = replace(plain, provenance=plain.provenance.including(scans, LabelRecord.of(target, scans, True)))
+    winner = replace(plain, record=plain.record.with_labels([(target.to_json(), scans)], in_weights=True))
     with pytest.raises(ParcelleError, match="chosen by"):
         export_model(winner, tmp_path)
     export_model(winner, tmp_path, as_patient_data=True)
-    assert len(parcelle.load(tmp_path).recognition(scans).labelled_for(target)) == 80
+    exported = parcelle.load(tmp_path)
+    assert len(exported.recognition(scans).labelled(exported.labels_like(target))) == 80
     assert "finetuned/" not in (tmp_path / "people.json").read_text()
 
 

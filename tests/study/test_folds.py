@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from parcelle.core.errors import ParcelleError
 from parcelle.evaluation.chance import permuted_labels
-from parcelle.study.folds import make_folds, moved
+from parcelle.study.folds import make_folds, note_on_moved_people
 from tests.support.cohorts import alternating, study_of, table
 
 
@@ -44,7 +44,7 @@ def test_the_users_folds_are_kept_but_for_a_duplicate_who_would_leak(same_person
         2: list(range(10, 20)),
         10: list(range(20, 29)),
     }
-    assert "s0029" in moved(study)[0]
+    assert "s0029" in note_on_moved_people(study)[0]
 
 
 @pytest.mark.parametrize(

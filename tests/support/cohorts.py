@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from parcelle.core.storage import Location
+from parcelle.corpus.columns import people_of
 from parcelle.corpus.selection import Selection, select
 from parcelle.corpus.store import Corpus, commit_corpus
 from parcelle.evaluation.cross_validation import cross_validate
@@ -52,12 +53,12 @@ def table(**columns):
     ids = pd.Series([f"s{row:04d}" for row in range(len(scans))])
     usual = {"subject": ids, "scan": ids, "acquisition": ids, "cohort": "c", "atlas": "a", "_source": 0}
     scans = scans.assign(**{name: value for name, value in usual.items() if name not in scans})
-    return Selection((), scans.assign(person=scans["cohort"] + "/" + scans["subject"]))
+    return Selection((), scans.assign(person=people_of(scans)))
 
 
-def study_of(scans, *overrides, recipe="synthetic", duplicates=()):
+def study_of(scans, *overrides, recipe="synthetic"):
     scans = scans if isinstance(scans, Selection) else select(scans)
-    return build_study(scans, load_recipe(recipe, overrides), duplicates)
+    return build_study(scans, load_recipe(recipe, overrides))
 
 
 def validated(study, model, baselines=True):

@@ -16,8 +16,7 @@ from parcelle.evaluation.metrics import main_metric, measure
 from parcelle.evaluation.scoreboard import Averaged, Scoreboard
 from parcelle.heads.method import Learner
 from parcelle.heads.ridge import MOST_EXACT
-from parcelle.study.folds import Fold, reference_runs
-from parcelle.study.sampling import subsample
+from parcelle.study.folds import Fold, reference_runs, subsample
 from parcelle.study.study import Study
 from parcelle.study.target import Prediction
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from parcelle.corpus.columns import people_of
 from parcelle.study.study import Study
 
 ALL = "all"
@@ -164,7 +165,7 @@ def _described(people: pd.DataFrame, levels: dict[str, list[str]]) -> pd.DataFra
 def flow(study: Study) -> pd.DataFrame:
     """From the scans that were given to those that were analysed. A person leaves with their last scan."""
     left_out, used = study.left_out, study.scans.scans
-    person = left_out["cohort"] + "/" + left_out["subject"]
+    person = people_of(left_out)
     step, reasons = pd.factorize(left_out["reason"])
     last = pd.Series(step).groupby(person.to_numpy()).max().drop(used["person"].unique(), errors="ignore")
     table = pd.DataFrame(

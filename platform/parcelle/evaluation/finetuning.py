@@ -24,7 +24,7 @@ from parcelle.heads.head import Head
 from parcelle.heads.linear_score import EMBEDDING
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
-from parcelle.study.folds import last_reference, make_folds, moved
+from parcelle.study.folds import last_reference, make_folds, note_on_moved_people
 from parcelle.study.study import Study
 
 _log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ class Finetuning:
     """The constructor checks the study against the models, so that a mistake is refused before any work."""
 
     def __init__(self, study: Study, models: Mapping[str, Model]) -> None:
-        self.folds, self.study = make_folds(study), study.noting(*moved(study))
+        self.folds, self.study = make_folds(study), study.noting(*note_on_moved_people(study))
         check_label_counts(study, self.folds)
         self.parent = next(iter(models.values()))
         self.candidates = ByMethod(

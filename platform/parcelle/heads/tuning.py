@@ -20,7 +20,7 @@ from parcelle.heads.method import Fit, mean_over_atlases
 from parcelle.heads.priors import Priors
 from parcelle.models.backbone import Backbone
 from parcelle.models.base import Encoder, Losses, Objective, PerAtlas
-from parcelle.study.sampling import subsample
+from parcelle.study.folds import subsample
 from parcelle.study.study import Study
 from parcelle.training.engines import local_device
 from parcelle.training.in_memory import fit_in_memory

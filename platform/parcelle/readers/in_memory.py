@@ -13,6 +13,7 @@ from parcelle.atlases.catalogue import built_in_candidates
 from parcelle.atlases.fit import infer_geometry
 from parcelle.connectome.correlation import pack
 from parcelle.core.errors import ParcelleError, concerning
+from parcelle.corpus.columns import people_of
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.selection import Selection
 from parcelle.readers.formats.matrices import UndeclaredFisherZ, pearson_of
@@ -69,7 +70,7 @@ def select_arrays(
         _digest=scans.digests(),
         _source=0,
     )
-    return ArraySelection((), table.assign(person="/" + table["subject"]), scans)
+    return ArraySelection((), table.assign(person=people_of(table)), scans)
 
 
 def _as_numbers(arrays: Any) -> list[np.ndarray]:

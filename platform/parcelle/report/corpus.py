@@ -7,8 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from parcelle.atlases.fit import LEAST_FIT
-from parcelle.inspection.checks import OUTLIER_DEVIATIONS, SHORT_VOLUMES
-from parcelle.inspection.findings import Inspection
+from parcelle.inspection import OUTLIER_DEVIATIONS, SHORT_VOLUMES, Inspection
 from parcelle.report.figures import COLOURS, DARK_GREY, new_figure, styled
 from parcelle.report.page import Page, readable
 

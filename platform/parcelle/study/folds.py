@@ -1,4 +1,4 @@
-"""Splits that keep each person, with their duplicates and family, on one side."""
+"""Folds and random samples that keep each person, with their duplicates and family, on one side."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from parcelle.core.errors import ParcelleError
-from parcelle.study.sampling import shuffled_groups
 from parcelle.study.study import Study
 
 MAX_FOLDS = 1_000
@@ -15,6 +14,7 @@ LEAST_FOR_REFERENCE = 150
 """The mean scan of this many people is as good a tangent reference as that of all who train."""
 _LEAST_PER_CLASS = 2
 _LEAST_FOR_REGRESSION = 5
+_QUANTILES = 4
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def _are_random(study: Study) -> bool:
     return not study.recipe.folds.column and study.recipe.folds.protocol != "site"
 
 
-def moved(study: Study) -> list[str]:
+def note_on_moved_people(study: Study) -> list[str]:
     """A note on the people whom `make_folds` takes out of the user's fold, to join duplicates or family."""
     units = study.units
     people = units["subject"][
@@ -151,3 +151,32 @@ def _check(study: Study, folds: list[Fold]) -> None:
             "whatever sets the folds.",
             "Use folds that mix the classes.",
         )
+
+
+def subsample(
+    study: Study, units: np.ndarray, labels: np.ndarray, share: float, random: np.random.Generator, least: int
+) -> np.ndarray:
+    """About `share` of the groups among `units`, and `least` or more of each class. No other label is read."""
+    chosen: list[int] = []
+    for _, groups in shuffled_groups(study, units, labels, random).groupby("stratum"):
+        count = min(max(round(share * len(groups)), least), len(groups))
+        chosen += groups.index[np.arange(count) * len(groups) // count].tolist()
+    return units[np.isin(study.groups[units], chosen)]
+
+
+def shuffled_groups(
+    study: Study, units: np.ndarray, labels: np.ndarray, random: np.random.Generator
+) -> pd.DataFrame:
+    """A row for each group, sorted by its label's class or quantile, and shuffled within each.
+
+    Strata ignore the site. Matching each site's labels across folds would hand a chance link of site and
+    label from training to test: on shuffled labels, 80 people at four sites, confounds then score 0.56.
+    """
+    own = labels[units]
+    if study.target.classes:
+        # A group with several labels goes by its rarest, which is the one that a fold might lack.
+        stratum = np.argsort(np.argsort(np.bincount(own), kind="stable"))[own]
+    else:
+        stratum = np.searchsorted(np.quantile(own, np.arange(1, _QUANTILES) / _QUANTILES), own)
+    groups = pd.DataFrame({"stratum": stratum}).groupby(study.groups[units]).min()
+    return groups.assign(chance=random.random(len(groups))).sort_values(["stratum", "chance"])

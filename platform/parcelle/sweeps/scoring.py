@@ -16,9 +16,8 @@ from parcelle.evaluation.scoreboard import Comparison, Scoreboard
 from parcelle.heads.feature_sets import FeatureSet
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
-from parcelle.study.folds import Fold, make_folds
+from parcelle.study.folds import Fold, make_folds, subsample
 from parcelle.study.recipe import Recipe
-from parcelle.study.sampling import subsample
 from parcelle.study.study import Study
 from parcelle.study.target import Prediction
 from parcelle.sweeps.reconstruction import reduced_features

@@ -9,8 +9,9 @@ from parcelle.cluster.executor import open_executor
 from parcelle.core.errors import ParcelleError
 from parcelle.core.output_folder import output_folder
 from parcelle.core.storage import Location
+from parcelle.corpus.columns import people_of
 from parcelle.corpus.store import Corpus, Place
-from parcelle.inspection.findings import Inspection, examine
+from parcelle.inspection import Inspection, inspect_corpora
 from parcelle.people.duplicates import overrule
 
 logger = logging.getLogger(__name__)
@@ -49,21 +50,21 @@ def inspect(
         overrule(first, second, ruling)
         logger.info("From now on, %s and %s are %s.", first, second, "one person" if ruling else "two people")
     with open_executor() as executor:
-        found = examine(corpora, label, executor)
+        found = inspect_corpora(corpora, label, executor)
     if out is not None:
         logger.info("Wrote %s", _write_report(found, Location.of(out)))
     return found
 
 
 def _pair(names: Sequence[str], people: pd.DataFrame) -> tuple[str, str]:
-    persons, found = people["cohort"] + "/" + people["subject"], []
+    persons, found = people_of(people), []
     for name in names:
         fitting = persons[(persons == name) | (people["subject"] == name)].tolist()
         if len(fitting) != 1:
             cure = (
                 f"Write one of {', '.join(fitting)}." if fitting else "Name each corpus that the pair is in."
             )
-            raise ParcelleError(f"These corpora have {len(fitting) or 'no'} subjects called {name}. {cure}")
+            raise ParcelleError(f"These corpora have {len(fitting) or 'no'} subjects called {name}.", cure)
         found += fitting
     if len(set(found)) != 2:
         raise ParcelleError(f"A pair is two IDs, but this one is {' and '.join(found)}.")

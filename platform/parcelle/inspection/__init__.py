@@ -1,1 +1,0 @@
-"""What `parcelle inspect` finds in a corpus."""
