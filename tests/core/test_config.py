@@ -1,3 +1,8 @@
+import re
+import resource
+import subprocess
+import sys
+
 import pytest
 
 from parcelle.core.config import shipped
@@ -107,3 +112,41 @@ def test_a_sweeps_overrides_go_where_they_belong():
     )
     with pytest.raises(ParcelleError, match=r"varies graph\.kernel"):
         load_sweep("kernel", ["graph.kernel=heat"])
+
+
+NESTED = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
+MERGED = "a0: &a0 {x: y}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n}, ' * 9}]}}\n" for n in range(9))
+
+
+@pytest.mark.parametrize(
+    ("text", "override", "message"),
+    [
+        (NESTED, "seed=0", "aliases repeat more than"),
+        (MERGED, "seed=0", "aliases repeat more than"),
+        (f"a: &a {'x' * 50_000}\nb: [{'*a, ' * 20_000}]", "seed=0", "aliases repeat more than"),
+        ("", "coding={" + NESTED.replace("\n", ", ") + "}", "aliases repeat more than"),
+        ("", "a." * 2_999 + "a=1", "3,000 parts"),
+        ("a: " + "[" * 100 + "]" * 100, "seed=0", "20 levels deep"),
+    ],
+    ids=["aliases", "merges", "long text", "aliases in an override", "dotted parts", "levels"],
+)
+def test_settings_past_a_limit_are_refused_in_little_memory_and_time(text, override, message, tmp_path):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (2**29, 2**29))
+        resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+
+    (tmp_path / "recipe.yaml").write_text(text)
+    words = ["finetune", "recipe.yaml", "--model", "none", "--data", "none", "--out", "none", override]
+    done = subprocess.run(
+        [sys.executable, "-m", "parcelle", *words],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        preexec_fn=cap,
+    )
+    assert done.returncode == 1 and re.search(message, done.stderr) and len(done.stderr) < 300, done.stderr
+
+
+def test_aliases_can_repeat_a_section(tmp_path):
+    (tmp_path / "mine.yaml").write_text("train: {epochs: &few 3, batch_size: *few}")
+    assert load_config(tmp_path / "mine.yaml").train.batch_size == 3

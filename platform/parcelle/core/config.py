@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -17,6 +18,10 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 OpenShare = Annotated[float, Field(gt=0, lt=1)]
 Unread = dict[str, tuple[str, ...]]
 """Keys that make no difference, each with the keys whose values are the reason."""
+
+_MOST_LEVELS = 20
+_MOST_REPEATED = 200_000
+"""The characters that a YAML file's aliases may add to it."""
 
 
 class Section(BaseModel):
@@ -60,6 +65,11 @@ def overridden(values: dict[str, Any], overrides: Sequence[str]) -> dict[str, An
 def set_key(values: dict[str, Any], key: str, value: Any) -> None:
     """Set a dotted key in nested dictionaries."""
     *sections, last = key.split(".")
+    if len(sections) >= _MOST_LEVELS:
+        raise ParcelleError(
+            f"The key {key[:40]}… has {len(sections) + 1:,} parts, and a key may have {_MOST_LEVELS}.",
+            "Write one such as train.epochs.",
+        )
     for section in sections:
         if not isinstance(values.get(section), dict):
             values[section] = {}
@@ -154,6 +164,7 @@ class _Loader(yaml.SafeLoader):
 
     def construct_document(self, node: Any) -> Any:
         """Depth first, so that an anchor which holds itself is an error."""
+        _require_small(node)
         return self.construct_object(node, deep=True)
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
@@ -165,6 +176,21 @@ class _Loader(yaml.SafeLoader):
                 )
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
+
+
+def _require_small(root: yaml.Node) -> None:
+    """Refuse a document that is deep, or that its aliases make huge. Ten lines of them can stand for gigabytes."""
+    room, pending = 2 * root.end_mark.index + _MOST_REPEATED, [(root, 0)]
+    while pending:
+        node, level = pending.pop()
+        room -= 1 + len(node.value)
+        if level > _MOST_LEVELS:
+            raise yaml.YAMLError(f"it is nested more than {_MOST_LEVELS} levels deep. Flatten it.")
+        if room < 0:
+            raise yaml.YAMLError(f"its aliases repeat more than {_MOST_REPEATED:,} characters. Use fewer.")
+        if isinstance(node, yaml.CollectionNode):
+            inner = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+            pending += [(each, level + 1) for each in inner]
 
 
 def _parse(text: str, origin: str) -> Any:
