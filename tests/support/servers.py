@@ -168,8 +168,11 @@ def growing_cluster(folder, resources):
 
 
 @contextmanager
-def counting_proxy(url):
-    """Passes connections on to a server of ours, and lists the HTTP `requests` that it sees."""
+def counting_proxy(url, refuse=lambda request: None):
+    """Passes connections on to a server of ours, and lists the HTTP `requests` that it sees.
+
+    It answers a request itself if `refuse`, given the request's start, returns a status and an S3 error code.
+    """
     requests, port = [], int(url.rpartition(":")[2])
 
     class Forward(socketserver.BaseRequestHandler):
@@ -177,8 +180,14 @@ def counting_proxy(url):
             with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as server:
                 other = {self.request: server, server: self.request}
                 while data := (source := select.select(list(other), [], [])[0][0]).recv(2**20):
-                    if source is self.request:
-                        requests.extend(re.findall(rb"^([A-Z]+ \S+) HTTP/1", data))
+                    if source is self.request and (start := re.match(rb"([A-Z]+ \S+) HTTP/1", data)):
+                        requests.append(start[1])
+                        if answer := refuse(data):
+                            body = b"<Error><Code>%s</Code></Error>" * (not data.startswith(b"HEAD"))
+                            body = body and body % answer[1]
+                            head = b"HTTP/1.1 %d No\r\nConnection: close\r\nContent-Length: %d\r\n\r\n"
+                            self.request.sendall(head % (answer[0], len(body)) + body)
+                            return
                     other[source].sendall(data)
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Forward) as proxy:

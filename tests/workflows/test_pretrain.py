@@ -153,7 +153,7 @@ pretrain('transformer', '{cohort}', 'full', {[*QUICK, f"cluster.storage={disk}"]
     ).stderr
     (rescued,) = tmp_path.glob("parcelle-full-*")
     assert "No space left" in said
-    assert f"so it is in {rescued}" in said
+    assert f"so it is in {rescued}" in said and rescued.stat().st_mode & 0o077 == 0
     assert parcelle.load(rescued).facts["epochs"] == 2
 
 

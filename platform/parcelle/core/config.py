@@ -185,7 +185,7 @@ def _require_small(root: yaml.Node) -> None:
         node, level = pending.pop()
         room -= 1 + len(node.value)
         if level > _MOST_LEVELS:
-            raise yaml.YAMLError(f"it is nested more than {_MOST_LEVELS} levels deep. Flatten it.")
+            raise yaml.YAMLError(f"it is recursive, or more than {_MOST_LEVELS} levels deep. Flatten it.")
         if room < 0:
             raise yaml.YAMLError(f"its aliases repeat more than {_MOST_REPEATED:,} characters. Use fewer.")
         if isinstance(node, yaml.CollectionNode):

@@ -8,14 +8,15 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from parcelle.core.errors import ParcelleError
-from parcelle.core.storage import Location, locked
+from parcelle.core.storage import Location, StorageError, locked
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_LISTINGS = (".html", ".json")
 
 
 @contextmanager
@@ -38,7 +39,7 @@ def output_folder(
         ours = {name.partition("/")[0] for name in earlier}
         movable = _is_movable(folder) and not (shared and {each.name for each in folder.children()} - ours)
         aside = (beside if movable else inside).partial()
-        record = aside / _record_name(command)
+        record, keep_aside = aside / _record_name(command), False
         try:
             _prepare(aside, folder, record)
             yield aside
@@ -48,10 +49,18 @@ def output_folder(
             record.write_json({"files": files, "whole": True})
             _spare_namesakes(folder, set(files) - earlier)
             if not (movable and _swap(Path(aside.uri), Path(folder.uri), earlier)):
-                _move_each(aside, folder, earlier, files, record.name)
+                try:
+                    _move_each(aside, folder, earlier, files, record.name)
+                except OSError as error:
+                    keep_aside = True
+                    raise StorageError(
+                        f"The finished results could not be moved into {folder}, and are in {aside}. {error}",
+                        "Move them yourself, or repeat the command.",
+                    ) from error
         finally:
             with suppress(OSError):
-                aside.remove()
+                if not keep_aside:
+                    aside.remove()
 
 
 def _record_name(command: str) -> str:
@@ -134,12 +143,18 @@ def _swap(aside: Path, folder: Path, earlier: set[str]) -> bool:
 
 
 def _move_each(aside: Location, folder: Location, earlier: set[str], files: list[str], record: str) -> None:
-    """Remove the old files, then move the new ones in. Until the last is there, the record says `whole: false`."""
+    """Remove the old files, then move the new ones in: all of them or, if one fails, none.
+
+    Until the last is there, the record says `whole: false`.
+    """
     (aside / "unfinished").write_json({"files": sorted({*earlier, *files}), "whole": False})
     (aside / "unfinished").move_to(folder / record)
-    for name in sorted(earlier - {record}, key=lambda name: name.count("/")):
+    # Pages and manifests list other files, so they are the first to go and the last to come.
+    for name in sorted(earlier - {record}, key=lambda name: (not name.endswith(_LISTINGS), name.count("/"))):
         if (folder / name).is_file():
             (folder / name).remove()
-    # Pages and manifests come after what they list.
-    for name in sorted(files, key=lambda name: (name == record, name.endswith((".html", ".json")))):
-        (aside / name).move_to(folder / name)
+    with ExitStack() as undo:
+        for name in sorted(files, key=lambda name: (name == record, name.endswith(_LISTINGS))):
+            (aside / name).move_to(folder / name)
+            undo.callback((folder / name).move_to, aside / name)
+        undo.pop_all()

@@ -1,10 +1,12 @@
 """Files on a local disk or an object store, through pyarrow's file systems."""
 
+import ctypes
 import errno
 import hashlib
 import json
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -22,6 +24,54 @@ from parcelle.core.errors import ParcelleError
 
 _PARTIAL = r"\.[0-9a-f]{32}\.partial"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_FROM_A_STORE = re.compile(r"AWS Error|google::cloud")
+"""pyarrow raises a plain OSError both for an object store's answer and for a file that it cannot decode."""
+_S3_ATTEMPTS = 8
+"""With growing pauses between them, a request is tried for about a minute."""
+
+
+class StorageError(ParcelleError, OSError):
+    """A disk or an object store failed or refused. That says nothing about the files on it."""
+
+
+@contextmanager
+def writing(place: object) -> Iterator[None]:
+    """Report a full or read-only disk, or a store that fails, as a `StorageError` about `place`."""
+    try:
+        yield
+    except StorageError:
+        raise
+    except OSError as error:
+        if error.errno in _NO_ROOM:
+            problem = f"There is no room for {place} ({os.strerror(error.errno)})."
+            raise StorageError(problem, "Make room, and repeat the command.") from error
+        if error.errno in (errno.EROFS, errno.EACCES):
+            problem = f"{place} cannot be written ({os.strerror(error.errno)})."
+            raise StorageError(problem, "Choose a place that you can write in.") from error
+        if _FROM_A_STORE.search(str(error)):
+            raise _unavailable(place, error) from error
+        raise
+
+
+@contextmanager
+def reading(file: object, cure: str = "", damage: type[ParcelleError] = ParcelleError) -> Iterator[None]:
+    """Report a file that is missing or cannot be decoded as `damage`, and any other failure as a `StorageError`."""
+    try:
+        yield
+    except StorageError:
+        raise
+    except (OSError, KeyError, ValueError, pa.ArrowException) as error:
+        failed = getattr(error, "errno", None) not in (None, errno.ENOENT) or _FROM_A_STORE.search(str(error))
+        if failed:
+            raise _unavailable(file, error) from error
+        raise damage(f"{file} is missing or damaged ({error}).", cure) from error
+
+
+def _unavailable(place: object, error: Exception) -> StorageError:
+    return StorageError(
+        f"The storage of {place} failed or refused ({error}).",
+        "Check that it is up and that you have access, and repeat the command.",
+    )
 
 
 def local_path(given: str | os.PathLike[str]) -> Path:
@@ -50,7 +100,8 @@ def locked(what: str) -> Iterator[None]:
     with ExitStack() as stack:
         name = hashlib.sha256(os.fsencode(what)).hexdigest()[:24]
         try:
-            stack.enter_context(FileLock(home() / "locks" / f"{name}.lock", timeout=0))
+            with writing(f"PARCELLE_HOME ({home()})"):
+                stack.enter_context(FileLock(home() / "locks" / f"{name}.lock", timeout=0))
         except Timeout:
             raise ParcelleError(
                 f"Another command is writing to {what}.", "Wait until it has finished."
@@ -67,9 +118,18 @@ def _remote(root: str) -> tuple[fs.FileSystem, str]:
         own = urlencode({"endpoint_override": endpoint.netloc, "scheme": endpoint.scheme})
         root = urlunsplit(parts._replace(query="&".join(filter(None, (parts.query, own)))))
     try:
-        return fs.FileSystem.from_uri(root)
+        system, path = fs.FileSystem.from_uri(root)
     except (pa.ArrowInvalid, OSError) as error:
         raise ParcelleError(f"Cannot reach {Location(root)}: {error}") from error
+    if isinstance(system, fs.S3FileSystem):
+        # A URI cannot set these. Writing in the background would hold all that is not yet sent in memory.
+        own_options = {
+            "retry_strategy": fs.AwsStandardS3RetryStrategy(_S3_ATTEMPTS),
+            "background_writes": False,
+            "allow_delayed_open": True,
+        }
+        system = fs.S3FileSystem(**system.__reduce__()[1][0] | own_options)
+    return system, path
 
 
 @dataclass(frozen=True)
@@ -170,9 +230,18 @@ class Location:
         return system.open_input_file(path)
 
     def move_to(self, other: "Location") -> None:
-        other._make_parent()
-        system, path = self.resolve()
-        system.move(path, other.resolve()[1])
+        with writing(other):
+            other._make_parent()
+            system, path = self.resolve()
+            try:
+                system.move(path, other.resolve()[1])
+            except OSError:
+                if not isinstance(system, fs.S3FileSystem):
+                    raise
+                # A move is a copy there, and Amazon refuses to copy more than 5 GiB.
+                with self.open() as source, other.create() as target:
+                    shutil.copyfileobj(source, target, 2**25)
+                self.remove()
 
     def partial(self) -> "Location":
         """A new name beside this one, for what is not yet whole."""
@@ -187,7 +256,13 @@ class Location:
 
     @contextmanager
     def create(self) -> Iterator[pa.NativeFile]:
-        """Write aside and swap in: a reader sees the whole file or none of it."""
+        """A stream to write the file with. A reader sees the whole file or none of it."""
+        on_s3 = isinstance(self.resolve()[0], fs.S3FileSystem)
+        with writing(self), self._upload() if on_s3 else self._write_aside() as stream:
+            yield stream
+
+    @contextmanager
+    def _write_aside(self) -> Iterator[pa.NativeFile]:
         self._make_parent()
         aside = self.partial()
         system, path = aside.resolve()
@@ -195,12 +270,22 @@ class Location:
             with system.open_output_stream(path, compression=None) as stream:
                 yield stream
             aside.move_to(self)
-        except BaseException as error:
+        except BaseException:
             with suppress(OSError):
                 aside.remove()
-            if isinstance(error, OSError) and error.errno in _NO_ROOM:
-                cure = "Make room, and repeat the command"
-                raise OSError(error.errno, f"There is no room for {self}. {cure}.") from error
+            raise
+
+    @contextmanager
+    def _upload(self) -> Iterator[pa.NativeFile]:
+        """S3 shows an object only once its upload is completed, whatever its size."""
+        system, path = self.resolve()
+        stream = system.open_output_stream(path, compression=None)
+        try:
+            yield stream
+            stream.close()
+        except BaseException:
+            # pyarrow cannot abort an upload, and completes it when the stream is freed. So it is never freed.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(stream))
             raise
 
     def _make_parent(self) -> None:

@@ -12,8 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.core.errors import ParcelleError
-from parcelle.core.storage import Location
+from parcelle.core.storage import Location, reading
 from parcelle.corpus.connectomes import Connectomes
 
 _CURE = (
@@ -50,17 +49,8 @@ def from_column(column: pa.ChunkedArray, dtype: np.dtype | type | str) -> np.nda
 
 
 @contextmanager
-def naming_damage(file: Location, cure: str) -> Iterator[None]:
-    """Turn a failure to read `file` into an error that names it."""
-    try:
-        yield
-    except (OSError, KeyError, ValueError, pa.ArrowException) as error:
-        raise ParcelleError(f"{file} is missing or damaged ({error}).", cure) from error
-
-
-@contextmanager
 def open_parquet(file: Location, cure: str, **options: Any) -> Iterator[pq.ParquetFile]:
-    with naming_damage(file, cure), file.open() as stream:
+    with reading(file, cure), file.open() as stream:
         yield pq.ParquetFile(stream, page_checksum_verification=True, **options)
 
 

@@ -14,7 +14,7 @@ from parcelle.atlases.atlas import Atlas
 from parcelle.core.cache import Cache
 from parcelle.core.errors import ParcelleError
 from parcelle.core.parallel import LOCAL, Executor
-from parcelle.core.storage import Location, home
+from parcelle.core.storage import Location, home, writing
 from parcelle.corpus.columns import people_of, sites_of
 from parcelle.corpus.selection import Selection, require_alike, select
 from parcelle.corpus.store import Corpus
@@ -156,7 +156,7 @@ def _matches(scans: Selection, atlas: Atlas) -> Iterator[tuple[str, str, float]]
     copies = scans.scans[["_digest", "person"]].drop_duplicates().sort_values("person")
     for _, people in copies[copies["_digest"].duplicated(keep=False)].groupby("_digest")["person"]:
         yield from ((people.iloc[0], other, 1.0) for other in people.iloc[1:])
-    with tempfile.TemporaryFile(dir=home()) as file:
+    with writing(f"a temporary file in {home()}"), tempfile.TemporaryFile(dir=home()) as file:
         everyone, values = list[str](), RowFile(file)
         for people, part in _in_parts(scans, atlas, reference_of(scans, atlas)):
             everyone += people

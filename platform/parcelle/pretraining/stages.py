@@ -166,10 +166,7 @@ def _save(model: Model, folder: Location) -> None:
         model.save(folder / "model")
     except OSError as error:
         for other in (tempfile.gettempdir(), "~", ".", "/dev/shm"):
-            rescue = Location.of(other) / f"parcelle-{folder.name}"
-            try:
-                model.save(rescue)
-            except OSError:
+            if not (rescue := _save_privately(model, Location.of(other), f"parcelle-{folder.name}-")):
                 continue
             raise ParcelleError(
                 f"The model could not be saved in {folder} ({error}), so it is in {rescue}.",
@@ -177,6 +174,18 @@ def _save(model: Model, folder: Location) -> None:
             ) from error
         raise
     (folder / "checkpoints").remove()
+
+
+def _save_privately(model: Model, parent: Location, prefix: str) -> Location | None:
+    """Save into a new folder that only this user can enter, since a model is patient data. None if that fails."""
+    folder = None
+    try:
+        model.save(folder := Location(tempfile.mkdtemp(prefix=prefix, dir=parent.uri)))
+    except OSError:
+        if folder:
+            folder.remove()
+        return None
+    return folder
 
 
 def register(model: Model, name: str, journal: Journal) -> registry.Version:
