@@ -54,7 +54,7 @@ def restrict(matrix: Tensor, regions: Tensor) -> Tensor:
 def ascending(scores: Tensor) -> Tensor:
     """Sorted along the last axis. On a CPU, NumPy's vectorised sort is many times faster than torch's sort or topk."""
     by_numpy = scores.is_cpu and not torch.compiler.is_compiling()
-    return torch.from_numpy(np.sort(scores.numpy())) if by_numpy else scores.sort().values
+    return torch.from_numpy(np.sort(scores.detach().numpy())) if by_numpy else scores.sort().values
 
 
 def strongest(matrix: Tensor, regions: Tensor, count: Tensor) -> Tensor:

@@ -18,6 +18,9 @@ class Encoder(nn.Module):
     bf16 = False
     """Set for a training run. Weights, graphs, kernels and losses stay in fp32."""
 
+    linear = False
+    """Whether `unscaled` is linear in the matrix."""
+
     def mixed_precision(self, device: torch.device) -> torch.autocast:
         """The context for the layers that may run in bf16."""
         return torch.autocast(device.type, torch.bfloat16, enabled=self.bf16)
@@ -25,6 +28,10 @@ class Encoder(nn.Module):
     def embed(self, batch: GraphBatch) -> Tensor:
         """One vector per scan, which depends on that scan alone: -> [B, E]."""
         raise NotImplementedError
+
+    def unscaled(self, batch: GraphBatch) -> Tensor:
+        """The embeddings before each is scaled to a common length, in an encoder that does so."""
+        return self.embed(batch)
 
     def embed_for_labels(self, batch: GraphBatch) -> tuple[Tensor, Tensor]:
         """The embeddings, and any [B] loss of the encoder's own that is added to that of the labels."""

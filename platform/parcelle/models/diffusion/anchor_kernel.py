@@ -28,6 +28,8 @@ class LowRankKernel(nn.Module):
 
 
 class AnchorKernel(Encoder):
+    linear = True
+
     def __init__(self, config: AnchorKernelConfig, fitted: Fitted) -> None:
         super().__init__()
         self.strength, rank = config.model.strength, config.model.rank
@@ -49,6 +51,9 @@ class AnchorKernel(Encoder):
         return projection.T @ self.shared.spread, projection.T @ self.shared.gather
 
     def embed(self, batch: GraphBatch) -> Tensor:
+        return unit_scale(self.unscaled(batch))
+
+    def unscaled(self, batch: GraphBatch) -> Tensor:
         spread, gather = self.factors(batch.atlas)
         operator = torch.eye(len(spread), device=spread.device) - self.strength * spread @ gather.T
         if placed := batch.atlas in self.placement:
@@ -57,7 +62,7 @@ class AnchorKernel(Encoder):
             pairs = ((batch.matrix @ operator.T).mT @ operator.T).float()
         pairs = pairs if placed else restrict(pairs, batch.present)
         rows, columns = torch.triu_indices(len(operator), len(operator), 1, device=pairs.device)
-        return unit_scale(pairs.flatten(1).index_select(1, rows * len(operator) + columns))
+        return pairs.flatten(1).index_select(1, rows * len(operator) + columns)
 
 
 class AnchorMasking(Objective):
