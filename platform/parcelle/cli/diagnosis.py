@@ -22,9 +22,14 @@ if TYPE_CHECKING:
 def register(commands: Commands) -> None:
     parser = add_command(commands, "finetune", _finetune)
     parser.add_argument("recipe", metavar="RECIPE", help="a YAML file, or a shipped name such as abide")
-    parser.add_argument("--model", action="append", help=f"{MODEL_HELP}; repeat it to compare models")
     parser.add_argument(
-        "--name", help="register the fine-tuned model under this name (default: MODEL-RECIPE)"
+        "--model",
+        action="append",
+        help=f"{MODEL_HELP}; repeat it to compare models (default: tangent ridge alone)",
+    )
+    parser.add_argument(
+        "--name",
+        help="register the fine-tuned model under this name (default: MODEL-RECIPE, or linear-RECIPE)",
     )
     _add_common(parser, "DIR", "the folder for the report and the model", "recipe keys, as in folds.count=10")
     frozen = (
@@ -66,7 +71,7 @@ def _add_common(parser: argparse.ArgumentParser, out: str, about_out: str, about
 
 
 def _finetune(arguments: argparse.Namespace) -> None:
-    """Test a model against linear baselines on labelled scans, and fit it for new people."""
+    """Test a pretrained or a linear model on labelled scans, and fit it for new people."""
     from parcelle.study.recipe import load_recipe
 
     load_recipe(arguments.recipe, arguments.overrides)  # Refuse a mistyped key before the slow imports.
@@ -118,15 +123,12 @@ def print_results(results: "Results", out: str) -> None:
     """The verdict, a small table, and where the report is."""
     from parcelle.core.storage import Location
     from parcelle.report.diagnosis import findings
-    from parcelle.report.diagnosis_tables import summary
+    from parcelle.report.diagnosis_tables import aligned, summary
 
-    table = summary(results)
-    rows = [list(table), *table.to_numpy().tolist()]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     print("Synthetic data. " * results.synthetic + "\n".join(findings(results, "verdict")), end="\n\n")
-    print(*findings(results, "contribution"), end="\n\n")
-    for row in rows:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    for paragraph in findings(results, "contribution"):
+        print(paragraph, end="\n\n")
+    print(aligned(summary(results)))
     for warning in findings(results, "warnings"):
         print(f"\n{warning}")
     print(f"\nReport: {Location.of(out) / 'report.html'}")

@@ -148,12 +148,7 @@ def select(
                 f"data.atlases: no scan is on atlas {unknown[0]}.", suggest(unknown[0], known)
             )
         scans = scans[scans["atlas"].isin(atlases)]
-    if where:
-        scans = scans[matches(scans, where)]
-        if scans.empty:
-            raise ParcelleError(
-                f"No scan passes data.where={where!r}.", "See `parcelle inspect` for the values."
-            )
+    scans = passing(scans, where)
     sources = tuple(
         Source(corpus.location, corpus.atlases, corpus.synthetic, corpus.fingerprint) for corpus in corpora
     )
@@ -163,6 +158,13 @@ def select(
             with concerning(source.location):
                 require_alike(atlas, source.atlases.get(name, atlas))
     return selection
+
+
+def passing(scans: pd.DataFrame, where: str | None) -> pd.DataFrame:
+    """The rows that pass the filter `data.where`, of which there must be some."""
+    if where and (scans := scans[matches(scans, where)]).empty:
+        raise ParcelleError(f"No scan passes data.where={where!r}.", "See `parcelle inspect` for the values.")
+    return scans
 
 
 def require_alike(atlas: Atlas, other: Atlas) -> None:

@@ -131,7 +131,7 @@ class _FoldScorer:
     def _score_fold(self, fold: Fold, learners: Mapping[Method, Learner]) -> _FoldResult:
         study, first = self.study, learners[self.methods[0]]
         predictions = {
-            key: self._predict(each, fold.train, study.labels, fold) for key, each in learners.items()
+            key: self._predict(key, each, fold.train, study.labels, fold) for key, each in learners.items()
         }
         fit = first.fit(fold.train, study.labels)
         fitted = Prediction(fit.fitted[fold.train], study.target.prior(study.labels[fold.train]))
@@ -141,12 +141,19 @@ class _FoldScorer:
         curve = {count: self._with_fewer_labels(curved, count, fold) for count in counts}
         return _FoldResult(predictions, curve, fitted, permuted, fit.mix.share if fit.mix else None)
 
-    def _predict(self, learner: Learner, train: np.ndarray, labels: np.ndarray, fold: Fold) -> Prediction:
-        scores = learner.fit(train, labels).scores
-        return Prediction(scores[fold.test], self.study.target.prior(labels[train]))
+    def _predict(
+        self, method: Method, learner: Learner, train: np.ndarray, labels: np.ndarray, fold: Fold
+    ) -> Prediction:
+        scores, prior = learner.fit(train, labels).scores, self.study.target.prior(labels[train])
+        if prior is not None and method.scores != "likelihoods":
+            prior = np.full(len(prior), 1 / len(prior))  # An even prior leaves its probabilities as they are.
+        return Prediction(scores[fold.test], prior)
 
     def _main_score(self, learner: Learner, labels: np.ndarray, fold: Fold) -> float:
-        target, prediction = self.study.target, self._predict(learner, fold.train, labels, fold)
+        target, prediction = (
+            self.study.target,
+            self._predict(self.methods[0], learner, fold.train, labels, fold),
+        )
         scores = measure(target, labels[fold.test], prediction, np.ones((1, len(fold.test))))
         return scores[main_metric(target)][0]
 
@@ -160,6 +167,6 @@ class _FoldScorer:
         for _ in range(self.draws):
             some = subsample(study, fold.train, study.labels, share, random, least=2)
             drawn.append(
-                {key: self._predict(each, some, study.labels, fold) for key, each in learners.items()}
+                {key: self._predict(key, each, some, study.labels, fold) for key, each in learners.items()}
             )
         return drawn

@@ -47,6 +47,8 @@ BASELINES: dict[Role, str] = {
     "chance": "chance",
 }
 """The roles under `baselines` in metrics.json, with their names."""
+LINEAR_MODEL = "linear model"
+"""The model's name if the user gave none. It is tangent ridge."""
 
 Value = TypeVar("Value")
 
@@ -63,6 +65,11 @@ class Method:
     """The name of the model that this method is, or is a part or a control of."""
     trains: bool = field(default=False, compare=False, repr=False)
     """Whether a fold trains a network, and so wants a GPU, or all the cores."""
+    scores: Literal["likelihoods", "probabilities", "ranks"] = field(
+        default="likelihoods", compare=False, repr=False
+    )
+    """What its scores of classes are the logarithms of. Ours are likelihoods, which the classes' shares turn into
+    probabilities. An estimator may give probabilities itself, or only a decision function, which ranks."""
 
     @classmethod
     def baseline(cls, role: Role, prepare: Callable[["Training"], Learner] | None = None) -> "Method":

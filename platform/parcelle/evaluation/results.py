@@ -43,7 +43,7 @@ class Answers:
 class Results:
     study: Study
     candidates: ByMethod[Candidate]
-    """The user's models. The verdict is on the first."""
+    """The user's models, of which the verdict is on the first. Empty if the model is tangent ridge alone."""
     board: Scoreboard
     threshold: float | None
     patterns: Sequence[Pattern] = ()
@@ -58,6 +58,8 @@ class Results:
     """Whether its tangent ridge, too, reads the network's embeddings, through heads from other cohorts."""
     statuses: Mapping[str, int] = field(default_factory=dict)
     """How many scans of an outside cohort have each status."""
+    has_network: bool = True
+    """False if the model is tangent ridge alone."""
 
     def explained(
         self,
@@ -78,7 +80,7 @@ class Results:
             patterns += find_patterns(self.board, fitted, name, space, names[name])
             tangent[name] = space.slim()
         features = {"model": embeddings, "tangent": tangent} if decodable_sites(self.study) else {}
-        accuracy = {key: site_accuracy(self.study, spaces) for key, spaces in features.items()}
+        accuracy = {key: site_accuracy(self.study, spaces) for key, spaces in features.items() if spaces}
         return replace(self, patterns=patterns, site_accuracy=accuracy)
 
     @property
@@ -94,6 +96,11 @@ class Results:
     def titles(self) -> ByMethod[str]:
         """The name of each method on the board, in the order in which they are shown."""
         return ByMethod({method: method.name for method in self.board.methods})
+
+    @property
+    def shown(self) -> list[Method]:
+        """The methods for a table or a figure. If the model is tangent ridge alone, it stands there once."""
+        return [each for each in self.board.methods if self.has_network or each.role != "tangent"]
 
     @property
     def rival(self) -> Role:
@@ -222,6 +229,8 @@ class Results:
     @property
     def adapted_atlases(self) -> list[str]:
         """The atlases that are new to the pretrained model, and for which each fold fitted layers."""
+        if not self.has_network:
+            return []
         atlases = self.study.scans.atlases
         known = self.candidates["model"].model.backbone.covering(atlases).atlases
         return [name for name in atlases if name not in known and self.study.recipe.mode != "scratch"]
@@ -234,7 +243,22 @@ class Results:
         p = p_value(observed, self.permuted, METRICS[self.board.metric].sign)
         return {"observed": observed, "shuffled": self.permuted.mean(), "count": len(self.permuted), "p": p}
 
+    @property
     def scores(self) -> pd.DataFrame:
+        """A column for each metric, and a row for each method.
+
+        Our own rows have their keys in metrics.json: `model`, `tangent`, `pearson`, `confounds` and so on. Further
+        models, tables of embeddings and the user's estimators have their names.
+        """
+        rows = {}
+        for method in self.board.methods:
+            by_role = method.role not in ("own", "embeddings") and method == self.titles.method(method.role)
+            values = {metric: each.value for metric, each in self.board.estimates(method).items()}
+            rows[method.role if by_role else method.name] = values
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
+
+    def intervals(self) -> pd.DataFrame:
+        """A row for each method and metric, with the `value` and the `low` and `high` ends of its 95% interval."""
         return pd.DataFrame(
             {"method": title, "metric": metric, **asdict(estimate)}
             for key, title in self.titles.items()
@@ -242,11 +266,12 @@ class Results:
         )
 
     def comparisons(self) -> pd.DataFrame:
-        """The first model against each baseline, its network against other networks, and these against ridge."""
+        """Paired differences, with 95% intervals: the model against each other method, and those against ridge."""
         own, tables = self.network(), self.in_role("embeddings")
         pairs: list[tuple[Which, Which]] = [
             ("model", role) for role in BASELINES if role not in ("local", "untrained")
         ]
+        pairs += [("model", method) for method in self.in_role("own")]
         pairs.append((own, self.rival))
         # The untrained encoder has no heads, so their gain must not be counted as that of pretraining.
         local: Role = "local" if "local" in self.titles else own
@@ -254,6 +279,7 @@ class Results:
             pairs.append((local, "untrained"))
         pairs += [(local, table) for table in tables]
         pairs += [(method, "tangent") for method in [*self.in_role("model")[1:], *tables]]
+        pairs += [(method, "tangent") for method in self.in_role("own") if self.has_network]
         return self._compared(
             [pair for pair in dict.fromkeys(pairs) if all(each in self.titles for each in pair)]
         )
@@ -310,6 +336,10 @@ class Results:
             if target.binary:
                 table["is_positive"] = labels == 1
             calls = dict.fromkeys(said.columns(target)) if self.board.ranks_only else said.columns(target)
+            if self.titles.method(key).scores == "ranks":
+                calls = {
+                    name: None if name.startswith("probability") else each for name, each in calls.items()
+                }
             tables.append(table.assign(**calls, **said.ranking(target)))
         table = pd.concat(tables, ignore_index=True)
         return table.assign(synthetic=True) if self.synthetic else table
@@ -318,14 +348,15 @@ class Results:
         """What metrics.json holds."""
         study, added, titles = self.study, self.added_to_confounds, self.titles
         accuracy = dict(self.site_accuracy)
+        shares = {"share": self.saved_share, "share_by_fold": list(self.shares)}
         return finite(
             {
                 "model": self._scored("model"),
                 "baselines": {key: self._scored(key) for key in BASELINES if key in titles},
                 "against_chance": asdict(self.against_chance),
                 "verdict": asdict(self.verdict) | {"against": self.rival},
-                "network": self._scored(self.network())
-                | {"share": self.saved_share, "share_by_fold": list(self.shares)},
+                "network": self._scored(self.network()) | shares if self.has_network else None,
+                "methods": {method.name: self._scored(method) for method in self.in_role("own")},
                 "embeddings": {
                     name: self._scored(Method(table_title(name), "embeddings"))
                     for name in study.recipe.embeddings
@@ -359,7 +390,8 @@ class Results:
         """A count by ID alone is only a lower bound, and `people` is then unknown."""
         found = candidate.overlap
         exact = found.by_fingerprint or found.people == self.study.people or not candidate.model.atlases
-        return asdict(found) | {"people": found.people if exact else None, "at_least": found.people or 0}
+        counts = {key: value for key, value in asdict(found).items() if key != "subjects_in_heads"}
+        return counts | {"people": found.people if exact else None, "at_least": found.people or 0}
 
     def _scored(self, key: Which) -> dict[str, Any]:
         estimates = self.board.estimates(key)

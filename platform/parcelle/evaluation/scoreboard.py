@@ -203,9 +203,14 @@ class Scoreboard:
         parts = [[self._score_fold(*each, draws) for each in folds] for draws in self._draws()]
         return {
             name: np.hstack([[fold[name] for fold in part] for part in parts])
-            * (np.nan if self.ranks_only and name != self.metric else 1)
+            * (1 if self._defined(method, name) else np.nan)
             for name in parts[0][0]
         }
+
+    def _defined(self, method: Method, metric: str) -> bool:
+        if self.ranks_only:
+            return metric == self.metric
+        return method.scores != "ranks" or metric not in ("brier", "calibration_error")
 
     def _score_fold(self, fold: Fold, prediction: Prediction, draws: np.ndarray) -> dict[str, np.ndarray]:
         labels = self.labels[fold.test]

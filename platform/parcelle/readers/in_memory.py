@@ -24,6 +24,8 @@ _TO_SETTLE = 32
 @dataclass(frozen=True)
 class ArraySelection(Selection):
     connectomes: Connectomes
+    given: Sequence[np.ndarray]
+    """The user's own arrays, before any standardising."""
 
     @property
     def atlases(self) -> dict[str, Atlas]:
@@ -63,14 +65,17 @@ def select_arrays(
     table = pd.DataFrame() if phenotypes is None else phenotypes.reset_index(drop=True)
     table = table.reindex(range(len(values))).assign(
         scan=numbers,
+        acquisition=numbers,
         subject=[f"(array {at})" for at in numbers] if subjects is None else list(map(str, subjects)),
         atlas=chosen.name,
         cohort="",
         volumes=[np.nan if each is None else len(each) for each in scans.series],
+        tr=scans.tr,
+        dead_regions=(~scans.present).sum(axis=1),
         _digest=scans.digests(),
         _source=0,
     )
-    return ArraySelection((), table.assign(person=people_of(table)), scans)
+    return ArraySelection((), table.assign(person=people_of(table)), scans, values)
 
 
 def _as_numbers(arrays: Any) -> list[np.ndarray]:
@@ -94,7 +99,8 @@ def _atlas(atlas: str | Atlas | None, regions: int, known: Mapping[str, Atlas]) 
         sizes = ", ".join(f"{each.name} ({each.regions} regions)" for each in known.values())
         raise ParcelleError(
             f"These scans have {regions} regions.",
-            f"Name their atlas with atlas=. The model has seen: {sizes}.",
+            "Name their atlas with atlas=. "
+            + (f"The model has seen: {sizes}." if sizes else "For one of your own, any name will do."),
         )
     return fitting[0]
 

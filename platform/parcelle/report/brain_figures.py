@@ -23,7 +23,7 @@ def glass_brain(anatomy: Anatomy) -> Figure:
     from nilearn.plotting import plot_connectome  # Slow to import, and many reports draw no brain.
 
     assert anatomy.geometry
-    figure, strongest = Figure(figsize=(10, 3.2)), anatomy.strongest_placed(CONNECTIONS_DRAWN)
+    figure, strongest = new_figure(10, 3.2, "none"), anatomy.strongest_placed(CONNECTIONS_DRAWN)
     reach, degree = np.abs(strongest).max() or 1, np.count_nonzero(strongest, axis=1)
     if len(ends := np.flatnonzero(degree)):
         plot_connectome(

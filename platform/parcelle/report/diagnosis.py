@@ -12,7 +12,7 @@ from parcelle.evaluation.metrics import METRICS
 from parcelle.evaluation.results import Results
 from parcelle.evaluation.scoreboard import DRAWS, POWER
 from parcelle.heads.ridge import INNER_FOLDS, MOST_EXACT, PENALTIES
-from parcelle.report import brain_figures, diagnosis_figures, diagnosis_tables
+from parcelle.report import diagnosis_tables
 from parcelle.report.page import Page, readable
 from parcelle.report.references import atlas_credit, cited_in
 from parcelle.report.text import paragraphs, render, sentences
@@ -41,6 +41,8 @@ def write_results(results: Results, folder: Location) -> None:
 
 
 def diagnosis_page(results: Results) -> Page:
+    from parcelle.report import brain_figures, diagnosis_figures  # A result prints without matplotlib.
+
     text = methods(results)
     references = cited_in(" ".join(text))
     page = Page(
@@ -64,6 +66,12 @@ def methods(results: Results) -> list[str]:
     """Paragraphs for a manuscript."""
     lookups = {"atlas_credit": atlas_credit, "python_version": python_version, "version_of": version}
     return paragraphs(render("diagnosis_methods.html", results=results, **lookups, **_CONSTANTS))
+
+
+def summary_html(results: Results) -> str:
+    """The three answers and the main scores, for a notebook."""
+    table = diagnosis_tables.summary(results)
+    return render("diagnosis_notebook.html", results=results, table=table, **_CONSTANTS)
 
 
 def findings(results: Results, part: str) -> list[str]:

@@ -48,15 +48,15 @@ def agreement(results: Results) -> Figure:
 @styled
 def methods(results: Results) -> Figure:
     board, colours = results.board, _colours(results)
-    figure = new_figure(10, 0.9 + 0.27 * len(board.methods))
+    figure = new_figure(10, 0.9 + 0.27 * len(results.shown))
     axes = figure.subplots()
-    for place, method in enumerate(board.methods):
+    for place, method in enumerate(results.shown):
         score, folds = board.estimate(method), board.by_fold(method)
         colour = colours.get(method.role, DARK_GREY)
         axes.plot(folds, np.full(len(folds), place), "|", color=LIGHT_GREY, alpha=0.6)
         axes.plot([score.low, score.high], [place, place], color=colour, linewidth=2)
         axes.plot(score.value, place, "o", color=colour)
-    _label_rows(axes, results, [short(method.name) for method in board.methods])
+    _label_rows(axes, results, [short(method.name) for method in results.shown])
     return figure
 
 

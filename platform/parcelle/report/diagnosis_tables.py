@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from parcelle.core.wording import printable
 from parcelle.evaluation.demographics import ALL
 from parcelle.evaluation.metrics import METRICS
 from parcelle.evaluation.results import Results
@@ -17,7 +18,7 @@ def summary(results: Results) -> pd.DataFrame:
     """Each method's main scores, narrow enough for a terminal."""
     board, rows = results.board, []
     others = [name for name in ("auc", "sensitivity", "specificity", "r") if name != board.metric]
-    for method in board.methods:
+    for method in results.shown:
         found = board.estimates(method)
         main = {f"{METRICS[board.metric].title} (95%)": interval(**vars(found[board.metric]))}
         rest = {METRICS[name].title: number(found[name].value) for name in others if name in found}
@@ -25,12 +26,19 @@ def summary(results: Results) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def aligned(table: pd.DataFrame) -> str:
+    """A table of text, in columns."""
+    rows = [[printable(cell) for cell in row] for row in (list(table), *table.to_numpy().tolist())]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
 def scores(results: Results) -> pd.DataFrame:
     board = results.board
     return pd.DataFrame(
         {"method": method.name}
         | {METRICS[name].title: stacked(**vars(each)) for name, each in board.estimates(method).items()}
-        for method in board.methods
+        for method in results.shown
     )
 
 

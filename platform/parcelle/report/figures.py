@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -34,9 +34,19 @@ styled = matplotlib.rc_context(_STYLE)
 """A decorator for each function that returns a figure. The caller's own matplotlib settings stay as they are."""
 
 
-def new_figure(width: float = 9, height: float = 3.6) -> Figure:
+class _NotebookFigure(Figure):
+    """IPython shows a plain figure only once pyplot is in use."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(drawn := io.BytesIO(), format="png", dpi=100)
+        return drawn.getvalue()
+
+
+def new_figure(
+    width: float = 9, height: float = 3.6, layout: Literal["constrained", "none"] = "constrained"
+) -> Figure:
     """In inches. Give an artist of thousands of points `rasterized=True`, to keep the page small."""
-    return Figure(figsize=(width, height), layout="constrained")
+    return _NotebookFigure(figsize=(width, height), layout=layout)
 
 
 @styled

@@ -6,16 +6,17 @@ the page's figures (see `figures.py`). Then `Page("NAME.html", synthetic, result
 
 import base64
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from parcelle.core.output_table import spreadsheet
 from parcelle.core.storage import Location
-from parcelle.report.figures import svg
 from parcelle.report.text import MISSING, render
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MAX_ROWS_SHOWN = 200
 
@@ -26,11 +27,13 @@ class Page:
     Attributes:
         html: The page.
         files: The tables and figures that the template asked for, by their paths beside the page.
+        figures: The figures, by name.
     """
 
     def __init__(self, template: str, synthetic: bool, **facts: Any) -> None:
         self.synthetic = synthetic
         self.files: dict[str, bytes] = {}
+        self.figures: dict[str, Figure] = {}
         flowed = render(template, page=self, **facts)
         self.html = re.sub(r"(</(?:p|h\d|li|dd|tr|figure|style)>) ?", "\\1\n", flowed)
 
@@ -44,9 +47,11 @@ class Page:
         self.files[file] = spreadsheet(table.assign(synthetic=True) if self.synthetic else table)
         return file
 
-    def add_figure(self, name: str, figure: Figure) -> tuple[str, str]:
+    def add_figure(self, name: str, figure: "Figure") -> tuple[str, str]:
         """Keep `figure` as figures/NAME.svg, and return that path and the image in Base64."""
-        file = f"figures/{name}.svg"
+        from parcelle.report.figures import svg
+
+        file, self.figures[name] = f"figures/{name}.svg", figure
         self.files[file] = svg(figure, self.synthetic)
         return file, base64.b64encode(self.files[file]).decode()
 

@@ -1,12 +1,14 @@
 """A fine-tuning recipe: what to predict, and how to test it."""
 
+import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from parcelle.core.config import OpenShare, Section, load_settings
+from parcelle.core.config import OpenShare, Section, load_settings, overridden, validate, with_keys
+from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection_config import SelectionConfig
 from parcelle.models.config import PretrainConfig, TrainConfig
 
@@ -173,5 +175,13 @@ class Recipe(Section):
         return self.model_dump(mode="json", exclude={"data", "embeddings", "folds", "report"})
 
 
-def load_recipe(source: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Recipe:
+def load_recipe(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Recipe:
+    """From a YAML file, a shipped name, or a dict, whose keys may be nested or dotted."""
+    if isinstance(source, Mapping):
+        return validate(Recipe, overridden(with_keys({}, copy.deepcopy(source)), overrides))
+    if not isinstance(source, str | os.PathLike):
+        raise ParcelleError(
+            f"The recipe is a {type(source).__name__}.",
+            "Give a YAML file, a shipped name such as abide, or a dict.",
+        )
     return load_settings(Recipe, "finetune", source, overrides)

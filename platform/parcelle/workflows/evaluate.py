@@ -6,8 +6,8 @@ from parcelle.cluster.executor import open_executor
 from parcelle.core.output_folder import output_folder
 from parcelle.corpus.store import Place
 from parcelle.evaluation.outside import evaluate_outside
-from parcelle.evaluation.results import Results
 from parcelle.report.diagnosis import write_results
+from parcelle.report.notebook import Evaluation
 from parcelle.tracking.models import ModelLike, load, name_of
 
 
@@ -18,7 +18,7 @@ def evaluate(
     overrides: Sequence[str] = (),
     overwrite: bool = False,
     target: str | None = None,
-) -> Results:
+) -> Evaluation:
     """Score a frozen head on an outside cohort, with its stored threshold, and write a report to `out`.
 
     Args:
@@ -33,4 +33,4 @@ def evaluate(
     with open_executor() as executor, output_folder(out, "evaluate", overwrite) as location:
         results = evaluate_outside(loaded, name_of(model), data, target, overrides, executor)
         write_results(results, location)
-    return results
+    return Evaluation.of(results, loaded)
