@@ -14,8 +14,10 @@ from parcelle.connectome.correlation import unpack
 from parcelle.core.config import shipped
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import commit_corpus
+from parcelle.people.training_record import TrainingRecord
 from parcelle.privacy.stored_parts import split_of
 from parcelle.study.target import Target
+from tests.support.cohorts import QUICK
 
 HERE = ["cluster.engine=torch"]
 UNTRAINED = [*HERE, "train.epochs=0"]
@@ -51,6 +53,16 @@ def wide(tmp_path_factory):
 @pytest.fixture(scope="module")
 def plain(cohort):
     return trained("default", cohort, "plain", HERE)
+
+
+@pytest.fixture(scope="module")
+def tuned(cohort, tmp_path_factory):
+    """The folder of a model of age, whose parent has a head for the diagnosis from other people."""
+    folder = tmp_path_factory.mktemp("tuned")
+    others = synth(folder / "others", 40, regions=20, effect=2.0, seed=7)
+    parent = trained("default", others, "carrier", [*UNTRAINED, "targets=[synthetic]"])
+    parcelle.finetune("age", parent, cohort, folder / "out", QUICK, register=False)
+    return folder / "out/model"
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +117,21 @@ def test_heads_leave_only_as_patient_data_and_still_know_their_people(cohort, tm
         parcelle.evaluate(tmp_path / "out", cohort, tmp_path / "scores")
     with pytest.raises(ParcelleError, match="the labels of 79"):
         parcelle.finetune("synthetic", tmp_path / "out", cohort, tmp_path / "scores")
+
+
+@pytest.mark.parametrize(("flags", "heads"), [([], ["age"]), (["--all-heads"], ["synthetic", "age"])])
+def test_a_fine_tuned_model_leaves_its_parents_other_heads_behind(tuned, cohort, tmp_path, flags, heads):
+    assert main(["models", "export", str(tuned), str(tmp_path), "--as-patient-data", *flags]) == 0
+    exported, whole = (replace(parcelle.load(each), record=TrainingRecord()) for each in (tmp_path, tuned))
+    assert list(exported.heads) == heads
+    np.testing.assert_array_equal(exported.predict(cohort)["score"], whole.predict(cohort)["score"])
+
+
+def test_weights_that_could_not_be_tested_are_patient_data(cohort, tmp_path):
+    model = trained("default", cohort, "nobody-held-out", [*HERE, "data.validation=0", "train.epochs=1"])
+    with pytest.raises(ParcelleError, match="weights on synthetic20: unknown"):
+        export_model(model, tmp_path)
+    assert export_model(model, tmp_path, as_patient_data=True).facts["patient_data"]
 
 
 def test_a_model_that_was_chosen_by_labels_keeps_that_record(plain, cohort, tmp_path):

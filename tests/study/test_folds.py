@@ -44,7 +44,7 @@ def test_the_users_folds_are_kept_but_for_a_duplicate_who_would_leak(same_person
         2: list(range(10, 20)),
         10: list(range(20, 29)),
     }
-    assert "s0029" in note_on_moved_people(study)[0]
+    assert "s0029" in note_on_moved_people(study)[0].details
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,11 @@ def register(commands: Commands) -> None:
         action="store_true",
         help="export a model that could reveal who it was trained on, such as one with heads",
     )
+    parser.add_argument(
+        "--all-heads",
+        action="store_true",
+        help="keep the other heads that a fine-tuned model has from its parent",
+    )
     group.epilog = list_commands("actions", actions.choices.values())
 
 
@@ -88,5 +93,5 @@ def _export(arguments: argparse.Namespace) -> None:
     """Write a model and its model card to a folder, if it is safe to share."""
     from parcelle.workflows.models import export_model
 
-    export_model(arguments.model, arguments.out, arguments.as_patient_data)
+    export_model(arguments.model, arguments.out, arguments.as_patient_data, arguments.all_heads)
     print(f"Exported {arguments.model} to {arguments.out}{' as patient data' * arguments.as_patient_data}")

@@ -5,6 +5,7 @@ that differ in age would seem to differ in gap. The gap's line on age is therefo
 et al., 2019). Each fold's line is fitted on the other folds.
 """
 
+import math
 from dataclasses import dataclass
 
 import pandas as pd
@@ -13,6 +14,7 @@ from scipy import stats
 from parcelle.corpus.columns import find_columns
 from parcelle.evaluation.demographics import MAX_LEVELS, compare, per_person
 from parcelle.evaluation.scoreboard import LEVEL, Scoreboard
+from parcelle.study.disclosure import shown_sizes
 from parcelle.study.phenotypes import Phenotypes
 from parcelle.study.study import Study
 
@@ -89,15 +91,22 @@ def groupings(study: Study) -> pd.DataFrame:
 
 
 def gap_by_group(study: Study, corrected: pd.Series, groups: pd.DataFrame) -> pd.DataFrame:
-    """The mean gap of each group, with a t interval. A person counts once, in the group of their first unit."""
-    people = per_person(groups.assign(_gap=corrected).dropna(subset="_gap"), [study.units["person"]])
-    rows = []
-    for name in groups:
-        test, p = compare(people["_gap"], people[name])
-        for group, gap in people["_gap"].groupby(people[name]):
-            reach = stats.t.ppf((1 + LEVEL) / 2, len(gap) - 1) * gap.sem()
+    """The mean gap of each group, with a t interval. A person counts once, in the group of their first unit.
+
+    A group that is too small to be published, or would give such a group away, has no figures, and no test.
+    """
+    tested = corrected.dropna()
+    people = study.units["person"][tested.index]
+    gap, rows = per_person(tested, people), []
+    for name, values in groups.items():
+        group_of = per_person(values[tested.index], people)
+        sizes = shown_sizes(gap.index.to_series(), group_of)
+        test, p = (None, math.nan) if sizes.hasnans else compare(gap, group_of)
+        for group, own in gap.groupby(group_of):
+            mean = own.mean() if pd.notna(sizes[group]) else math.nan
+            reach = stats.t.ppf((1 + LEVEL) / 2, len(own) - 1) * own.sem()
             rows.append(
-                {"by": name, "group": group, "people": len(gap), "corrected_gap": gap.mean()}
-                | {"low": gap.mean() - reach, "high": gap.mean() + reach, "test": test, "p": p}
+                {"by": name, "group": group, "people": sizes[group], "corrected_gap": mean}
+                | {"low": mean - reach, "high": mean + reach, "test": test, "p": p}
             )
     return pd.DataFrame(rows)

@@ -9,11 +9,12 @@ import pandas as pd
 from scipy import stats
 
 from parcelle.corpus.columns import people_of
+from parcelle.study.disclosure import ShownCells, shown_sizes
 from parcelle.study.study import Study
 
 ALL = "all"
 MAX_LEVELS = 12
-"""A variable with more categories is tested, but its categories are not counted."""
+"""The categories of a variable that has more are neither counted nor tested."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Participants:
     """The `demographics`."""
     flow: pd.DataFrame
     classes: dict[str, int]
-    """The people in each."""
+    """The people in each. It is empty if a class is too small for that to be published."""
     cohorts: list[str]
     sites: int
     recordings: Recordings
@@ -54,11 +55,15 @@ class Participants:
     @classmethod
     def of(cls, study: Study) -> "Participants":
         units = study.units
-        sizes = units.groupby("label")["person"].nunique()
+        sizes = shown_sizes(units["person"], units["label"])
         return cls(
             demographics(study),
             flow(study),
-            {name: int(sizes.get(at, 0)) for at, name in enumerate(study.target.classes)},
+            {
+                name: int(sizes.get(at, 0))
+                for at, name in enumerate(study.target.classes)
+                if not sizes.hasnans
+            },
             units["cohort"].unique().tolist(),
             units["site"].nunique(),
             Recordings.of(study.scans.scans),
@@ -89,10 +94,9 @@ def compare(values: pd.Series, groups: pd.Series) -> tuple[str | None, float]:
     return "Welch's t", float(stats.ttest_ind_from_stats(*moments, equal_var=False).pvalue)
 
 
-def per_person(table: pd.DataFrame, keys: Sequence[pd.Series]) -> pd.DataFrame:
-    """One row for each value of `keys`: the mean of numbers, and the first of anything else."""
-    how = {name: "mean" if pd.api.types.is_numeric_dtype(table[name]) else "first" for name in table}
-    return table.groupby(list(keys), observed=True).agg(how)
+def per_person(values: pd.Series, people: Any) -> pd.Series:
+    """Each person's mean of a number, or their first value of anything else."""
+    return values.groupby(people).agg("mean" if pd.api.types.is_numeric_dtype(values) else "first")
 
 
 def variables(study: Study) -> pd.DataFrame:
@@ -108,58 +112,128 @@ def demographics(study: Study) -> pd.DataFrame:
 
     A row's tests compare it with the others that have its `compared`: the classes, the sites, or the classes
     at its site. People count once in a row. Groups that share people, as tasks do, are not tested.
+    A cell that would be about fewer than five people, or give such a cell away, is empty, and so is its test.
     """
-    values, units = variables(study), study.units
-    levels = {
-        name: sorted(each.dropna().unique())
-        for name, each in values.select_dtypes(exclude="number").items()
-        if each.nunique() <= MAX_LEVELS
-    }
-    classes = pd.Series(pd.Categorical(study.target.named(study.labels), study.target.classes or None))
-    sites = units["site"] if units["site"].nunique() > 1 else pd.Series(dtype=object)
-
-    def rows(places: Any, groups: pd.Series, column: str, compared: str | None) -> pd.DataFrame:
-        keys = [groups.iloc[places].rename("_group"), units["person"].iloc[places].rename("_person")]
-        people = per_person(values.iloc[places].assign(_units=1), keys).drop(columns="_units")
-        return _described(people, levels).rename(columns={"_group": column}).assign(compared=compared)
-
-    everyone = slice(None)
-    parts = [rows(everyone, pd.Series(ALL, units.index), "class", None)]
-    if study.target.classes:
-        parts.append(rows(everyone, classes, "class", "classes"))
-    if len(sites):
-        parts.append(rows(everyone, sites, "site", "sites"))
-        if study.target.classes:
-            people = units.drop_duplicates(["person", "site", "label"])
-            if people["person"].is_unique:
-                test, p = compare(people["label"].astype(str), people["site"])
-                parts[-1] = parts[-1].assign(class_test=test, class_p=p)
-            parts += [
-                rows(places, classes, "class", "classes at the site").assign(site=site)
-                for site, places in sites.groupby(sites).indices.items()
-            ]
-    records = [row for part in parts for row in part.to_dict("records")]
-    table = pd.DataFrame([{"site": ALL, "class": ALL, "compared": None} | row for row in records])
+    units, values = study.units, variables(study)
+    nothing = pd.Series(None, units.index, dtype=object)
+    people = pd.DataFrame(
+        {
+            "person": units["person"],
+            "site": units["site"] if units["site"].nunique() > 1 else nothing,
+            "class": study.target.named(study.labels) if study.target.classes else nothing,
+        }
+    )
+    groups = _groups(people, study.target.classes)
+    table = pd.DataFrame(
+        [(each.site or ALL, each.label or ALL, each.compared) for each in groups],
+        columns=["site", "class", "compared"],
+    )
+    sizes = [people["person"].iloc[each.units].nunique() for each in groups]
+    # Everyone and the classes come first, and then the sites from the largest down, so that the least is lost.
+    order = sorted(range(len(groups)), key=lambda at: (groups[at].site is not None, -sizes[at]))
+    shown = _shown(people, groups, order)
+    if people["site"].notna().any():  # A site's size alone says nothing about its classes.
+        sites = shown_sizes(people["person"], people["site"])
+        shown |= table["compared"].eq("sites") & table["site"].map(sites).notna()
+    shown[0] = True
+    table["people"] = pd.Series(sizes, dtype="Int64").where(shown)
+    for name, column in values.items():
+        table = table.join(_described(str(name), column, people, groups, order))
+    once, by_site = people.drop_duplicates(), table["compared"] == "sites"
+    if study.target.classes and by_site.any() and shown.all() and once["person"].is_unique:
+        test, p = compare(once["class"], once["site"])
+        table = table.assign(class_test=by_site.map({True: test}), class_p=by_site.map({True: p}))
     return table[sorted(table, key=lambda name: name.endswith(("_test", "_p")))]
 
 
-def _described(people: pd.DataFrame, levels: dict[str, list[str]]) -> pd.DataFrame:
-    """`people` are indexed by group and person."""
-    groups, ids = (people.index.get_level_values(at) for at in (0, 1))
-    grouped = people.groupby(level=0, observed=True)
-    columns: dict[str, Any] = {"people": grouped.size()}
-    for name, values in people.items():
-        if pd.api.types.is_numeric_dtype(values):
-            columns |= {
-                f"{name}_n": grouped[name].count(),
-                f"{name}_mean": grouped[name].mean(),
-                f"{name}_sd": grouped[name].std(),
-            }
-        for level in levels.get(str(name), ()):
-            columns[f"{name}: {level}"] = (values == level).groupby(level=0, observed=True).sum()
-        tested = compare(values, pd.Series(groups.astype(str), people.index)) if ids.is_unique else None
-        columns[f"{name}_test"], columns[f"{name}_p"] = tested or (None, np.nan)
-    return pd.DataFrame(columns).reset_index()
+@dataclass(frozen=True)
+class _Group:
+    """A row of the demographics. Its `site` and its class, `label`, are None where it has all of them."""
+
+    site: str | None
+    label: str | None
+    units: np.ndarray
+
+    @property
+    def compared(self) -> str | None:
+        if self.site is None:
+            return None if self.label is None else "classes"
+        return "sites" if self.label is None else "classes at the site"
+
+    @property
+    def cells(self) -> list[tuple[str | None, str | None]]:
+        """What showing it gives away: a class at a site is shown only with that site."""
+        return [(self.site, None), (self.site, self.label)]
+
+
+def _groups(people: pd.DataFrame, classes: Sequence[str]) -> list[_Group]:
+    labels, everyone = people["class"].to_numpy(), np.arange(len(people))
+    sites = people.groupby("site").indices
+
+    def by_class(site: Any, units: np.ndarray) -> list[_Group]:
+        # A class that a site lacks has a row too, or else the rows alone would tell a small site's classes.
+        return [_Group(site, name, units[labels[units] == name]) for name in classes]
+
+    return [
+        _Group(None, None, everyone),
+        *by_class(None, everyone),
+        *(_Group(str(site), None, units) for site, units in sites.items()),
+        *(each for site, units in sites.items() for each in by_class(site, units)),
+    ]
+
+
+def _shown(people: pd.DataFrame, groups: Sequence[_Group], order: Sequence[int]) -> pd.Series:
+    """For each group, whether a figure about these `people` may be published."""
+    cells = ShownCells(people["person"], [people["site"], people["class"]])
+    return pd.Series({at: cells.admit(*groups[at].cells) for at in order}).sort_index()
+
+
+def _described(
+    name: str, values: pd.Series, people: pd.DataFrame, groups: Sequence[_Group], order: Sequence[int]
+) -> pd.DataFrame:
+    """One variable's columns: its mean and spread or the counts of its categories, and its tests."""
+    known, ids = values.notna(), pd.factorize(people["person"])[0]
+    by_person = [per_person(values.iloc[each.units], ids[each.units]) for each in groups]
+    if pd.api.types.is_numeric_dtype(values):
+        moments = [(each.count(), each.mean(), each.std()) for each in by_person]
+        table = pd.DataFrame(moments, columns=[f"{name}_n", f"{name}_mean", f"{name}_sd"])
+        whole = _shown(people[known], groups, order)
+        table = table.astype({f"{name}_n": "Int64"}).where(whole, axis=0)
+    else:
+        levels = sorted(values[known].unique()) if values.nunique() <= MAX_LEVELS else []
+        counts = (
+            pd.DataFrame([each.value_counts() for each in by_person])
+            .reindex(columns=levels)
+            .reset_index(drop=True)
+        )
+        counts = _suppressed(counts.fillna(0).astype("Int64"), values[known], people[known], groups, order)
+        table, whole = counts.add_prefix(f"{name}: "), counts.notna().all(axis=1) & bool(levels)
+    tests: list[tuple[str | None, float]] = [(None, np.nan)] * len(groups)
+    rivals = pd.Series([f"{each.compared} {each.label and each.site}" for each in groups])
+    for rows in rivals.groupby(rivals).indices.values():
+        together = pd.concat({at: by_person[at] for at in rows})
+        if whole[rows].all() and together.index.get_level_values(1).is_unique:
+            test = compare(together, pd.Series(together.index.get_level_values(0), together.index))
+            for at in rows:
+                tests[at] = test
+    return table.join(pd.DataFrame(tests, columns=[f"{name}_test", f"{name}_p"]))
+
+
+def _suppressed(
+    counts: pd.DataFrame,
+    values: pd.Series,
+    people: pd.DataFrame,
+    groups: Sequence[_Group],
+    order: Sequence[int],
+) -> pd.DataFrame:
+    """`counts`, by [group, category], without those that may not be published."""
+    cells = ShownCells(people["person"], [people["site"], people["class"], values])
+    shown = pd.DataFrame(False, counts.index, counts.columns)
+    for at in order:
+        for level in counts.loc[at].sort_values(ascending=False, kind="stable").index:
+            group = groups[at]
+            shown.loc[at, level] = cells.admit(*group.cells, (group.site, group.label, level))
+    return counts.where(shown)
 
 
 def flow(study: Study) -> pd.DataFrame:

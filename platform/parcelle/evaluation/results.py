@@ -22,11 +22,11 @@ from parcelle.evaluation.patterns import Pattern, find_patterns
 from parcelle.evaluation.scoreboard import LEVEL, Comparison, Scoreboard
 from parcelle.evaluation.sites import SiteLink, decodable_sites, site_accuracy, site_link
 from parcelle.heads.feature_sets import FeatureSet, tangent_features
+from parcelle.study.disclosure import LEAST_PEOPLE, shown_sizes
 from parcelle.study.folds import references
+from parcelle.study.publication import public_recipe
 from parcelle.study.study import Study
 from parcelle.study.target import Prediction
-
-_LEAST_IN_SUBGROUP = 5
 
 
 @dataclass(frozen=True)
@@ -217,8 +217,19 @@ class Results:
     @property
     def unscored_folds(self) -> list[str]:
         """The folds that have no score, since their test people are of one class."""
-        scores = zip(self.board.folds, self.board.by_fold("model"), strict=True)
-        return [str(fold.name) for fold, score in scores if np.isnan(score)]
+        scores = zip(self._fold_names, self.board.by_fold("model"), strict=True)
+        return [str(name) for name, score in scores if np.isnan(score)]
+
+    @cached_property
+    def _fold_names(self) -> list[str | int]:
+        """A fold that is named after a few people's family or site has its number instead."""
+        folds, people = self.board.folds, self.study.units["person"]
+        if not self.study.recipe.folds.column and self.study.recipe.folds.protocol != "site":
+            return [fold.name for fold in folds]
+        return [
+            fold.name if people.iloc[fold.test].nunique() >= LEAST_PEOPLE else f"fold {at}"
+            for at, fold in enumerate(folds, 1)
+        ]
 
     @property
     def folds_share_reference(self) -> bool:
@@ -295,15 +306,16 @@ class Results:
         return pairs
 
     def subgroups(self, column: str) -> pd.DataFrame:
-        """The model and tangent ridge at each `site` or for each `sex`. The smallest get no score."""
+        """The model and tangent ridge at each `site` or for each `sex`. Groups under five get no score, and no size."""
         units, rows = self.study.units, []
+        sizes = shown_sizes(units["person"], units[column])
         for name, members in units.groupby(column):
             keep, people = (units[column] == name).to_numpy(), members["person"].nunique()
             roles: tuple[Role, Role] = ("model", self.plain)
             for key in roles:
                 score = asdict(self.board.estimate_among(keep, key))
-                score = score if people >= _LEAST_IN_SUBGROUP else dict.fromkeys(score, np.nan)
-                rows.append({column: name, "people": people, "method": self.titles[key], **score})
+                score = score if people >= LEAST_PEOPLE else dict.fromkeys(score, np.nan)
+                rows.append({column: name, "people": sizes[name], "method": self.titles[key], **score})
         return pd.DataFrame(rows)
 
     def learning_curve(self) -> pd.DataFrame:
@@ -315,11 +327,17 @@ class Results:
         )
 
     def by_fold(self) -> pd.DataFrame:
+        folds, units = self.board.folds, self.study.units
+        tested: list[Any] = [len(fold.test) for fold in folds]
+        if self.study.recipe.folds.protocol == "site" and not self.outside:
+            hidden = shown_sizes(units["person"], units["site"]).isna()
+            tested = [pd.NA if hidden.get(fold.name, True) else len(fold.test) for fold in folds]
         return pd.DataFrame(
-            {"repeat": fold.repeat, "fold": fold.name, "tested": len(fold.test), "method": title}
-            | {self.board.metric: score}
+            {"repeat": fold.repeat, "fold": name, "tested": count, "method": title, self.board.metric: score}
             for key, title in self.titles.items()
-            for fold, score in zip(self.board.folds, self.board.by_fold(key), strict=True)
+            for fold, name, count, score in zip(
+                folds, self._fold_names, tested, self.board.by_fold(key), strict=True
+            )
         )
 
     @property
@@ -382,7 +400,7 @@ class Results:
                 "folds": len(self.board.folds),
                 "synthetic": self.synthetic,
                 "warnings": study.notes,
-                "recipe": study.recipe.model_dump(mode="json"),
+                "recipe": public_recipe(study),
             }
         )
 

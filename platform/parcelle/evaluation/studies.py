@@ -1,6 +1,7 @@
 """From corpora and a recipe to a study."""
 
 import logging
+import textwrap
 from collections.abc import Callable, Collection, Sequence
 
 import pandas as pd
@@ -11,6 +12,7 @@ from parcelle.corpus.misplaced import misplaced
 from parcelle.corpus.selection import Selection, select
 from parcelle.corpus.store import Place
 from parcelle.heads.feature_sets import check_memory
+from parcelle.study.publication import public_filter
 from parcelle.study.recipe import Recipe
 from parcelle.study.study import Study, build_study, labelled_scans
 
@@ -46,8 +48,9 @@ def chosen_scans(
     scans = (
         select(data, recipe.data.where, recipe.data.atlases, executor) if recipe.data.where else everything
     )
-    reason = f"it does not pass data.where ({recipe.data.where})"
-    return scans, everything.scans.drop(scans.scans.index).assign(reason=reason[:200])
+    quoted = public_filter(recipe.data.where, everything.scans) if recipe.data.where else ""
+    reason = f"it does not pass the filter {textwrap.shorten(quoted, 200, placeholder=' …')}"
+    return scans, everything.scans.drop(scans.scans.index).assign(reason=reason)
 
 
 def study_of(

@@ -168,6 +168,7 @@ class Pretraining:
             "synthetic": self.scans.synthetic or bool(parent and parent.synthetic),
             "scans": len(self.scans),
             "people": self.scans.scans["person"].nunique(),
+            "cohorts": sorted(self.scans.scans["cohort"].unique()),
             "steps": state.step,
             "epochs": len(state.history),
             "scans_seen": state.scans_seen,

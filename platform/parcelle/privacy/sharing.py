@@ -16,8 +16,11 @@ logger = logging.getLogger(__name__)
 _PRIVATE_FACTS = ("run", "sweep", "aliases", "corpora")
 
 
-def prepare_export(model: Model, tests: Sequence[Membership], as_patient_data: bool) -> Model:
+def prepare_export(
+    model: Model, tests: Sequence[Membership], as_patient_data: bool, all_heads: bool
+) -> Model:
     """The model as it is exported. Without `as_patient_data`, one that could identify people is refused."""
+    model = model if all_heads else _with_own_head(model)
     backbone, people = _without_paths(model.backbone), model.record
     facts = {key: value for key, value in model.facts.items() if key not in _PRIVATE_FACTS}
     if as_patient_data:
@@ -29,7 +32,7 @@ def prepare_export(model: Model, tests: Sequence[Membership], as_patient_data: b
             raise ParcelleError(
                 f"This model is patient data: {reason}.",
                 "To export it for those who may hold its training scans, add --as-patient-data. To share "
-                "freely, pretrain `default` with no `targets`, and export that.",
+                "freely, pretrain `default` with no `targets` and with some people held out, and export that.",
             )
         people = replace(people, scans=None)
         if traced:
@@ -44,13 +47,28 @@ def prepare_export(model: Model, tests: Sequence[Membership], as_patient_data: b
     return replace(model, backbone=backbone, heads=heads, record=people, facts=facts)
 
 
+def _with_own_head(model: Model) -> Model:
+    """A fine-tuned or calibrated model without its parent's other heads, which are about other people and labels.
+
+    Its record of those people stays, since its own head may have started from those heads.
+    """
+    if (own := model.facts.get("target")) not in model.heads or len(model.heads) == 1:
+        return model
+    others = ", ".join(name for name in model.heads if name != own)
+    logger.info("The export has the head %s, and not %s. --all-heads keeps them.", own, others)
+    return replace(model, heads={own: model.heads[own]})
+
+
 def _reason_to_refuse(model: Model, tests: Sequence[Membership]) -> str | None:
     if model.heads:
         return f"its heads ({', '.join(model.heads)}) show whose scans and labels they were fitted on"
     if model.record.labels:
         return "it was trained on, or chosen by, people's labels, and must keep its record of them"
-    # Statistics of a small group always identify it, so they must pass. For weights, `unknown` is enough.
-    if test := worst_test(test for test in tests if test.part != WEIGHTS or test.verdict == "failed"):
+    # Statistics of a small group always identify it, so they must pass. Weights must have been tested, and not failed.
+    must_pass = (
+        test for test in tests if test.part != WEIGHTS or test.auc is None or test.verdict == "failed"
+    )
+    if test := worst_test(must_pass):
         return f"what it holds must pass a membership test, with an AUC of {LIMIT} at most ({test})"
     return None
 

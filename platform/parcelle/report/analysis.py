@@ -11,7 +11,7 @@ import pandas as pd
 from parcelle.analysis.latent_space import ENOUGH_R2
 from parcelle.analysis.phenotypes import Relation
 from parcelle.analysis.profiles import MEASURES
-from parcelle.analysis.realism import GENERATED, SUBSAMPLES, Realism
+from parcelle.analysis.realism import SUBSAMPLES, Realism
 from parcelle.analysis.sections import PHENOTYPE, Analysis
 from parcelle.analysis.tasks import FOLDS
 from parcelle.core.storage import Location
@@ -50,7 +50,6 @@ def write_analysis(analysis: Analysis, folder: Location) -> None:
         worst_test=worst_test,
         ENOUGH_R2=ENOUGH_R2,
         FOLDS=FOLDS,
-        GENERATED=GENERATED,
         LIMIT=LIMIT,
         PHENOTYPE=PHENOTYPE,
         SUBSAMPLES=SUBSAMPLES,

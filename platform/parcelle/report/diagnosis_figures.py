@@ -72,7 +72,12 @@ def subgroups(results: Results, table: pd.DataFrame, column: str) -> Figure:
         axes.hlines(places, rows["low"], rows["high"], color=colour)
         axes.plot(rows["value"], places, "o", color=colour, markersize=4, label=short(results.titles[role]))
     _label_rows(
-        axes, results, [f"{short(name, 24)} ({size})" for name, size in groups[[column, "people"]].values]
+        axes,
+        results,
+        [
+            short(name, 24) + ("" if pd.isna(size) else f" ({size})")
+            for name, size in groups[[column, "people"]].values
+        ],
     )
     _legend_beside(axes)
     return figure

@@ -50,7 +50,7 @@ def comparisons(table: pd.DataFrame) -> pd.DataFrame:
 def subgroups(results: Results, table: pd.DataFrame, column: str) -> pd.DataFrame:
     """`table` has two rows for each group: the model's, and the linear model's."""
     cells = [interval(row.value, row.low, row.high) for row in table.itertuples()]
-    shown = table[[column, "people"]][::2].assign(model=cells[::2])
+    shown = table[[column]][::2].assign(people=table["people"].map(_count), model=cells[::2])
     if not results.board.same("model", results.plain):
         shown[results.titles[results.plain]] = cells[1::2]
     return shown
@@ -77,7 +77,8 @@ def _with_place(name: str, network: str, *centre: float) -> str:
 def gaps(table: pd.DataFrame) -> pd.DataFrame:
     """The brain-age gap by group. A grouping's name and test stand in its first row only."""
     first = ~table["by"].duplicated()
-    shown = table[["by", "group", "people"]].assign(
+    shown = table[["by", "group"]].assign(
+        people=table["people"].map(_count),
         by=table["by"].where(first, ""),
         corrected_gap=[interval(row.corrected_gap, row.low, row.high, "+") for row in table.itertuples()],
         test=table["test"].where(first, ""),
@@ -96,7 +97,7 @@ def demographics(table: pd.DataFrame) -> pd.DataFrame:
         for row in part.to_dict("records"):
             group = row["site" if compared == "sites" else "class"]
             rows.append(
-                {"group": group, "people": f"{row['people']:,}"} | {n: _described(row, n) for n in names}
+                {"group": group, "people": _count(row["people"])} | {n: _described(row, n) for n in names}
             )
         if compared != ALL:
             tests = part.iloc[0]
@@ -115,4 +116,8 @@ def _described(row: dict[Any, Any], name: str) -> str:
         digits = 1 if abs(moments[0]) >= 10 else 2
         return " ± ".join(f"{each:,.{digits}f}" for each in moments if pd.notna(each)) or MISSING
     counts = {key.removeprefix(f"{name}: "): n for key, n in row.items() if key.startswith(f"{name}: ")}
-    return ", ".join(f"{level}: {count:,}" for level, count in counts.items()) or MISSING
+    return ", ".join(f"{level}: {count:,}" for level, count in counts.items() if pd.notna(count)) or MISSING
+
+
+def _count(people: Any) -> str:
+    return MISSING if pd.isna(people) else f"{int(people):,}"

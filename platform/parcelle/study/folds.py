@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from parcelle.core.errors import ParcelleError
-from parcelle.study.study import Study
+from parcelle.core.wording import counted, examples
+from parcelle.study.study import Note, Study
 
 MAX_FOLDS = 1_000
 LEAST_FOR_REFERENCE = 150
@@ -98,18 +99,14 @@ def _are_random(study: Study) -> bool:
     return not study.recipe.folds.column and study.recipe.folds.protocol != "site"
 
 
-def note_on_moved_people(study: Study) -> list[str]:
+def note_on_moved_people(study: Study) -> list[Note]:
     """A note on the people whom `make_folds` takes out of the user's fold, to join duplicates or family."""
     units = study.units
     people = units["subject"][
         units["fold"].notna() & (units["fold"] != units["fold"].groupby(study.groups).transform("first"))
     ]
-    listed = ", ".join(people.unique()[:10])
-    return (
-        [f"Moved to the fold of a duplicate or relative: {people.nunique()} ({listed})."]
-        if len(people)
-        else []
-    )
+    text = f"Moved to the fold of a duplicate or relative: {counted(people.nunique(), 'person', 'people')}."
+    return [Note(text, f"They are {examples(people.unique(), 10)}.")] if len(people) else []
 
 
 def _deal(study: Study, count: int, random: np.random.Generator) -> np.ndarray:

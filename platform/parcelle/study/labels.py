@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from parcelle.core.errors import ParcelleError, suggest
+from parcelle.study.disclosure import LEAST_PEOPLE
 from parcelle.study.phenotypes import Phenotypes, as_numbers, plain
 from parcelle.study.recipe import LabelConfig
 from parcelle.study.target import Target
@@ -41,7 +42,11 @@ def read_labels(phenotypes: Phenotypes, label: LabelConfig) -> tuple[Target, pd.
             "Say what they mean under `coding`, list codes for no answer under `missing`, change "
             "label.classes, or leave those scans out with label.others=leave_out.",
         )
-    reasons = text[labels.isna()].map(lambda value: f"{name} is {'missing' if pd.isna(value) else value}")
+    # Reasons are published, so a diagnosis that only a few people have is not named.
+    rare = phenotypes.people[others.index].groupby(others).transform("nunique") < LEAST_PEOPLE
+    reasons = f"{name} is " + others.mask(rare, "another value").reindex(text.index[labels.isna()]).fillna(
+        "missing"
+    )
     return target, labels, reasons
 
 

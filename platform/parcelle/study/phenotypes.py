@@ -39,6 +39,11 @@ class Phenotypes:
         self.used: dict[str, list[str]] = {}
         """For each recipe key that was read, the user's columns that it matched."""
 
+    @property
+    def people(self) -> pd.Series:
+        """Each scan's person."""
+        return self._scans["person"]
+
     def text(self, key: str, column: Column, required: bool = False) -> pd.Series:
         """Each scan's value in the `column` that the recipe's `key` names, decoded, or NaN.
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from parcelle.core.errors import ParcelleError
-from parcelle.core.wording import counted
+from parcelle.core.wording import counted, examples
 from parcelle.corpus.columns import find_columns
 from parcelle.corpus.selection import Selection
 from parcelle.people.duplicates import find_duplicates
@@ -23,6 +23,15 @@ MAX_UNITS = 100_000
 _UNIT_KEYS = {"person": ["person"], "visit": ["person", "visit"], "scan": ["person", "acquisition"]}
 
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Note:
+    """A warning about a study. A report is made to be published, so it has only the `text`."""
+
+    text: str
+    details: str = ""
+    """For the terminal: the IDs of the people concerned, and advice on what to do."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class Study:
     columns: dict[str, list[str]]
     """The user's columns that each key of the recipe matched."""
     notes: tuple[str, ...] = ()
+    """Warnings for the report, which name nobody."""
 
     @property
     def labels(self) -> np.ndarray:
@@ -52,18 +62,24 @@ class Study:
         return self.units["person"].nunique()
 
     @property
+    def lacking_confounds(self) -> list[str]:
+        """The usual confounds for which the scans have no column."""
+        return [
+            name
+            for name in USUAL_CONFOUNDS
+            if getattr(self.recipe.columns, name) and not find_columns([self.target.name], name)
+            if name not in self.confounds and f"columns.{name}" not in self.columns
+        ]
+
+    @property
     def about_confounds(self) -> str:
-        """Which confounds are in use, from which columns, and which were not found."""
-        found, lacking = [], []
+        """For the terminal: the confounds in use, their columns, and how to name those that were not found."""
+        found = []
         for name in self.confounds:
             columns = [each for each in self.columns.get(f"columns.{name}", ()) if each != name]
             found.append(f"{name} (from {', '.join(columns)})" if columns else name)
-        for name in USUAL_CONFOUNDS:
-            wanted = getattr(self.recipe.columns, name) and not find_columns([self.target.name], name)
-            if wanted and name not in self.confounds and f"columns.{name}" not in self.columns:
-                lacking.append(name)
         text = f"Confounds in use: {', '.join(found) or 'none'}."
-        if lacking:
+        if lacking := self.lacking_confounds:
             text += f" Not found: {', '.join(lacking)}. Name a column as in columns.{lacking[0]}=NAME."
         return text
 
@@ -93,11 +109,12 @@ class Study:
             confounds=self.confounds.iloc[units].reset_index(drop=True),
         )
 
-    def noting(self, *notes: str) -> "Study":
-        """The study with more warnings for its report, which are also logged now."""
-        for note in notes:
-            _log.warning(note)
-        return replace(self, notes=(*self.notes, *notes))
+    def noting(self, *notes: str | Note) -> "Study":
+        """The study with more warnings for its report. They are logged now, with their details."""
+        made = [Note(note) if isinstance(note, str) else note for note in notes]
+        for note in made:
+            _log.warning(f"{note.text} {note.details}".strip())
+        return replace(self, notes=(*self.notes, *(note.text for note in made)))
 
 
 def build_study(
@@ -215,16 +232,15 @@ def _per_unit(confounds: pd.DataFrame, unit: pd.Series) -> pd.DataFrame:
     return pd.DataFrame(varying, index=range(grouped.ngroups))
 
 
-def _about_duplicates(units: pd.DataFrame, duplicates: list[tuple[str, str]]) -> list[str]:
+def _about_duplicates(units: pd.DataFrame, duplicates: list[tuple[str, str]]) -> list[Note]:
     labels = units.groupby("person")["label"].agg(frozenset)
     pairs = [pair for pair in duplicates if pair[0] in labels and pair[1] in labels]
     differing = [pair for pair in pairs if labels[pair[0]] != labels[pair[1]]]
     return [
-        f"{lead}: {'; '.join(' and '.join(pair) for pair in some[:10])}"
-        + (f"; and {len(some) - 10} more." if len(some) > 10 else ".")
+        Note(f"{lead}: {counted(len(some), 'pair')}.", f"They are {examples(map(' and '.join, some), 10)}.")
         for lead, some in (
             ("One person seems to have two IDs, which are never split between training and test", pairs),
-            ("The labels of these duplicates differ, so check them", differing),
+            ("The labels of these duplicates differ", differing),
         )
         if some
     ]

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from parcelle.core.wording import without_paths
 from parcelle.evaluation.scoreboard import Comparison
 from parcelle.study.study import Study
 from parcelle.sweeps.differences import ALIKE
@@ -39,9 +40,16 @@ class SweepResults:
     registered: str | None = None
 
     @property
+    def public_trials(self) -> pd.DataFrame:
+        """The trials without the paths that an error or a searched key may hold."""
+        return self.trials.apply(
+            lambda column: column.map(lambda each: without_paths(each) if isinstance(each, str) else each)
+        )
+
+    @property
     def best(self) -> dict[str, str]:
         """The winner's label on each axis, or its value of each key."""
-        return self.trials.set_index("trial").loc[self.winner, list(self.varied)].astype(str).to_dict()
+        return self.public_trials.set_index("trial").loc[self.winner, list(self.varied)].astype(str).to_dict()
 
     @property
     def reference(self) -> str:

@@ -13,7 +13,8 @@ from parcelle.core.config import flatten
 from parcelle.core.errors import ParcelleError
 from parcelle.core.parallel import LOCAL, Executor
 from parcelle.core.storage import Location, run_storage
-from parcelle.corpus.selection import select
+from parcelle.core.wording import file_name, without_paths
+from parcelle.corpus.selection import Selection, select
 from parcelle.corpus.store import Place
 from parcelle.evaluation.methods import table_title
 from parcelle.evaluation.studies import open_study
@@ -22,6 +23,7 @@ from parcelle.model import Model
 from parcelle.pretraining.preparation import Pretraining
 from parcelle.pretraining.stages import complete, record, register
 from parcelle.study.folds import make_folds
+from parcelle.study.publication import public_filter
 from parcelle.study.recipe import load_recipe
 from parcelle.study.study import Study
 from parcelle.sweeps.config import load_sweep
@@ -104,15 +106,24 @@ def plan_sweep(
     key = f"{name}-{cache_key(identity)[:16]}"
     root = run_storage(base.cluster.storage) / "sweeps" / key
     context = SweepContext(plan, pretraining, [each.location for each in scans.sources], scorer, root)
+    settings = [*(f"{key}={value}" for key, value in plan.settings.items()), *pretraining]
     facts = {
-        "Base config": " ".join([plan.base, *(f"{k}={v}" for k, v in plan.settings.items()), *pretraining]),
-        "Recipe": " ".join([recipe, *scoring]),
+        "Base config": _quoted(plan.base, settings, base.data.where, scans),
+        "Recipe": _quoted(recipe, scoring, study.recipe.data.where, study.scans),
         "Labelled people": study.people,
         "Of these, in the pretraining corpus": len(set(study.units["person"]) & set(scans.scans["person"])),
     }
     synthetic = scans.synthetic or study.scans.synthetic
     blank = SweepResults(plan.description, scorer.metric, synthetic, facts, pd.DataFrame(), ())
     return SweepRun(name, key, context, blank)
+
+
+def _quoted(config: str, overrides: Sequence[str], where: str | None, scans: Selection) -> str:
+    """A config and its overrides as a report may show them. The filter is the one that they came to."""
+    shown = [without_paths(each) for each in overrides if "where" not in each and "coding" not in each]
+    return " ".join(
+        [file_name(config), *shown, *([f"data.where={public_filter(where, scans.scans)}"] if where else [])]
+    )
 
 
 def _track(name: str, key: str, results: SweepResults, folders: Sequence[TrialFolder]) -> TrackedRun:

@@ -5,10 +5,12 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import PurePath
 
 from parcelle.bundle.files import is_bundle
 from parcelle.core.config import flatten
 from parcelle.core.storage import Location
+from parcelle.core.wording import file_name
 from parcelle.model import Model
 from parcelle.study.recipe import Recipe
 from parcelle.tracking import registry
@@ -45,16 +47,21 @@ def name_of(model: ModelLike) -> str:
 
 
 def load_each(models: ModelLike | Sequence[ModelLike] | None) -> dict[str, Model]:
-    """Load any number of models, keyed by name. `Model` objects that share a name are numbered."""
+    """Load any number of models, keyed by names that a report may show, so a folder's path is cut short.
+
+    Folders of one name get their parent's name too, and any models that still share a name are numbered.
+    """
     given = (
         models if isinstance(models, Sequence) and not isinstance(models, str) else [models] if models else []
     )
-    loaded: dict[str, Model] = {}
-    for each in given:
-        name = name_of(each)
-        if name in loaded and isinstance(each, Model):
-            name = f"{name} {len(loaded) + 1}"
-        loaded[name] = load(each)
+    distinct = list(
+        {at if isinstance(each, Model) else name_of(each): each for at, each in enumerate(given)}.values()
+    )
+    names, loaded = [file_name(name_of(each)) for each in distinct], dict[str, Model]()
+    for each, name in zip(distinct, names, strict=True):
+        if names.count(name) > 1 and name != name_of(each):
+            name = "/".join(PurePath(name_of(each)).parts[-2:])
+        loaded[f"{name} {len(loaded) + 1}" if name in loaded else name] = load(each)
     return loaded
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from parcelle.cluster.executor import open_executor
 from parcelle.core.output_folder import output_folder
+from parcelle.core.wording import file_name
 from parcelle.corpus.store import Place
 from parcelle.evaluation.outside import evaluate_outside
 from parcelle.report.diagnosis import write_results
@@ -31,6 +32,6 @@ def evaluate(
     """
     loaded = load(model)
     with open_executor() as executor, output_folder(out, "evaluate", overwrite) as location:
-        results = evaluate_outside(loaded, name_of(model), data, target, overrides, executor)
+        results = evaluate_outside(loaded, file_name(name_of(model)), data, target, overrides, executor)
         write_results(results, location)
     return Evaluation.of(results, loaded)

@@ -38,17 +38,20 @@ def promote_model(model: str | registry.Version, alias: str) -> registry.Version
     return registry.resolve(version.uri)
 
 
-def export_model(model: ModelLike, out: Place, as_patient_data: bool = False) -> Model:
+def export_model(
+    model: ModelLike, out: Place, as_patient_data: bool = False, all_heads: bool = False
+) -> Model:
     """Write a model to share, with a model card. One that could reveal who it was trained on is refused.
 
     Args:
         model: A registered name, a model's folder or a `Model`.
         out: A new or empty folder.
         as_patient_data: Export even such a model, with its record of whom it has seen.
+        all_heads: Keep the other heads that a fine-tuned or calibrated model has from its parent.
     """
     loaded = load(model)
     with output_folder(out, "export") as folder:
-        shared = prepare_export(loaded, membership_of(loaded), as_patient_data)
+        shared = prepare_export(loaded, membership_of(loaded), as_patient_data, all_heads)
         shared.save(folder)
         (folder / "README.md").write(model_card(shared.summary()).encode())
     return shared

@@ -22,6 +22,7 @@ from parcelle.evaluation.suites.scoring import (
     benchmark_rows,
     controls_of,
 )
+from parcelle.study.publication import public_recipe
 
 MEAN = "mean over tasks"
 TANGENT = Method.baseline("tangent")
@@ -151,7 +152,7 @@ class BenchmarkResults:
                 "best": [method.name for method in self.tied],
                 "synthetic": self.synthetic,
                 **{name: table.to_dict("records") for name, table in tables.items()},
-                "recipes": {task.name: task.job.study.recipe.model_dump(mode="json") for task in self.tasks},
+                "recipes": {task.name: public_recipe(task.job.study) for task in self.tasks},
             }
         )
 
