@@ -1,7 +1,7 @@
 """Some of the scans of one or more corpora, read a block at a time."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -33,6 +33,8 @@ class Source:
     atlases: dict[str, Atlas]
     synthetic: bool
     fingerprint: str
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """A new name for each of its cohorts that is another study than its namesake in an earlier corpus."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,50 @@ class Selection:
 
     def on(self, atlas: str) -> "Selection":
         return self[self.scans["atlas"] == atlas]
+
+    def comparable_with(self, atlas: Atlas) -> "Selection":
+        """The scans on this atlas, without those on another one that only has its name."""
+        if not self.sources:
+            return self[(self.scans["atlas"] == atlas.name) & _covers(atlas, self.atlases.get(atlas.name))]
+        alike = [_covers(atlas, source.atlases.get(atlas.name)) for source in self.sources]
+        sources = (
+            each if own else replace(each, atlases={}) for each, own in zip(self.sources, alike, strict=True)
+        )
+        keep = (self.scans["atlas"] == atlas.name) & self.scans["_source"].isin(np.flatnonzero(alike))
+        return replace(self[keep], sources=tuple(sources))
+
+    def by_atlas(self) -> list[tuple[Atlas, "Selection"]]:
+        """Each atlas with its scans. Two versions of an atlas that can't be put in one order count as two."""
+        versions = [
+            each for source in self.sources for each in source.atlases.values()
+        ] or self.atlases.values()
+        found: list[tuple[Atlas, Selection]] = []
+        for version in sorted(versions, key=lambda atlas: -len(atlas.labels or ())):
+            if not any(_covers(fuller, version) for fuller, _ in found) and (
+                own := self.comparable_with(version)
+            ):
+                found.append((own.atlases[version.name], own))
+        return found
+
+    def whole(self) -> "Selection":
+        """Every scan of the same corpora, whatever chose these. Arrays in memory are whole as they are."""
+        if not self.sources:
+            return self
+        return replace(self, scans=_index_of([Corpus(each.location) for each in self.sources])).renaming(
+            [each.renamed for each in self.sources]
+        )
+
+    def renaming(self, cohorts: Sequence[Mapping[str, str]]) -> "Selection":
+        """The selection with new names for some cohorts of each corpus, and so for their people."""
+        table = self.scans
+        for number, names in enumerate(cohorts):
+            if names:
+                renamed = table["cohort"].mask(
+                    table["_source"] == number, table["cohort"].replace(dict(names))
+                )
+                table = table.assign(cohort=renamed, person=people_of(table.assign(cohort=renamed)))
+        sources = (replace(each, renamed=names) for each, names in zip(self.sources, cohorts, strict=True))
+        return replace(self, sources=tuple(sources), scans=table)
 
     def read(self, series: bool = False) -> Connectomes:
         """All the scans, in order. They must be on one atlas."""
@@ -137,10 +183,7 @@ def select(
     """The scans of the corpora in `data` that are on one of `atlases` and pass the `where` filter."""
     places = [data] if isinstance(data, str) or not isinstance(data, Sequence) else data
     corpora = [Corpus(location) for location in dict.fromkeys(map(Location.of, places))]
-    scans = pd.concat(
-        [corpus.index.assign(_source=number) for number, corpus in enumerate(corpora)], ignore_index=True
-    )
-    scans["person"] = people_of(scans)
+    scans = _index_of(corpora)
     if atlases:
         known = set(scans["atlas"])
         if unknown := [name for name in atlases if name not in known]:
@@ -160,6 +203,11 @@ def select(
     return selection
 
 
+def _index_of(corpora: Sequence[Corpus]) -> pd.DataFrame:
+    indexes = [corpus.index.assign(_source=number) for number, corpus in enumerate(corpora)]
+    return pd.concat(indexes, ignore_index=True).assign(person=people_of)
+
+
 def passing(scans: pd.DataFrame, where: str | None) -> pd.DataFrame:
     """The rows that pass the filter `data.where`, of which there must be some."""
     if where and (scans := scans[matches(scans, where)]).empty:
@@ -175,6 +223,17 @@ def require_alike(atlas: Atlas, other: Atlas) -> None:
                 raise ParcelleError(
                     another.misfit, "Until then, use them apart from the corpora that do fit."
                 )
+
+
+def _covers(atlas: Atlas, other: Atlas | None) -> bool:
+    """Whether scans on `other` can be put in the order of `atlas`."""
+    if other is None or other.name != atlas.name:
+        return False
+    try:
+        require_alike(atlas, other)
+    except ParcelleError:
+        return False
+    return True
 
 
 def _fullest(versions: Sequence[Atlas]) -> Atlas:
