@@ -16,6 +16,7 @@ from parcelle.core.progress import with_progress
 from parcelle.core.storage import Location
 from parcelle.corpus.columns import people_of
 from parcelle.corpus.connectomes import Connectomes
+from parcelle.corpus.restored import MEASURED, Restored
 from parcelle.corpus.shards import read_shard, scans_per_block
 from parcelle.corpus.store import Corpus, Place
 from parcelle.corpus.where import matches
@@ -35,6 +36,13 @@ class Source:
     fingerprint: str
     renamed: Mapping[str, str] = field(default_factory=dict)
     """A new name for each of its cohorts that is another study than its namesake in an earlier corpus."""
+    restored: Restored | None = None
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> "Source":
+        return cls(
+            corpus.location, corpus.atlases, corpus.synthetic, corpus.fingerprint, restored=corpus.restored
+        )
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,35 @@ class Selection:
     def synthetic(self) -> bool:
         """Whether any of the scans is synthetic."""
         return any(self.sources[source].synthetic for source in self.scans["_source"].unique())
+
+    @property
+    def restored(self) -> str | None:
+        """For reports: how any of the scans were restored."""
+        used = (self.sources[number] for number in self.scans["_source"].unique() if self.sources)
+        return " ".join(str(each.restored) for each in used if each.restored) or None
+
+    def measured(self) -> "Selection":
+        """The same rows, with restored scans as the matrices that were measured, on the atlas that they were on."""
+        table, sources = self.scans, list(self.sources)
+        for number, source in enumerate(self.sources):
+            if source.restored:
+                corpus, own = Corpus(source.location / MEASURED), table["_source"] == number
+                stored = corpus.index.set_index("scan").loc[
+                    table["scan"][own], ["atlas", "_digest", "_shard", "_row"]
+                ]
+                table = table.copy()
+                table.update(stored.set_index(table.index[own]))
+                sources[number] = replace(Source.of(corpus), renamed=source.renamed)
+        return replace(self, sources=tuple(sources), scans=table)
+
+    def require_measured(self, purpose: str) -> None:
+        """Refuse restored scans where their connections would be taken as the truth."""
+        for number in self.scans["_source"].unique() if self.sources else ():
+            if self.sources[number].restored:
+                raise ParcelleError(
+                    f"{self.sources[number].location} is restored, and a model's estimates are nothing to {purpose}.",
+                    "Use the corpus that it was made from.",
+                )
 
     @property
     def fingerprint(self) -> str:
@@ -192,9 +229,7 @@ def select(
             )
         scans = scans[scans["atlas"].isin(atlases)]
     scans = passing(scans, where)
-    sources = tuple(
-        Source(corpus.location, corpus.atlases, corpus.synthetic, corpus.fingerprint) for corpus in corpora
-    )
+    sources = tuple(map(Source.of, corpora))
     selection = Selection(sources, scans, executor=executor)
     for name, atlas in selection.atlases.items():
         for source in sources:

@@ -18,6 +18,7 @@ from parcelle.core.errors import ParcelleError
 from parcelle.core.storage import Location
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.migrations import CORPUS
+from parcelle.corpus.restored import NOTE, Restored
 from parcelle.corpus.shards import read_shard
 
 MANIFEST = "manifest.json"
@@ -56,12 +57,18 @@ class Corpus:
         self.notes: dict[str, Any] = manifest["notes"]
         self._index_name: str = manifest["index"]
 
+    @property
+    def restored(self) -> Restored | None:
+        """What `parcelle restore` changed, if it wrote this corpus."""
+        return Restored(**self.notes[NOTE]) if NOTE in self.notes else None
+
     def __fspath__(self) -> str:
         """So that a corpus goes wherever its path does."""
         return self.location.uri
 
     def __repr__(self) -> str:
-        return f"<{'synthetic ' * self.synthetic}Corpus {self.location}: {len(self.index)} scans>"
+        kind = "synthetic " * self.synthetic + "restored " * bool(self.restored)
+        return f"<{kind}Corpus {self.location}: {len(self.index)} scans>"
 
     @cached_property
     def atlases(self) -> dict[str, Atlas]:
