@@ -38,8 +38,9 @@ class Embedder(TransformerMixin, BaseEstimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names `embedder0`, `embedder1` and so on. The input's names are not used."""
-        length = self.model.embed(self._noise()).shape[1]
-        return np.array([f"embedder{at}" for at in range(length)], dtype=object)
+        noise = self._noise()
+        ((_, embeddings),) = self.model.backbone.covering(noise.atlases).embed_blocks(noise)
+        return np.array([f"embedder{at}" for at in range(embeddings.shape[1])], dtype=object)
 
     def weights_to_connections(
         self, weights: np.ndarray, scans: Sequence[np.ndarray] | None = None
@@ -60,7 +61,8 @@ class Embedder(TransformerMixin, BaseEstimator):
 
         chosen = self._noise() if scans is None else self._select(list(scans))
         rows = np.atleast_2d(np.asarray(weights, dtype=np.float32))
-        found = connection_weights(self.model.reading(chosen), chosen, rows, real=scans is not None)
+        backbone = self.model.backbone.covering(chosen.atlases)
+        found = connection_weights(backbone, chosen, rows, real=scans is not None)
         return found if np.ndim(weights) > 1 else found[0]
 
     def _select(self, arrays: list[np.ndarray], atlas: Any = None) -> Selection:
