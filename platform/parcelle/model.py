@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import torch
 from safetensors import SafetensorError
 
 from parcelle.atlases.atlas import Atlas
@@ -16,20 +15,20 @@ from parcelle.bundle.contents import HEAD, Contents, Part
 from parcelle.bundle.files import read_bundle, write_bundle
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.core.storage import Location
-from parcelle.corpus.selection import Selection, select
+from parcelle.core.wording import examples
+from parcelle.corpus.selection import Selection, passing, select
 from parcelle.corpus.store import Corpus, Place
 from parcelle.heads.head import Head
-from parcelle.heads.scoring import frozen_recipe, scorable, score
-from parcelle.heads.status import OK, SHIFTED, counts_of, statuses
-from parcelle.models.backbone import Backbone
-from parcelle.models.catalogue import architecture, config_of, plugins_of, require_installed
-from parcelle.models.config import PretrainConfig
+from parcelle.heads.scoring import frozen_recipe, on_device, scorable, score
+from parcelle.heads.sites import at_given_site
+from parcelle.heads.status import OK, SCORED, UNFAMILIAR, counts_of, statuses
 from parcelle.people.training_record import Recognition, TrainingRecord, TrainingSet
 from parcelle.readers.in_memory import select_arrays
 from parcelle.study.target import Prediction, Target
-from parcelle.training.engines import on_device
 
 if TYPE_CHECKING:
+    from parcelle.models.backbone import Backbone
+    from parcelle.models.config import PretrainConfig
     from parcelle.transformer import Embedder
 
 Scans = Sequence[np.ndarray] | np.ndarray | Corpus | Selection | str | os.PathLike[str]
@@ -42,9 +41,10 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, repr=False)
 class Model:
-    """An encoder and any heads. Get one from `parcelle.load`."""
+    """An encoder and any heads, or a linear model's head alone. Get one from `parcelle.load`."""
 
-    backbone: Backbone
+    network: "Backbone | None"
+    """The encoder with its preprocessing. A linear model has none, and so needs no torch."""
     heads: Mapping[str, Head] = field(default_factory=dict)
     """By the name of the recipe."""
     parts: Mapping[str, Part] = field(default_factory=dict)
@@ -56,16 +56,29 @@ class Model:
 
     def __repr__(self) -> str:
         heads = f", heads for {', '.join(self.heads)}" * bool(self.heads)
-        return f"<Model: {self.config.model.encoder} on {', '.join(self.atlases)}{heads}>"
+        kind = self.config.model.encoder if self.network else "linear"
+        return f"<Model: {kind} on {', '.join(self.atlases)}{heads}>"
 
     @property
-    def config(self) -> PretrainConfig:
+    def backbone(self) -> "Backbone":
+        """The `network`, for work that cannot do without one."""
+        if self.network is None:
+            raise ParcelleError(
+                f"{self.facts.get('name', 'The model')} is a linear model: it predicts, and has no encoder.",
+                "Give a pretrained model. See `parcelle models list`.",
+            )
+        return self.network
+
+    @property
+    def config(self) -> "PretrainConfig":
         return self.backbone.config
 
     @property
     def atlases(self) -> dict[str, Atlas]:
         """The atlases that it has seen, by name."""
-        return self.backbone.atlases
+        if self.network:
+            return self.network.atlases
+        return {name: own.atlas for head in self.heads.values() for name, own in head.atlases.items()}
 
     @property
     def synthetic(self) -> bool:
@@ -85,6 +98,8 @@ class Model:
     def embed(self, scans: Scans, atlas: str | Atlas | None = None, tr: float | None = None) -> np.ndarray:
         """One row of numbers for each scan, which depends on that scan alone.
 
+        It refuses if most of the scans are `unfamiliar`, and otherwise logs a warning that names those that are.
+
         Args:
             scans: A corpus, or a list of time × region series of any lengths and of Pearson matrices. A symmetric
                 array is taken for a matrix. A region that is constant or NaN counts as missing.
@@ -93,7 +108,9 @@ class Model:
             tr: The seconds between volumes. Only an autoencoder with dynamics needs it.
         """
         chosen = self._select(scans, atlas, tr)
-        blocks = list(on_device(self.reading(chosen)).embed_blocks(chosen))
+        backbone = self._encoder_for(chosen)
+        _report_unfamiliar(chosen, statuses(backbone, self._own_head(backbone, chosen), chosen))
+        blocks = list(backbone.embed_blocks(chosen))
         if len({embeddings.shape[1] for _, embeddings in blocks}) > 1:
             raise ParcelleError("These atlases' embeddings differ in length.", "Choose one with atlas=.")
         rows = np.concatenate([chosen.scans.index.get_indexer(block.scans.index) for block, _ in blocks])
@@ -106,6 +123,7 @@ class Model:
         *,
         target: str | None = None,
         tr: float | None = None,
+        site: str | None = None,
         subjects: Sequence[Any] | None = None,
         phenotypes: pd.DataFrame | None = None,
         overrides: Sequence[str] = (),
@@ -113,19 +131,23 @@ class Model:
         """The table of `parcelle predict`: each scan's IDs, `status`, `reason`, `score` and prediction.
 
         Args:
-            scans: As for `embed`. For their status, arrays that are given together count as one site.
+            scans: As for `embed`.
             atlas: As for `embed`.
             tr: As for `embed`.
             target: The recipe whose head to use, if the model has several.
+            site: The site of all the scans, in place of a column of sites. Leave it out if the head knows only one.
             subjects: The arrays' IDs. Without them, a training person is recognised only by the very same scan.
-            phenotypes: A row for each array, for a model that was fitted with `confounds.regress`.
-            overrides: `key=value` settings that say how the phenotypes are read.
+            phenotypes: A row for each array, with its site, or what a model with `confounds.regress` needs.
+            overrides: `data.where`, `data.atlases`, and keys that say how phenotypes are read, as `key=value`.
         """
         head, chosen = self.head(target), self._select(scans, atlas, tr, subjects, phenotypes)
-        backbone, recipe = self.reading(chosen), frozen_recipe(head, overrides)
+        recipe = frozen_recipe(head, overrides)
+        table = chosen.scans[chosen.scans["atlas"].isin(recipe.data.atlases or chosen.atlases)]
+        chosen = at_given_site(replace(chosen, scans=passing(table, recipe.data.where)), site)
+        backbone = self.reading(chosen)
         scorable(backbone, head, chosen)
-        table = chosen.scans[IDS].join(self.statuses(chosen, target))
-        ranked = chosen[table["status"].isin((OK, SHIFTED))]
+        status = statuses(backbone, head, chosen, self.seen_by(head, chosen), recipe)
+        table, ranked = chosen.scans[IDS].join(status), chosen[status["status"].isin(SCORED)]
         said, rows = Prediction(score(backbone, head, ranked, recipe), head.shares), ranked.scans.index
         table = table.join(pd.DataFrame(said.ranking(head.target), rows))
         table = table.join(pd.DataFrame(said.columns(head.target), rows)[table["status"][rows] == OK])
@@ -146,18 +168,11 @@ class Model:
 
     def embedding_tables(self, scans: Selection) -> Iterator[pd.DataFrame]:
         """The table of `parcelle embed`, a block of rows at a time."""
-        backbone = on_device(self.reading(scans))
-        if known := [name for name in scans.atlases if name in backbone.atlases]:
-            try:
-                backbone.check(scans)
-            except ParcelleError as error:
-                others = f"To embed the other scans alone, add data.atlases=[{','.join(known)}]."
-                cure = f"{error.cure} {others * (len(known) < len(scans.atlases))}".strip()
-                raise ParcelleError(error.problem, cure) from None
-        scored = "target" in self.facts and all(self.head().on(name, backbone) for name in scans.atlases)
-        status = self.statuses(scans) if scored else statuses(backbone, None, scans)
+        backbone = self._encoder_for(scans)
+        head = self._own_head(backbone, scans)
+        status = statuses(backbone, head, scans, self.seen_by(head, scans) if head else ())
         _log.info("Scans: %s.", counts_of(status["status"]))
-        for block, embeddings in backbone.embed_blocks(scans, cache_as="embeddings"):
+        for block, embeddings in backbone.embed_blocks(scans):
             synthetic = [block.sources[source].synthetic for source in block.scans["_source"]]
             yield (
                 block.scans[IDS]
@@ -166,24 +181,22 @@ class Model:
                 .assign(embedding=list(embeddings))
             )
 
-    def statuses(self, scans: Selection, target: str | None = None) -> pd.DataFrame:
-        head = self.head(target)
-        return statuses(
-            self.reading(scans), head, scans, self.recognition(scans).labelled(self.labels_like(head.target))
-        )
+    def seen_by(self, head: Head, scans: Selection) -> set[str]:
+        """The people of `scans` whose labels for this head the model has learned."""
+        return self.recognition(scans).labelled(self.labels_like(head.target))
 
     def summary(self) -> dict[str, Any]:
-        inputs = getattr(self.config, "input", None)
-        return {
+        summary = {
             **self.facts,
-            "parameters": sum(parameter.numel() for parameter in self.backbone.objective.parameters()),
+            "parameters": 0,
             "atlases": {name: atlas.regions for name, atlas in self.atlases.items()},
-            "atlases_with_shared_weights": self.backbone.placed,
-            "embeds_any_atlas": bool(self.backbone.placed and inputs and not inputs.needs_reference),
+            "atlases_with_shared_weights": [],
+            "embeds_any_atlas": False,
             "heads": {name: head.summary() for name, head in self.heads.items()},
-            "plugins": plugins_of(self.config),
-            "config": self.config.model_dump(mode="json"),
+            "plugins": {},
+            "config": {},
         }
+        return summary | (self.network.summary() if self.network else {})
 
     def head_name(self, target: str | None = None) -> str:
         """The head that `target` names, or else the one that was fine-tuned last, or else the only one."""
@@ -206,18 +219,37 @@ class Model:
     def head(self, target: str | None = None) -> Head:
         return self.heads[self.head_name(target)]
 
-    def reading(self, scans: Selection) -> Backbone:
-        """The backbone with the scans' atlases. Scans that do not fit their geometry get a status that says so."""
-        return self.backbone.covering(
-            {name: replace(each, misfit=None) for name, each in scans.atlases.items()}
-        )
+    def reading(self, scans: Selection) -> "Backbone | None":
+        """The network with the scans' atlases. Scans that do not fit their geometry get a status that says so."""
+        return self.network and _covering(self.network, scans)
 
     def labels_like(self, target: Target) -> list[TrainingSet]:
         """The training sets on whose people a test of `target` would score too well."""
         return [each for each in self.record.labels if target.leaked_by(each)]
 
     def recognition(self, scans: Selection) -> Recognition:
-        return Recognition(self.record, scans, self.facts.get("run"), self.config.cluster.storage)
+        storage = self.config.cluster.storage if self.network else None
+        return Recognition(self.record, scans, self.facts.get("run"), storage)
+
+    def _encoder_for(self, scans: Selection) -> "Backbone":
+        backbone = _covering(self.backbone, scans)
+        try:
+            backbone.check(scans)
+        except ParcelleError as error:
+            if (
+                0
+                < len(known := [name for name in scans.atlases if name in backbone.atlases])
+                < len(scans.atlases)
+            ):
+                others = f"To embed the other scans alone, add data.atlases=[{','.join(known)}]."
+                raise ParcelleError(error.problem, f"{error.cure} {others}".strip()) from None
+            raise
+        return on_device(backbone)
+
+    def _own_head(self, backbone: "Backbone", scans: Selection) -> Head | None:
+        """The head that a fine-tuned model checks scans by, if it covers their atlases."""
+        covers = "target" in self.facts and all(self.head().on(name, backbone) for name in scans.atlases)
+        return self.head() if covers else None
 
     def _select(self, scans: Scans, atlas: str | Atlas | None, *details: Any) -> Selection:
         if isinstance(scans, Selection):
@@ -232,12 +264,8 @@ class Model:
         Args:
             folder: Where to write it.
         """
-        backbone = self.backbone
         contents = Contents(
-            self.config.model_dump(mode="json"),
-            plugins_of(self.config),
-            {name: tensor.cpu().numpy() for name, tensor in backbone.objective.state_dict().items()},
-            [(each.atlas.to_json(), each.arrays) for each in backbone.preprocessors.values()],
+            *(self.network.stored() if self.network else ({}, {}, {}, [])),
             {**self.parts, **{HEAD + name: Part(*head.stored()) for name, head in self.heads.items()}},
             self.record.to_json(),
             dict(self.facts),
@@ -258,16 +286,13 @@ class Model:
 
     @classmethod
     def _of(cls, contents: Contents) -> "Model":
-        require_installed(contents.plugins)
-        config = config_of(contents.config)
-        inputs = architecture(config.model.encoder).inputs
-        preprocessors = {
-            each["name"]: inputs(config, Atlas.from_json(each), arrays) for each, arrays in contents.atlases
-        }
-        backbone = Backbone.untrained(config, preprocessors)
-        backbone.objective.load_state_dict(
-            {name: torch.tensor(each) for name, each in contents.weights.items()}
-        )
+        backbone = None
+        if contents.config:
+            from parcelle.models.backbone import Backbone
+
+            backbone = Backbone.from_stored(
+                contents.config, contents.plugins, contents.weights, contents.atlases
+            )
         parts = {name: part for name, part in contents.parts.items() if not name.startswith(HEAD)}
         heads = {
             name.removeprefix(HEAD): Head.from_stored(part.settings, part.arrays)
@@ -275,3 +300,22 @@ class Model:
             if name not in parts
         }
         return cls(backbone, heads, parts, TrainingRecord.from_json(contents.people), contents.facts)
+
+
+def _covering(backbone: "Backbone", scans: Selection) -> "Backbone":
+    return backbone.covering({name: replace(each, misfit=None) for name, each in scans.atlases.items()})
+
+
+def _report_unfamiliar(scans: Selection, status: pd.DataFrame) -> None:
+    reasons = status["reason"][status["status"] == UNFAMILIAR]
+    if reasons.empty:
+        return
+    named = examples(scans.scans["scan"][reasons.index], 20)
+    problem = (
+        f"{len(reasons):,} of {len(scans):,} scans fail the checks ({named}). For most, {reasons.mode()[0]}."
+    )
+    if len(reasons) > len(scans) / 2:
+        raise ParcelleError(
+            problem, "Check the scans and their atlas. `parcelle embed` gives each scan's status."
+        )
+    _log.warning("%s Their embeddings mean nothing.", problem)

@@ -74,7 +74,23 @@ def _head(old: Part, people: int) -> Part:
     return Part({**old.settings, **added}, arrays)
 
 
-BUNDLE = Format("model", [_from_format_1])
+def _without_sites(old: Contents) -> Contents:
+    """Up to release 0.2.0, a head recorded neither its sites nor its test, and kept its atlases' mixes apart."""
+
+    def migrated(head: Part) -> Part:
+        settings = dict(head.settings)
+        atlases = [
+            {"atlas": atlas, "mix": mix, "sites": [], "sites_recorded": False}
+            for atlas, mix in zip(settings["atlases"], settings.pop("mixes"), strict=True)
+        ]
+        added = {"atlases": atlases, "training": {}, "evidence": None, "matrix_kind": "pearson"}
+        return Part(settings | added, head.arrays)
+
+    parts = {name: migrated(part) if name.startswith(HEAD) else part for name, part in old.parts.items()}
+    return replace(old, parts=parts)
+
+
+BUNDLE = Format("model", [_from_format_1, _without_sites])
 
 _MASKING = {"gmae.hide": "region", "gmae.node_loss": "mean", "gmae.structure_loss": "balanced"}
 _CONTRAST = {"gcl.denominator": "all", "gcl.diffuse_twice": False}

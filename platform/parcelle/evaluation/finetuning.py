@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from parcelle.evaluation.candidates import check_candidate
 from parcelle.evaluation.cross_validation import check_label_counts, cross_validate
+from parcelle.evaluation.evidence import evidence_on
 from parcelle.evaluation.methods import (
     ByMethod,
     Method,
@@ -63,6 +65,7 @@ class Finetuning:
         _log.info("Refitting on everyone.")
         everyone = Training(np.arange(len(study.units)), last_reference(study, self.folds), saved=True)
         backbone, head = models[0].refit(everyone)
+        head = replace(head, evidence=evidence_on(tested.board))
         results = Results(
             study,
             self.candidates,

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,13 +20,16 @@ from parcelle.heads.feature_sets import FeatureSet, unit_means
 from parcelle.heads.head import Head
 from parcelle.heads.method import mean_over_atlases
 from parcelle.heads.scoring import frozen_recipe, scorable, score_blocks
-from parcelle.heads.site_calibration import calibrated, known_labels
-from parcelle.heads.status import OK, SHIFTED, UNFAMILIAR, counts_of, statuses
+from parcelle.heads.site_calibration import at_large_enough_sites, calibrated, known_labels
+from parcelle.heads.sites import at_given_site
+from parcelle.heads.status import SCORED, SHIFTED, UNFAMILIAR, counts_of, statuses
 from parcelle.model import Model
-from parcelle.models.backbone import Backbone
 from parcelle.study.folds import Fold
 from parcelle.study.study import Study
 from parcelle.study.target import Prediction
+
+if TYPE_CHECKING:
+    from parcelle.models.backbone import Backbone
 
 _log = logging.getLogger(__name__)
 
@@ -37,14 +41,15 @@ def evaluate_outside(
     target: str | None,
     overrides: Sequence[str],
     executor: Executor,
+    site: str | None = None,
 ) -> Results:
     """Score a head with the checks of `predict`: unfamiliar scans are left out, and shifted ones are only ranked."""
     head = model.head(target)
     recipe = frozen_recipe(head, overrides)
     scans, excluded = chosen_scans(data, recipe, executor)
-    backbone = model.reading(scans)
+    scans, backbone = at_given_site(scans, site), model.reading(scans)
     scorable(backbone, head, scans)
-    status = statuses(backbone, head, scans)
+    status = statuses(backbone, head, scans, recipe=recipe)
     _log.info("Scans: %s.", counts_of(status["status"]))
     study = study_of(scans, recipe, excluded, status["reason"][status["status"] == UNFAMILIAR])
     candidate = Candidate(name, model, check_overlap(model, name, study.scans, head.target))
@@ -63,22 +68,21 @@ def evaluate_outside(
 
 
 def score_outside(
-    name: str, backbone: Backbone, head: Head, study: Study, ranks_only: bool
+    name: str, backbone: "Backbone | None", head: Head, study: Study, ranks_only: bool
 ) -> tuple[Scoreboard, dict[str, FeatureSet]]:
     """The head's scores, with the whole cohort as one test fold, and the cohort's embeddings. Nothing is fitted."""
     heads = [head.on(atlas, backbone) for atlas in study.scans.atlases]
     fields = {Method.of_model(name): "model"}
     if all(own and own.linear for own in heads):
         fields[Method.baseline("tangent")] = "linear"
-        if any(own and own.mix.linear for own in heads):
+        if any(own and own.network and own.mix.linear for own in heads):
             fields[Method("network alone", "network", model=name)] = "network"
     parts, feature_sets = {key: list[tuple[np.ndarray, np.ndarray]]() for key in fields}, {}
     for atlas in study.scans.atlases:
         scans = study.scans.on(atlas)
         blocks = list(score_blocks(backbone, head, scans, study.recipe))
-        feature_sets[atlas] = FeatureSet.of(
-            *unit_means(scans, ((b.scans, b.embeddings) for b in blocks))
-        ).slim()
+        if embedded := [(each.scans, each.embeddings) for each in blocks if each.embeddings is not None]:
+            feature_sets[atlas] = FeatureSet.of(*unit_means(scans, embedded)).slim()
         for key, field in fields.items():
             parts[key].append(unit_means(scans, ((block.scans, getattr(block, field)) for block in blocks)))
     everyone, shape = np.arange(len(study.units)), (len(study.units), study.target.outputs)
@@ -98,20 +102,26 @@ def calibrated_model(
     controls: str | None,
     overrides: Sequence[str],
     executor: Executor,
+    site: str | None = None,
 ) -> Model:
     """The model with one head calibrated on the labelled people in `data`, or on its `controls`."""
     name = model.head_name(target)
     head, recipe = model.heads[name], frozen_recipe(model.heads[name], overrides)
-    scans = chosen_scans(data, recipe, executor)[0]
+    scans = at_given_site(chosen_scans(data, recipe, executor)[0], site)
     backbone = model.reading(scans)
     labels = known_labels(head, scorable(backbone, head, scans), recipe, controls)
     scans = scans[scans.scans.index.isin(labels.index)]
-    status = model.statuses(scans, name)
+    status = statuses(backbone, head, scans, model.seen_by(head, scans), recipe)
     _log.info("Scans to calibrate on: %s.", counts_of(status["status"]) or "none")
-    if not len(scans := scans[status["status"].isin((OK, SHIFTED))]):
+    if not len(scans := scans[status["status"].isin(SCORED)]):
         reason = status["reason"].mode()[0] if len(status) else "none has a label"
         raise ParcelleError(
             f"No scan can be calibrated on: {reason}.", "Give scans of new people, with labels or --controls."
+        )
+    scans = at_large_enough_sites(scans, recipe)
+    if head.evidence and not head.evidence.beats_chance:
+        _log.warning(
+            "The head %s did not beat chance, so it gives no predictions, even when calibrated.", name
         )
     facts = {
         "kind": "calibrated",
@@ -121,7 +131,7 @@ def calibrated_model(
     }
     return replace(
         model,
-        backbone=model.reading(scans),
+        network=model.reading(scans),
         heads={**model.heads, name: calibrated(backbone, head, scans, labels, recipe)},
         record=model.record.with_labels([(head.target.to_json(), scans)]),
         facts=model.inheritance | facts,

@@ -6,8 +6,7 @@ Everything here must be fitted on held-out scores: a model's scores of its own t
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import lsq_linear, minimize
-from scipy.special import log_softmax
+import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 from parcelle.heads.linear_score import Score
 from parcelle.study.target import Target
@@ -45,6 +44,10 @@ class Mix(Calibration):
     def network_alone(cls, outputs: int) -> "Mix":
         return cls(np.array([0.0, 1.0]), np.zeros(outputs), 1.0, 0)
 
+    @classmethod
+    def linear_alone(cls, outputs: int) -> "Mix":
+        return cls(np.array([1.0, 0.0]), np.zeros(outputs), 0.0, 0)
+
     @property
     def linear(self) -> float:
         return float(self.slopes[0])
@@ -72,7 +75,7 @@ def calibrate(target: Target, labels: np.ndarray, *scores: np.ndarray) -> Calibr
         slopes, bias = _logistic(standard, target.indicators(labels) / target.outputs)
     else:
         bounds = (_LEAST_SLOPE * labels.std(), np.inf)
-        slopes = lsq_linear(standard[..., 0].T, labels - labels.mean(), bounds).x
+        slopes = scipy.optimize.lsq_linear(standard[..., 0].T, labels - labels.mean(), bounds).x
         bias = np.array([labels.mean()])
     return Calibration(slopes / spreads, bias - (slopes / spreads) @ centres[:, 0])
 
@@ -90,7 +93,9 @@ def _logistic(scores: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.n
     inputs, _, classes = scores.shape
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = log_softmax(np.tensordot(parameters[:inputs], scores, 1) + parameters[inputs:], axis=1)
+        logs = scipy.special.log_softmax(
+            np.tensordot(parameters[:inputs], scores, 1) + parameters[inputs:], axis=1
+        )
         errors = np.exp(logs) * members.sum(axis=1, keepdims=True) - members
         gradient = np.r_[np.tensordot(scores, errors, 2), errors.sum(axis=0)]
         pull = parameters / _PRIOR_SPREAD**2
@@ -98,7 +103,9 @@ def _logistic(scores: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.n
 
     bounds = [(_LEAST_SLOPE, None)] * inputs + [(None, None)] * classes
     start = np.r_[np.full(inputs, 0.5), np.zeros(classes)]
-    found = minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B", options={"ftol": 1e-13}).x
+    found = scipy.optimize.minimize(
+        loss, start, jac=True, bounds=bounds, method="L-BFGS-B", options={"ftol": 1e-13}
+    ).x
     return found[:inputs], found[inputs:]
 
 

@@ -4,7 +4,7 @@ Embeddings and labels are both centred within each site and atlas, so neither ca
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -15,18 +15,23 @@ from parcelle.corpus.selection import Selection
 from parcelle.corpus.where import matches
 from parcelle.heads.building import build_head, largest_cohorts
 from parcelle.heads.calibration import Validity, calibrate
-from parcelle.heads.head import Head
+from parcelle.heads.head import Evidence, Head
 from parcelle.heads.linear_score import EMBEDDING, LinearScore
 from parcelle.heads.method import Fit
 from parcelle.heads.ridge import IterativeRidge
 from parcelle.models.backbone import Backbone
+from parcelle.people.groups import Groups
 from parcelle.study.labels import read_labels
 from parcelle.study.phenotypes import Phenotypes
 from parcelle.study.recipe import Recipe
 from parcelle.study.study import Study, build_study
+from parcelle.study.target import Target
 from parcelle.training.engines import on_device
 
 _FEWEST_PEOPLE = 10
+
+Judge = Callable[[Target, np.ndarray, Groups, np.ndarray], Evidence]
+"""Tests held-out scores against their labels."""
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +79,9 @@ def _strata(study: Study) -> np.ndarray:
     return table.assign(_site=sites).groupby(["cohort", "_site", "atlas"]).ngroup().to_numpy()
 
 
-def fit_heads(backbone: Backbone, scans: Selection, studies: Mapping[str, Study]) -> dict[str, Head]:
+def fit_heads(
+    backbone: Backbone, scans: Selection, studies: Mapping[str, Study], judge: Judge
+) -> dict[str, Head]:
     """A head for each study, whose scans are among `scans`. Each scan is embedded once."""
     wanted = scans.scans.index.isin([row for study in studies.values() for row in study.scans.scans.index])
     embedded = {
@@ -82,10 +89,10 @@ def fit_heads(backbone: Backbone, scans: Selection, studies: Mapping[str, Study]
         for block, embeddings in on_device(backbone).embed_blocks(scans[wanted])
         for row, embedding in zip(block.scans.index, embeddings.astype(np.float16), strict=True)
     }
-    return {name: _pooled_head(backbone, study, embedded) for name, study in studies.items()}
+    return {name: _pooled_head(backbone, study, embedded, judge) for name, study in studies.items()}
 
 
-def _pooled_head(backbone: Backbone, study: Study, embedded: Mapping[int, np.ndarray]) -> Head:
+def _pooled_head(backbone: Backbone, study: Study, embedded: Mapping[int, np.ndarray], judge: Judge) -> Head:
     target, table, strata = study.target, study.scans.scans, _strata(study)
     labels, groups = study.labels[table["_unit"]], study.groups[table["_unit"]]
     # Atlases on the anchors share one rule, and each other atlas has its own.
@@ -106,16 +113,18 @@ def _pooled_head(backbone: Backbone, study: Study, embedded: Mapping[int, np.nda
     calibration = calibrate(target, within_sites, held_out)
     validity = Validity.of(target, within_sites, calibration(held_out))
 
-    rules = {}
+    rules, misses = {}, pd.DataFrame(validity.expected(target, labels, 0), table.index)
     for name, own in table.groupby("atlas"):
-        # Pipelines shift scores, so the offset is that of one cohort: the one with the most scans.
-        home = ((table["atlas"] == name) & (table["cohort"] == largest_cohorts(own)[0])).to_numpy()
-        rule = calibration(ridges[spaces[home][0]])
-        found = np.mean([rule(embedding=embedded[row]) for row in table.index[home]], axis=0)
-        rules[str(name)] = rule + (validity.expected(target, labels[home], 0).mean(axis=0) - found)
+        rule = calibration(ridges[spaces[table.index.get_loc(own.index[0])]])
+        misses.loc[own.index] -= np.array([rule(embedding=embedded[row]) for row in own.index])
+        # A site that the head does not know gets the offset of the cohort with the most scans.
+        offset = misses.loc[own.index[own["cohort"] == largest_cohorts(own)[0]]].mean().to_numpy()
+        misses.loc[own.index] -= offset
+        rules[str(name)] = rule + offset
     by_unit = pd.DataFrame(calibration(held_out)).groupby(table["_unit"].to_numpy()).mean()
     scores = by_unit.reindex(study.units.index).to_numpy()
-    return build_head(study, Fit(scores, scores, rules, backbone=backbone), validity=validity, most_cohorts=1)
+    head = build_head(study, Fit(scores, scores, rules, backbone=backbone), validity=validity, misses=misses)
+    return replace(head, evidence=judge(target, within_sites, groups, calibration(held_out)))
 
 
 def _within(values: np.ndarray, strata: np.ndarray) -> np.ndarray:

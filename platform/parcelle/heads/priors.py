@@ -33,14 +33,14 @@ _WEAK = 0.2
 class Priors:
     """The heads of a model that can serve a study."""
 
-    backbone: "Backbone"
+    backbone: "Backbone | None"
     target: Target
     matching: Head | None
     """The head for the study's own label, which counts most."""
     others: tuple[Head, ...]
 
     @classmethod
-    def of(cls, backbone: "Backbone", heads: Iterable[Head], study: Study) -> "Priors | None":
+    def of(cls, backbone: "Backbone | None", heads: Iterable[Head], study: Study) -> "Priors | None":
         """Those of `heads` that can score some of the study's scans, or None if none can."""
         usable = [head for head in heads if any(head.on(name, backbone) for name in study.scans.atlases)]
         matching = [head for head in usable if head.target.same_as(study.target)]
@@ -60,7 +60,7 @@ class Priors:
     def start(self, atlas: str) -> LinearScore | None:
         """The matching head's score of embeddings."""
         own = self._own(atlas)
-        return self.ordered(own.network.part(EMBEDDING)) if own else None
+        return self.ordered(own.network.part(EMBEDDING)) if own and own.network else None
 
     def for_network(self, atlas: str, embeddings: FeatureSet) -> FeatureSet:
         """The `embeddings`, with the heads' scores of them as their prior."""
@@ -86,7 +86,8 @@ class Priors:
             rule = self.ordered(own.linear.part(TANGENT))
             return Prior(tangent.scored(rule), self.matching.validity, rule), tangent
         rule = side_by_side([self.ordered(own.rule.part(TANGENT, EMBEDDING)), *self._other_columns(atlas)])
-        return Prior(tangent.scored(rule) + embeddings.scored(rule), self.matching.validity, rule), tangent
+        scores = sum(each.scored(rule) for each in (tangent, embeddings) if each.input in rule.weights)
+        return Prior(np.asarray(scores), self.matching.validity, rule), tangent
 
     def ordered(self, scores: Score) -> Score:
         """The matching head's scores, with its classes in the study's order."""
@@ -102,7 +103,7 @@ class Priors:
         """The other heads' scores of embeddings. K classes have only K − 1 independent ones."""
         columns = []
         for head in self.others:
-            if own := head.on(atlas, self.backbone):
+            if (own := head.on(atlas, self.backbone)) and own.network:
                 score, classes = own.network.part(EMBEDDING), len(head.target.classes)
                 columns.append(score @ relative(np.eye(classes))[:, 1:] if classes else score)
         return columns

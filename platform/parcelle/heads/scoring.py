@@ -1,22 +1,27 @@
-"""Apply a frozen head to scans. A scan's scores depend on that scan alone."""
+"""Apply a frozen head to scans. A scan's scores depend only on that scan and on its site."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from parcelle.connectome.matrix_functions import TangentSpace
 from parcelle.core.config import overridden, validate
 from parcelle.core.errors import ParcelleError
-from parcelle.corpus.means import tangent_of
+from parcelle.corpus.connectomes import Connectomes
+from parcelle.corpus.resumable import resumed_blocks
 from parcelle.corpus.selection import Selection
+from parcelle.heads.damage import RegionFiller, most_masked
 from parcelle.heads.head import AtlasHead, Head
-from parcelle.heads.linear_score import DESIGN, EMBEDDING
-from parcelle.models.backbone import Backbone
+from parcelle.heads.linear_score import DESIGN, EMBEDDING, TANGENT, LinearScore
+from parcelle.heads.sites import UNKNOWN, grouped_by_site, match_sites, site_names
 from parcelle.study.confounds import read_confounds
 from parcelle.study.phenotypes import Phenotypes
 from parcelle.study.recipe import Recipe
-from parcelle.training.engines import on_device
+
+if TYPE_CHECKING:
+    from parcelle.models.backbone import Backbone
 
 _FREE_KEYS = (
     "data",
@@ -32,17 +37,6 @@ _FREE_KEYS = (
 )
 
 
-@dataclass(frozen=True)
-class Scored:
-    """A block of scans on one atlas, with [B, K] scores."""
-
-    scans: Selection
-    embeddings: np.ndarray
-    model: np.ndarray
-    network: np.ndarray
-    linear: np.ndarray | None
-
-
 def frozen_recipe(head: Head, overrides: Sequence[str] = ()) -> Recipe:
     """The recipe that a head stores, changed only in how another cohort is chosen and read."""
     for key in (override.partition("=")[0] for override in overrides):
@@ -53,13 +47,17 @@ def frozen_recipe(head: Head, overrides: Sequence[str] = ()) -> Recipe:
     values = validate(Recipe, head.recipe).portable()
     if classes := head.target.classes:
         values["label"] |= {"classes": classes, "positive": classes[-1]}
+    if isinstance(
+        site := values["columns"]["site"], str
+    ):  # New scans need not have the training scans' column.
+        values["columns"]["site"] = [site, "site"]
     return validate(Recipe, overridden(values, overrides))
 
 
-def scorable(backbone: Backbone, head: Head, scans: Selection) -> Selection:
+def scorable(backbone: "Backbone | None", head: Head, scans: Selection) -> Selection:
     """The scans on atlases that the head can score. Refuses if there are none, or if the regions differ."""
-    usable = scans[scans.scans["atlas"].isin([name for name in scans.atlases if head.on(name, backbone)])]
-    if not len(usable):
+    known = {name: own for name in scans.atlases if (own := head.on(name, backbone))}
+    if not known:
         placing = (
             "Give theirs its geometry with `parcelle ingest --geometry`, parcellate"
             if head.shared
@@ -69,63 +67,166 @@ def scorable(backbone: Backbone, head: Head, scans: Selection) -> Selection:
             f"The model was fine-tuned on {', '.join(head.atlases)}, but the scans are on {', '.join(scans.atlases)}.",
             f"{placing} them with one of the model's atlases, or fine-tune on theirs.",
         )
-    backbone.check(usable)
+    usable = scans[scans.scans["atlas"].isin(known)]
+    if backbone:
+        backbone.check(usable)
+    for name, atlas in usable.atlases.items():
+        known[name].atlas.order_of(atlas)
     return usable
 
 
-def score_blocks(backbone: Backbone, head: Head, scans: Selection, recipe: Recipe) -> Iterator[Scored]:
-    backbone = on_device(backbone)
-    for own, theirs in _by_atlas(backbone, head, scans, recipe):
-        for block, parts in backbone.embed_blocks(theirs, _Scorer(own).parts):
-            yield Scored(block, *parts)
+def at_sites(own: AtlasHead, scans: Selection, recipe: Recipe) -> Selection:
+    """Scans on one atlas, each with its `_batch` and its `_site` among the head's."""
+    return match_sites(grouped_by_site(scans, recipe), own.atlas, own.sites, not own.sites_recorded)
 
 
-def score(backbone: Backbone, head: Head, scans: Selection, recipe: Recipe) -> np.ndarray:
+@dataclass(frozen=True)
+class Scored:
+    """A block of scans on one atlas, with [B, K] scores. A head may lack its network or its linear model."""
+
+    scans: Selection
+    model: np.ndarray
+    embeddings: np.ndarray | None = None
+    network: np.ndarray | None = None
+    linear: np.ndarray | None = None
+
+
+def score(backbone: "Backbone | None", head: Head, scans: Selection, recipe: Recipe) -> np.ndarray:
     """[scans, K], in the order of the scans."""
-    scores, backbone = np.zeros((len(scans), head.target.outputs)), on_device(backbone)
-    for own, theirs in _by_atlas(backbone, head, scans, recipe):
-        inputs = scans.finished and (head.stored(), np.stack(theirs.scans["_design"].tolist()))
-        for block, mixed in backbone.embed_blocks(theirs, _Scorer(own).mixed, inputs):
-            scores[scans.scans.index.get_indexer(block.scans.index)] = mixed
+    scores = np.zeros((len(scans), head.target.outputs))
+    for block in score_blocks(backbone, head, scans, recipe, parts=False):
+        scores[scans.scans.index.get_indexer(block.scans.scans.index)] = block.model
     return scores
 
 
-def _by_atlas(
-    backbone: Backbone, head: Head, scans: Selection, recipe: Recipe
-) -> Iterator[tuple[AtlasHead, Selection]]:
-    """Each atlas's head, and its scans with their `_design`."""
-    scans = scans.assign(_design=list(_design(head, scans, recipe)))
+def score_blocks(
+    backbone: "Backbone | None", head: Head, scans: Selection, recipe: Recipe, parts: bool = True
+) -> Iterator[Scored]:
+    """The model's scores, a block at a time. With `parts`, also its embeddings and the two scores that it mixes."""
+    scans = with_design(head, scans, recipe)
     for name in scans.atlases:
         own = head.on(name, backbone)
         assert own is not None
-        yield own, scans.on(name)
+        yield from Scorer(backbone, name, own, parts).blocks(at_sites(own, scans.on(name), recipe))
 
 
-class _Scorer:
-    def __init__(self, own: AtlasHead) -> None:
-        self._own = own
-        self._tangent = None if own.reference is None else tangent_of(own.atlas, own.reference)
+class Scorer:
+    """A head on one atlas. It computes only the features that have weights, each at one decomposition a scan."""
 
-    def parts(self, block: Selection, embeddings: np.ndarray) -> tuple[Any, ...]:
-        """What `Scored` holds beside the scans."""
-        own, inputs = self._own, {EMBEDDING: embeddings, DESIGN: np.stack(block.scans["_design"].tolist())}
-        network = own.network(**inputs)
-        linear = own.linear(tangent=self._tangent(block), **inputs) if own.linear and self._tangent else None
-        return embeddings, own.mix(0 * network if linear is None else linear, network), network, linear
+    def __init__(self, backbone: "Backbone | None", atlas: str, own: AtlasHead, parts: bool = False) -> None:
+        rules = {"model": own.rule} | ({"network": own.network, "linear": own.linear} if parts else {})
+        self._rules = {name: _without_zeros(rule) for name, rule in rules.items() if rule}
+        used = {name for rule in self._rules.values() for name in rule.weights}
+        self._atlas, self._own, self._parts = atlas, own, parts
+        self._tangent = TangentSpace(own.reference) if TANGENT in used and own.reference is not None else None
+        self._backbone = on_device(backbone) if backbone and (parts or EMBEDDING in used) else None
+        self._needs_series, self._fillers = not can_fill(backbone, atlas), dict[int, RegionFiller]()
 
-    def mixed(self, block: Selection, embeddings: np.ndarray) -> np.ndarray:
-        return self.parts(block, embeddings)[1]
+    def __call__(self, scans: Connectomes) -> np.ndarray:
+        """The part of the model's scores that depends on the scans, for scans that are in memory."""
+        design = np.zeros((len(scans), len(self._rules["model"].weights.get(DESIGN, ()))))
+        return self._scores(self._features(scans), design)["model"]
+
+    def blocks(self, scans: Selection) -> Iterator[Scored]:
+        """Score scans that have a `_design` and a `_site`."""
+        backbone, table = self._backbone, scans.scans
+
+        def compute(blocks: Iterable[Selection]) -> Iterator[Any]:
+            if backbone and backbone.device.type != "cpu":  # Workers then only feed the GPU here.
+                return (self._finish(each) for _, each in scans.map("Features", self._prepare, blocks))
+            return (each for _, each in scans.map("Scores", self._prepare, blocks, self._finish))
+
+        def inputs() -> object:
+            given = np.stack(table["_design"].tolist()), table["_site"].tolist()
+            return self._own.stored(), self._parts, given, backbone and backbone.cache_inputs()
+
+        return (Scored(block, **found) for block, found in resumed_blocks(scans, inputs, compute))
+
+    def _prepare(self, block: Selection) -> tuple[Selection, list[tuple[np.ndarray, Any]]]:
+        """The work that needs no network: for each version of the block's scans, their rows and features."""
+        read, sites = block.read(self._needs_series), block.scans["_site"].to_numpy()
+        versions, plain = [], np.ones(len(read), bool)
+        damaged = (~read.present).sum(axis=1) > most_masked(read.atlas.regions)
+        for site in np.unique(sites[damaged]).tolist():
+            if filler := self._filler(site):
+                rows = np.flatnonzero(damaged & (sites == site))
+                aligned = read.take(rows).aligned_to(self._own.atlas)
+                if len(wanted := np.flatnonzero(filler.wanted(aligned.present))):
+                    versions += [(rows[wanted], each) for each in filler(aligned.take(wanted))]
+                    plain[rows[wanted]] = False
+        if plain.any():
+            versions.append(
+                (np.flatnonzero(plain), read if plain.all() else read.take(np.flatnonzero(plain)))
+            )
+        return block, [(rows, self._features(each)) for rows, each in versions]
+
+    def _finish(self, prepared: tuple[Selection, list[tuple[np.ndarray, Any]]]) -> dict[str, np.ndarray]:
+        """What `Scored` holds: the mean over each scan's versions, adjusted for its length and its site."""
+        block, versions = prepared
+        design, found = np.stack(block.scans["_design"].tolist()), dict[str, np.ndarray]()
+        counts = np.bincount(np.concatenate([rows for rows, _ in versions]))[:, None]
+        for rows, features in versions:
+            for name, values in self._scores(features, design[rows]).items():
+                total = found.setdefault(name, np.zeros((len(block), values.shape[1]), values.dtype))
+                total[rows] += values / counts[rows]
+        sites, volumes = block.scans["_site"].to_numpy(), block.scans["volumes"].to_numpy(float)
+        for place in set(sites.tolist()) - {UNKNOWN}:
+            site, rows, drift = self._own.sites[place], sites == place, np.zeros(1)
+            if site.lengths and self._own.length_drift is not None:
+                drift = (
+                    np.nan_to_num(np.log(volumes[rows, None] / site.lengths.typical)) * self._own.length_drift
+                )
+            for name in self._rules:
+                found[name][rows] = site.calibration(found[name][rows] - drift)
+        return found
+
+    def _features(self, scans: Connectomes) -> tuple[Any, np.ndarray | None]:
+        inputs = self._backbone.preprocessor(self._atlas)(scans) if self._backbone else None
+        aligned = scans.aligned_to(self._own.atlas)
+        return inputs, self._tangent(aligned.triangles, aligned.present) if self._tangent else None
+
+    def _scores(self, features: tuple[Any, np.ndarray | None], design: np.ndarray) -> dict[str, np.ndarray]:
+        inputs: dict[str, Any] = {DESIGN: design, TANGENT: features[1]}
+        if self._backbone:
+            inputs[EMBEDDING] = self._backbone.embed_features(self._atlas, features[0])
+        scores = {name: rule(**inputs).astype(float) for name, rule in self._rules.items()}
+        return scores | ({"embeddings": inputs[EMBEDDING]} if self._parts and self._backbone else {})
+
+    def _filler(self, site: int) -> RegionFiller | None:
+        own = self._own
+        if self._needs_series or not len(own.means) or (site == UNKNOWN and not own.sites_recorded):
+            return None
+        if site not in self._fillers:
+            self._fillers[site] = RegionFiller(own.means, None if site == UNKNOWN else own.sites[site].mean)
+        return self._fillers[site]
 
 
-def _design(head: Head, scans: Selection, recipe: Recipe) -> np.ndarray:
-    """Each scan's row of the design: an intercept, and any confounds that were regressed out."""
+def can_fill(backbone: "Backbone | None", atlas: str) -> bool:
+    """Dead regions are filled in the matrix, which is of no use to a network that reads the series."""
+    return not (backbone and backbone.preprocessor(atlas).needs_series)
+
+
+def _without_zeros(rule: LinearScore) -> LinearScore:
+    """The design stays, so that even a constant score has a row for each scan."""
+    return rule.part(DESIGN, *filter(rule.uses, rule.weights)) + rule.bias
+
+
+def on_device(backbone: "Backbone") -> "Backbone":
+    from parcelle.training import engines  # A linear model has no use for torch.
+
+    return engines.on_device(backbone)
+
+
+def with_design(head: Head, scans: Selection, recipe: Recipe) -> Selection:
+    """The scans with their `_design`: an intercept, and any confounds that were regressed out."""
     confounds = scans.scans[[]]
     if head.design.names:
         confounds = read_confounds(Phenotypes(scans.scans, recipe), scans.scans, recipe)
+        confounds["site"] = site_names(scans.scans, recipe).fillna(scans.scans["cohort"])
         # A new site is expected, and is treated as the mean of the training sites.
         if lacking := [name for name in head.design.unreadable(confounds) if name != "site"]:
             raise ParcelleError(
                 f"The model was fitted with confounds.regress, so it needs the scans' {', '.join(lacking)}.",
                 f"Ingest them, coded as in training, or name the column with columns.{lacking[0]}=NAME.",
             )
-    return head.design(confounds)
+    return scans.assign(_design=list(head.design(confounds)))

@@ -11,16 +11,18 @@ from torch import Tensor
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.core.errors import ParcelleError
+from parcelle.corpus.resumable import resumed_blocks
 from parcelle.corpus.selection import Selection
 from parcelle.graph.batch import Features, GraphBatch
 from parcelle.graph.cpu import fast_products
 from parcelle.models.base import Fitted, Objective
-from parcelle.models.catalogue import architecture, build_objective
+from parcelle.models.catalogue import architecture, build_objective, config_of, plugins_of, require_installed
 from parcelle.models.config import PretrainConfig
 from parcelle.models.preprocessor import Preprocessor
 
 Preprocessors = Mapping[str, Preprocessor[Any]]
-Then = Callable[[Selection, np.ndarray], Any]
+Arrays = Mapping[str, np.ndarray]
+StoredAtlases = list[tuple[dict[str, Any], Arrays]]
 Use = Callable[[Selection, Features], Any]
 
 
@@ -42,6 +44,39 @@ class Backbone:
     def blank(cls, config: PretrainConfig) -> "Backbone":
         """An architecture with no weights and no atlases: where training from scratch starts."""
         return cls(config, {}, Objective())
+
+    @classmethod
+    def from_stored(
+        cls, config: dict[str, Any], plugins: Mapping[str, str], weights: Arrays, atlases: StoredAtlases
+    ) -> "Backbone":
+        require_installed(plugins)
+        settings = config_of(config)
+        inputs = architecture(settings.model.encoder).inputs
+        preprocessors = {
+            each["name"]: inputs(settings, Atlas.from_json(each), arrays) for each, arrays in atlases
+        }
+        backbone = cls.untrained(settings, preprocessors)
+        backbone.objective.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
+        return backbone
+
+    def stored(self) -> tuple[dict[str, Any], Mapping[str, str], Arrays, StoredAtlases]:
+        """Its config, plug-ins, weights and preprocessing, as JSON values and arrays."""
+        return (
+            self.config.model_dump(mode="json"),
+            plugins_of(self.config),
+            {name: each.cpu().numpy() for name, each in self.objective.state_dict().items()},
+            [(each.atlas.to_json(), each.arrays) for each in self.preprocessors.values()],
+        )
+
+    def summary(self) -> dict[str, Any]:
+        inputs = getattr(self.config, "input", None)
+        return {
+            "parameters": sum(parameter.numel() for parameter in self.objective.parameters()),
+            "atlases_with_shared_weights": self.placed,
+            "embeds_any_atlas": bool(self.placed and inputs and not inputs.needs_reference),
+            "plugins": plugins_of(self.config),
+            "config": self.config.model_dump(mode="json"),
+        }
 
     @property
     def inputs(self) -> type[Preprocessor[Any]]:
@@ -104,35 +139,22 @@ class Backbone:
             if atlas.misfit and name in self.placed:
                 raise ParcelleError(atlas.misfit, "Or give their atlas a name of its own.")
 
-    def embed_blocks(
-        self, scans: Selection, then: Then = lambda _, embeddings: embeddings, cache_as: object = None
-    ) -> Iterator[tuple[Selection, Any]]:
-        """Embed scans in bounded memory: each one-atlas block, with what `then` makes of its [B, E] embeddings.
+    def embed_blocks(self, scans: Selection) -> Iterator[tuple[Selection, np.ndarray]]:
+        """Embed scans in bounded memory: each one-atlas block, with its [B, E] embeddings."""
 
-        `cache_as` is all that `then` depends on. With it, results go through `scans.finished`, if there is one.
-        """
-
-        def embed(block: Selection, features: Features) -> Any:
+        def embed(block: Selection, features: Features) -> np.ndarray:
             (atlas,) = block.atlases
-            return then(block, self.embed_features(atlas, features))
+            return self.embed_features(atlas, features)
 
-        if scans.finished is None or cache_as is None:
-            return self.on_features(scans, embed)
-        blocks = list(scans.blocks())
-        cache = scans.finished.within(
-            cache_as,
-            self.config.model_dump_json(),
-            {name: each.cpu().numpy() for name, each in self.objective.state_dict().items()},
-            [(each.atlas.to_json(), sorted(each.arrays.items())) for each in self.preprocessors.values()],
-            [each.to_json() for source in scans.sources for each in source.atlases.values()],
-            scans.fingerprint,
-            scans.scans["tr"].tolist(),
-        )
+        def embed_some(blocks: list[Selection]) -> Iterator[np.ndarray]:
+            return (embeddings for _, embeddings in self.on_features(scans, embed, blocks))
 
-        def embed_some(positions: list[int]) -> Iterator[Any]:
-            return (result for _, result in self.on_features(scans, embed, [blocks[at] for at in positions]))
+        return resumed_blocks(scans, self.cache_inputs, embed_some)
 
-        return zip(blocks, cache.get_each(range(len(blocks)), embed_some), strict=True)
+    def cache_inputs(self) -> object:
+        """All that its embeddings depend on, for the key of a cache."""
+        config, _, weights, atlases = self.stored()
+        return config, weights, [(atlas, sorted(arrays.items())) for atlas, arrays in atlases]
 
     def on_features(
         self, scans: Selection, use: Use, blocks: Iterable[Selection] | None = None

@@ -151,9 +151,13 @@ def complete(run: Pretraining, model: Model, folder: Location) -> Model:
         model = fit_generator(model, run.scans[~run.held_out], run.scans[run.held_out])
     model = audited(model, run.split, run.parent)
     if run.studies:
+        from parcelle.evaluation.evidence import (
+            evidence_of_held_out,  # SciPy's statistics are slow to import.
+        )
+
         logger.info("Fitting heads for %s.", ", ".join(run.studies))
         labelled = [(each.target.to_json(), each.scans) for each in run.studies.values()]
-        heads = fit_heads(model.backbone, run.scans, run.studies)
+        heads = fit_heads(model.backbone, run.scans, run.studies, evidence_of_held_out)
         model = replace(
             model, heads=heads, record=model.record.with_labels(labelled, folder=f"runs/{folder.name}")
         )

@@ -21,7 +21,7 @@ def prepare_export(
 ) -> Model:
     """The model as it is exported. Without `as_patient_data`, one that could identify people is refused."""
     model = model if all_heads else _with_own_head(model)
-    backbone, people = _without_paths(model.backbone), model.record
+    backbone, people = model.network and _without_paths(model.network), model.record
     facts = {key: value for key, value in model.facts.items() if key not in _PRIVATE_FACTS}
     if as_patient_data:
         people = replace(people, labels=tuple(replace(record, fingerprints=()) for record in people.labels))
@@ -36,7 +36,7 @@ def prepare_export(
             )
         people = replace(people, scans=None)
         if traced:
-            backbone, facts["unaligned"] = _unaligned(backbone, traced), traced
+            backbone, facts["unaligned"] = _unaligned(_without_paths(model.backbone), traced), traced
     heads = {
         name: replace(
             head, recipe={**head.recipe, "architecture": PurePath(head.recipe["architecture"]).stem}
@@ -44,7 +44,7 @@ def prepare_export(
         for name, head in model.heads.items()
     }
     facts |= {"patient_data": as_patient_data, "membership": [test.to_json() for test in tests]}
-    return replace(model, backbone=backbone, heads=heads, record=people, facts=facts)
+    return replace(model, network=backbone, heads=heads, record=people, facts=facts)
 
 
 def _with_own_head(model: Model) -> Model:

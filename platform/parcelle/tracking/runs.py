@@ -28,6 +28,7 @@ _WITHHELD = "(withheld)"
 _PARAMETERS = [
     ("atlas", "string", ""),
     ("target", "string", ""),
+    ("site", "string", ""),
     ("output", "string", ""),
     ("tr", "double", 0.0),
 ]
@@ -149,9 +150,11 @@ def _parameter_text(key: str, value: Any) -> str:
 
 
 def _without_filter(model: "Model") -> "Model":
+    if model.network is None:
+        return model
     data = model.config.data.model_copy(update={"where": model.config.data.where and _WITHHELD})
     config = model.config.model_copy(update={"data": data})
-    return replace(model, backbone=replace(model.backbone, config=config))
+    return replace(model, network=replace(model.backbone, config=config))
 
 
 def _summary_tags(model: "Model") -> dict[str, str]:

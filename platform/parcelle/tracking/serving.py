@@ -16,7 +16,7 @@ _SCAN_COLUMNS = ("series", "matrix", "matrices", 0)
 def answer(model: Model, request: Any, params: Mapping[str, Any]) -> Any:
     """`predict`'s table from a fine-tuned model, or when a `target` is named. Otherwise embeddings.
 
-    The request is a list of scans, or a table or dict with `series` or `matrix`, and any `atlas` and `subject`.
+    The request is a list of scans, or a table or dict with `series` or `matrix`, and any `atlas`, `subject` and `site`.
     """
     from mlflow.exceptions import MlflowException
 
@@ -66,7 +66,10 @@ def _answer(model: Model, columns: dict[Any, Any], params: Mapping[str, Any]) ->
         return model.embed(scans, atlas, tr)
     subjects = np.ravel(columns.pop("subject")).tolist() if "subject" in columns else None
     phenotypes = pd.DataFrame({name: np.ravel(each) for name, each in columns.items()}) if columns else None
-    return model.predict(scans, atlas, target=target, tr=tr, subjects=subjects, phenotypes=phenotypes)
+    site = params.get("site") or None
+    return model.predict(
+        scans, atlas, target=target, tr=tr, site=site, subjects=subjects, phenotypes=phenotypes
+    )
 
 
 def _columns(request: Any) -> dict[Any, Any]:

@@ -18,6 +18,7 @@ def calibrate(
     overrides: Sequence[str] = (),
     overwrite: bool = False,
     target: str | None = None,
+    site: str | None = None,
 ) -> Model:
     """Adapt a head to a new site, pipeline or atlas, and return the adapted model.
 
@@ -29,9 +30,10 @@ def calibrate(
         overrides: `data.where`, `data.atlases`, and keys that say how phenotypes are read, as `key=value`.
         overwrite: Whether to replace an earlier calibrated model.
         target: The recipe whose head to adapt, if the model has several.
+        site: The name of the scans' site. By default it is in their column of sites, or else is their cohort's.
     """
     loaded = load(model)
     with open_executor() as executor, output_folder(out, "calibrate", overwrite) as location:
-        adapted = calibrated_model(loaded, data, target, controls, overrides, executor)
+        adapted = calibrated_model(loaded, data, target, controls, overrides, executor, site)
         adapted.save(location)
     return adapted

@@ -20,6 +20,7 @@ def predict(
     overrides: Sequence[str] = (),
     overwrite: bool = False,
     target: str | None = None,
+    site: str | None = None,
 ) -> pd.DataFrame:
     """A table with a status for each scan, and a score and a prediction for those that pass the checks.
 
@@ -30,6 +31,7 @@ def predict(
         overrides: `data.where`, `data.atlases`, and keys that say how phenotypes are read, as `key=value`.
         overwrite: Whether to replace that file.
         target: The recipe whose head to use, if the model has several.
+        site: The site of all the scans, in place of a column of sites.
     """
     file = None if out is None else table_file(out, overwrite)
     loaded = load(model)
@@ -38,7 +40,7 @@ def predict(
         open_executor() as executor,
         resumable(select(data, chosen.where, chosen.atlases, executor), file) as scans,
     ):
-        table = loaded.predict(scans, target=target, overrides=overrides)
+        table = loaded.predict(scans, target=target, site=site, overrides=overrides)
         if file:
             write_table(file, table)
     return table
