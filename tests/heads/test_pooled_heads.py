@@ -61,7 +61,10 @@ def test_a_small_lab_on_another_atlas_gains_unasked_and_the_gain_is_split(model,
         metrics["network"]["auc"] - metrics["baselines"]["tangent"]["auc"]
     )
     said = parcelle.load(tmp_path / "out/model").predict(lab, "schaefer100x7")
-    assert said["status"].tolist() == ["seen"] * 24 + ["ok"] * 96
+    assert (
+        said["status"].tolist()
+        == ["seen"] * 24 + ["ok" if metrics["against_chance"]["beats"] else "unproven"] * 96
+    )
     assert roc_auc_score(ill(lab, "schaefer100x7")[24:], said["score"][24:]) > 0.7
 
 

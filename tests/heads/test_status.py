@@ -15,7 +15,7 @@ def test_people_whose_labels_it_has_seen_get_no_score(model, source, lab):
     by_digest = model.predict(arrays(source), target="age")
     assert (by_digest["status"] == "seen").all() and by_digest[["score", "prediction"]].isna().all(axis=None)
     named = model.predict(arrays(lab, count=2), target="age", subjects=["synthetic-00007", "new"])
-    assert named["status"].tolist() == ["seen", "ok"]
+    assert named["status"].tolist() == ["seen", "shifted"]
 
 
 JUNK = {

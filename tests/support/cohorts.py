@@ -82,8 +82,10 @@ def refitted(study, model, reference=None):
 
 
 def forgetful(folder):
-    """A saved model that predicts for its own training people too."""
-    return replace(Model.load(folder), record=TrainingRecord())
+    """A saved model that predicts for its own training people too, whether or not it beat chance."""
+    model = Model.load(folder)
+    heads = {name: replace(head, evidence=None) for name, head in model.heads.items()}
+    return replace(model, heads=heads, record=TrainingRecord())
 
 
 def alternating(people):
