@@ -35,6 +35,23 @@ def test_an_accent_at_the_end_of_a_long_file_counts(tmp_path, encoding):
     assert read_text(tmp_path / "a") == text
 
 
+@pytest.mark.parametrize(
+    ("encoding", "cells"),
+    [
+        ("cp1250", ["Łódź", "Wrocław"]),
+        ("cp1250", ["kobieta", "mężczyzna"]),
+        ("gbk", ["北京,男,患者", "上海,女,对照"]),
+        ("cp1252", ["Besançon", "Nîmes", "Orléans"]),
+        ("cp1252", ["Bodø", "Ålesund", "Næstved"]),
+        ("cp1252", ["A Coruña", "Cefalù", "Guimarães"]),
+    ],
+)
+def test_polish_and_chinese_tables_are_read_and_western_ones_still_are(encoding, cells, tmp_path):
+    text = "subject,site\n" + "".join(f"{at:02d},{cell}\n" for at, cell in enumerate(cells * 3))
+    (tmp_path / "a").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "a") == text
+
+
 def test_bytes_that_are_no_text_are_refused(tmp_path):
     (tmp_path / "a").write_bytes(bytes(range(256)) * 4)
     with pytest.raises(ParcelleError, match="Save it as UTF-8"):

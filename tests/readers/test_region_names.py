@@ -33,6 +33,7 @@ def read(tmp_path):
         "index\tlabel\tnetwork\n31\tVermis_3\tn/a\n10\tInsula_L\tSalience\n20\tInsula_R\tSalience\n",
         "0   Unknown   0 0 0 0\n" + rows("{value}   {name}   120 18 134 0\n"),
         rows("{value} {name}\n"),
+        "index\tlabel\tregion\n" + rows("{value}\tParcel_{value}\t{name}\n"),
         rows("{value} {name} 300{value}\n"),
         rows("IN{value}\t{name}\t{value}\n"),
         '0 0 0 0 0 0 0 "Clear Label"\n' + rows('{value} 255 0 0 1 1 1 "{name}"\n'),
@@ -56,6 +57,9 @@ def test_a_name_keeps_its_commas_spaces_and_numbers(read):
 
 def test_scans_that_label_their_regions_are_named_by_value(read):
     assert read(rows("{value},{name}\n"), 2, ("31", "10")) == ["Vermis_3", "Insula_L"]
+    assert read(rows("{value},{name}\n"), 2, ("Parcel_31", "Parcel_10")) == ["Vermis_3", "Insula_L"]
+    assert read(rows("{name}\n"), 3, ("Parcel_1", "Parcel_2", "Parcel_3")) == NAMES
+    assert read(rows("Parcel_{value}\n"), 3, tuple(NAMES)) == NAMES
     assert read(rows("{name}\n"), 3, tuple(NAMES[::-1])) == NAMES[::-1]
 
 

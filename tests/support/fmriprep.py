@@ -48,3 +48,10 @@ def write_run(folder, run, labels, series, space=f"_space-{SPACE}", affine=AFFIN
         save(place / f"{run}{space}_desc-brain_mask.nii.gz", mask.astype(np.uint8), affine)
     (place / f"{run}{space}_desc-preproc_bold.json").write_text(json.dumps({"RepetitionTime": 2.0}))
     return save(place / f"{run}{space}_desc-preproc_bold.nii.gz", image, affine)
+
+
+def zero_pixdim(file):
+    """Blank the eight doubles of a NIfTI-2 header's pixdim, as published CIFTI files have them."""
+    with file.open("r+b") as stream:
+        stream.seek(104)
+        stream.write(bytes(64))

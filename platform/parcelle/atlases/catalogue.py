@@ -12,6 +12,8 @@ from parcelle.atlases.geometry import Geometry
 
 SCHAEFER_SIZES = range(100, 1001, 100)
 _PCP = "as the Preprocessed Connectomes Project has it"
+LEFT_FIRST = "glasser360leftfirst"
+"""Glasser's atlas is in use with either hemisphere first. `glasser360` has the right one first."""
 CREDITS = {
     "aal": f"AAL, Tzourio-Mazoyer et al. 2002, {_PCP}",
     "cc200": f"Craddock et al. 2012, {_PCP}",
@@ -19,6 +21,7 @@ CREDITS = {
     "dosenbach160": f"Dosenbach et al. 2010, {_PCP}",
     "ez": f"Eickhoff-Zilles, Eickhoff et al. 2005, {_PCP}",
     "glasser360": "HCP-MMP1, Glasser et al. 2016, as xcpEngine has it",
+    LEFT_FIRST: "HCP-MMP1, Glasser et al. 2016, with the left hemisphere first",
     "gordon333": "Gordon et al. 2016, as xcpEngine has it",
     "ho": f"Harvard-Oxford, Desikan et al. 2006, {_PCP}",
     "power264": "Power et al. 2011, as xcpEngine has it",
@@ -41,21 +44,23 @@ STRAY_VALUES = {"ho": 3455, "dosenbach160": 223}
 column for each."""
 
 _SPELLINGS = {
-    "aal": "aal1|aal116|aalspm12",
-    "cc200": "craddock200",
-    "cc400": "craddock400|cc392",
+    "aal": "aal1|aal116|aalspm(?:5|8|12)|aalmaskpad|aalspace.*",
+    "cc200": "craddock200|cc200roiatlas",
+    "cc400": "craddock400|cc392|cc400roiatlas",
     "dosenbach160": "dosenbach|dos160|dosenbach2010",
-    "ez": "ez116|eickhoffzilles",
-    "glasser360": "glasser|glasser2016|hcpmmp|hcpmmp1|hcpmmp10|mmp360",
+    "ez": "ez116|ezmaskpad|eickhoffzilles",
+    "glasser360": "glasser|glasser2016|hcpmmp|hcpmmp1|hcpmmp10|mmp360|glasser(?:360)?rightfirst",
+    LEFT_FIRST: "glasserleftfirst",
     "gordon333": "gordon|gordon2014|gordon2016",
-    "ho": "ho110|harvardoxford",
+    "ho": "ho110|homaskpad|harvardoxford",
     "power264": "power|power2011",
+    "schaefer400": "schaefer2018combined",  # HALFpipe's, which has 34 more regions.
     "shen268": "shen|shen2013",
-    "tt": "tt97|talairach|talairachtournoux",
+    "tt": "tt97|ttmaskpad|talairach|talairachtournoux",
 }
 _SCHAEFER = re.compile(
-    r"schaefer(?:2018)?(?:(?P<before>1?7)net(?:work)?s?)?(?P<size>[1-9]00|1000)(?:parcels|rois|regions|p)?"
-    r"(?:(?:x|yeo)?(?P<after>1?7)(?:net(?:work)?s?|n)?)?(?:order.*)?"
+    r"schaefer(?:2018)?(?:(?P<before>1?7)(?:net(?:work)?s?|n)?)?p?(?P<size>[1-9]00|1000)(?:parcels|rois|regions|p)?"
+    r"(?:(?:x|yeo|n)?(?P<after>1?7)(?:net(?:work)?s?|n)?)?(?:(?:order|space|fslmni).*)?"
 )
 _SIZES = {
     "aal": (116, 90),
@@ -69,6 +74,7 @@ _SIZES = {
     "dosenbach160": (160, 161),
     "ez": (116,),
     "glasser360": (360, 379),
+    LEFT_FIRST: (360, 379),
     "gordon333": (333, 352),
     "ho": (110, 111, 112),
     "msdl": (39,),
@@ -143,6 +149,10 @@ def _plain(name: str) -> str:
 def _load(name: str) -> Geometry:
     if (FIGURES / f"{name}.json.gz").exists():
         figures = json.loads(gzip.decompress((FIGURES / f"{name}.json.gz").read_bytes()))
+    elif name == LEFT_FIRST:
+        figures = _load("glasser360").take([*range(180, 360), *range(180)]).figures() | {
+            "values": range(1, 361)
+        }
     else:
         figures = _figures_of_4s(known_sizes(name)[0])
     return Geometry.from_figures(figures | {"source": f"built-in {name} ({CREDITS[name]})"}, name)

@@ -26,6 +26,27 @@ def built_in_for(atlas: Atlas) -> list[Geometry]:
     return [found for geometry in named if (found := in_order_of(atlas, geometry))]
 
 
+def require_known_order(atlas: Atlas) -> None:
+    """Refuse Glasser's atlas if nothing says which hemisphere is first: they are too alike for the scans to tell."""
+    unsaid = standard_name(atlas.name) == "glasser360" and "first" not in atlas.name.casefold()
+    if (
+        unsaid
+        and not atlas.geometry
+        and atlas.regions == 360
+        and not any(order_by_names(each, atlas.labels) for each in built_in_candidates(atlas.name))
+    ):
+        raise ParcelleError(
+            f"Atlas {atlas.name} is in use with either hemisphere first, and these scans have no region names to tell.",
+            "Name the atlas glasser360-left-first or glasser360-right-first, or give its label image with --geometry.",
+        )
+
+
+def region_number(label: str) -> int | None:
+    """The number in a label that says nothing else, such as `7` or `Parcel_7`."""
+    found = re.fullmatch(r"(?:roi|region|node|parcel|label)?[\W_]*(\d+)", label, re.IGNORECASE)
+    return int(found[1]) if found else None
+
+
 def in_order_of(atlas: Atlas, geometry: Geometry) -> Geometry | None:
     """The geometry in the order of the atlas's regions, or None if those are not the geometry's regions."""
     order = order_by_names(geometry, atlas.labels)

@@ -76,6 +76,11 @@ def register(commands: Commands) -> None:
         "name that one with --atlas",
     )
     add("--fisher-z", action="store_true", help="the matrices hold Fisher z")
+    add(
+        "--matrix-kind",
+        metavar="KIND",
+        help="what the matrices hold if it is not Pearson's r, in a word such as partial",
+    )
     add("--variable", metavar="NAME", help="the array to read from .mat and .npz files")
     add(
         "--tr",

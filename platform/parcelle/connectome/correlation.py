@@ -8,14 +8,19 @@ import numpy as np
 def standardise(series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Z-score a [T, N] series, and say which regions have signal: -> [T, N], [N].
 
-    A region that is constant or has a missing value is dead, and comes back as zeros.
+    A region that is constant, far weaker than the others or has a missing value is dead, and comes back as zeros.
     """
     values = np.asarray(series, dtype=np.float64)
-    values = np.where(np.isfinite(values).all(axis=0), values, 0.0)
-    spread = values.std(axis=0)
-    # A constant that was filtered or rounded still varies in its last bits.
-    present = spread > 1e-10 * np.abs(values).max(axis=0)
-    return (values - values.mean(axis=0)) / np.where(present, spread, np.inf), present
+    with np.errstate(invalid="ignore"):
+        mean = values.mean(axis=0)
+    if not (finite := np.isfinite(mean)).all():
+        values, mean = np.where(finite, values, 0.0), np.where(finite, mean, 0.0)
+    scores = values - mean
+    spread = np.sqrt(np.einsum("tn,tn->n", scores, scores) / len(scores))
+    # A constant that was filtered or rounded still varies in its last bits, and so does a parcel outside the mask.
+    present = spread > np.maximum(1e-10 * np.abs(mean), 1e-5 * np.sort(spread)[int(0.9 * (len(spread) - 1))])
+    scores /= np.where(present, spread, np.inf)
+    return scores, present
 
 
 def correlate(scores: np.ndarray) -> np.ndarray:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from parcelle.core.errors import ParcelleError
 
-# Among all the encodings there are, a short Western table is taken for another half of the time.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1250", "gb18030")
+# A table has few words. With no lead for Windows-1252, up to a quarter of short Western ones pass for Windows-1250.
+_WEIGHTS = {"cp1252": 2}
 
 
 def read_text(path: Path) -> str:
@@ -14,10 +15,14 @@ def read_text(path: Path) -> str:
     import chardet
 
     data = path.read_bytes()
-    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
+    options = chardet.detect_all(
+        data, True, include_encodings=_ENCODINGS, max_bytes=len(data) + 1, compat_names=False
+    )
+    found = max(options, key=lambda each: each["confidence"] * _WEIGHTS.get(str(each["encoding"]), 1))
     try:
         return io.TextIOWrapper(io.BytesIO(data), str(found["encoding"])).read()
     except (LookupError, UnicodeError) as error:
         raise ParcelleError(
-            "It is not text in UTF-8, UTF-16 or Windows-1252.", "Save it as UTF-8; in Excel, as CSV UTF-8."
+            "It is not text in UTF-8, UTF-16, Windows-1252, Windows-1250 or GBK.",
+            "Save it as UTF-8; in Excel, as CSV UTF-8.",
         ) from error

@@ -12,7 +12,7 @@ import pandas as pd
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.fit import fits_other_order, misfits
 from parcelle.atlases.geometry import Geometry
-from parcelle.atlases.matching import assign_geometries, describe_geometry
+from parcelle.atlases.matching import assign_geometries, describe_geometry, require_known_order
 from parcelle.core.errors import ParcelleError
 from parcelle.core.storage import Location, locked
 from parcelle.core.wording import counted
@@ -86,6 +86,8 @@ class Addition:
         atlases = assign_geometries(self._geometries, list(atlases))
         added = index if current is None else index[~index["scan"].isin(current.index["scan"])]
         for atlas in atlases:
+            if atlas.name not in self.atlases:
+                require_known_order(atlas)
             self._refuse_other_order(atlas, added)
         if current is None:
             (self.location / _UNFINISHED).write(b"")

@@ -108,3 +108,8 @@ def people_of(scans: "pd.DataFrame") -> "pd.Series":
 def sites_of(scans: "pd.DataFrame") -> "pd.DataFrame":
     """The cohort and any columns of sites. Scans that agree in all of them share a scanner and a pipeline."""
     return scans[["cohort", *find_columns(scans, "site")]].astype(str).fillna("")
+
+
+def matrix_kinds(scans: "pd.DataFrame") -> "pd.Series":
+    """What each scan's matrix holds: `pearson`, unless the user declared another kind."""
+    return scans.reindex(columns=["matrix_kind"])["matrix_kind"].astype(object).fillna("pearson")

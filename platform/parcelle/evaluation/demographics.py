@@ -28,6 +28,8 @@ class Recordings:
     pipelines: list[str]
     strategies: list[str]
     """The denoising of the scans that `ingest` took from images."""
+    censoring: list[str]
+    """The thresholds at which `ingest` censored volumes."""
     came_parcellated: bool
     """Whether other scans came as series or matrices, so that their denoising is unknown."""
 
@@ -35,10 +37,12 @@ class Recordings:
     def of(cls, scans: pd.DataFrame) -> "Recordings":
         each = scans.drop_duplicates(["person", "acquisition"]).reindex(columns=["volumes", "tr"])
         volumes, tr = (each[name][each[name] > 0].agg(["min", "max"]).dropna() for name in each)
-        made = scans.reindex(columns=["pipeline", "denoise"])
-        pipelines, strategies = (made[name].dropna().unique().tolist() for name in made)
+        made = scans.reindex(columns=["pipeline", "denoise", "censoring"])
+        pipelines, strategies, censoring = (made[name].dropna().unique().tolist() for name in made)
         unknown = bool(made["denoise"].isna().any())
-        return cls(len(each), tuple(volumes) or None, tuple(tr) or None, pipelines, strategies, unknown)
+        return cls(
+            len(each), tuple(volumes) or None, tuple(tr) or None, pipelines, strategies, censoring, unknown
+        )
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ the model's score over a fold's training people, here scaled to a correlation. T
 folds agree even on noise: only the test people can confirm a pattern.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
+from parcelle.atlases.matching import region_number
 from parcelle.connectome.correlation import unpack
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.evaluation.scoreboard import Scoreboard
@@ -61,7 +61,7 @@ def region_names(study: Study, known: dict[str, Atlas]) -> dict[str, list[str]]:
 
 def _name(label: str, in_atlas: str) -> str:
     """The region's label or, if that is only a number such as ROI_12, its name in the atlas."""
-    if in_atlas and re.fullmatch(r"(?i)(roi|region|node|parcel)?[\W_]*\d+", label):
+    if in_atlas and region_number(label) is not None:
         return in_atlas
     return f"region {label}" if label.isdecimal() else label
 

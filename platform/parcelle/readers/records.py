@@ -13,7 +13,7 @@ import numpy as np
 from parcelle.atlases.geometry import Geometry
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.core.storage import Location
-from parcelle.core.wording import counted
+from parcelle.core.wording import counted, examples
 from parcelle.corpus.connectomes import MIN_REGIONS
 from parcelle.readers.formats.connections import TRIANGLES
 from parcelle.readers.formats.files import read_file
@@ -35,6 +35,8 @@ class ReadOptions:
     delay: float = 0.0
     tr: float | None = None
     columns: str | None = None
+    matrix_kind: str | None = None
+    """In lower case, and None for Pearson's r."""
 
     def __post_init__(self) -> None:
         if self.layout is not None and self.layout not in LAYOUTS:
@@ -104,8 +106,12 @@ class RunFacts:
     """How many it removed elsewhere."""
     censored: np.ndarray | None = None
     """A flag for each volume that was acquired."""
+    censored_by: str = ""
+    """The name of the file that has these flags."""
+    censoring: str | None = None
+    """The thresholds at which volumes are censored, in words."""
     non_steady: np.ndarray | None = None
-    """Likewise, for the volumes from before the signal had settled."""
+    """Flags as in `censored`, for the volumes from before the signal had settled."""
     events: Path | None = None
 
 
@@ -174,6 +180,8 @@ class Problems:
     def __init__(self, skip_invalid: bool) -> None:
         self.skip_invalid = skip_invalid
         self.reasons: dict[str, str] = {}
+        self.absent: dict[str, str] = {}
+        """People in the source who have no scan, and why. They are reported, and do not stop the ingest."""
 
     @property
     def fatal(self) -> bool:
@@ -194,6 +202,9 @@ class Problems:
     def warn(self) -> None:
         if self.reasons:
             logger.warning("Left out %s", self._listed())
+        if self.absent:
+            people = counted(len(self.absent), "person", "people")
+            logger.warning("The folder has no scan for %s: %s.", people, examples(self.absent, 20))
 
     def _listed(self) -> str:
         """Their count, and then each reason once, under the files that share it."""

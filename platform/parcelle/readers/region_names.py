@@ -1,12 +1,14 @@
 """The names of an atlas's regions, from its label file as it is distributed."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
+from parcelle.atlases.matching import region_number
 from parcelle.core.errors import ParcelleError, concerning
 from parcelle.core.text import read_text
 from parcelle.corpus.columns import plain
@@ -79,6 +81,7 @@ def _from_lines(text: str, atlas: Atlas) -> pd.DataFrame:
         raise ParcelleError(
             "It has no column of names.", "Give one name a line, or a label value and a name."
         )
+    words = [name for name in words if not _only_numbers(cells[name].dropna())] or words
     # Without a header, the name is the longest text, and the label value the first number that tells rows apart.
     name = _first(words, _NAME_HEADERS) or max(
         words, key=lambda each: (cells[each].nunique(), cells[each].str.len().sum())
@@ -126,6 +129,11 @@ def _is_header(cells: pd.DataFrame, at: int) -> bool:
     return wide and _first(list(row), (*_NAME_HEADERS, *_VALUE_HEADERS)) is not None
 
 
+def _only_numbers(names: Iterable[str]) -> bool:
+    """Whether they are all such as Parcel_1, so that any real names are better."""
+    return all(region_number(name) is not None for name in names)
+
+
 def _first(columns: list[str], usual: tuple[str, ...]) -> str | None:
     """The column with the likeliest of the `usual` names."""
     return next((column for name in usual for column in columns if plain(column) == plain(name)), None)
@@ -144,11 +152,16 @@ def _for_atlas(table: pd.DataFrame, atlas: Atlas) -> list[str]:
     if table["value"].dropna().duplicated().any():
         raise ParcelleError("It gives one label value to several regions.", "Keep one row for each.")
     names, labels = list(table["name"]), list(atlas.labels or ())
-    if labels and set(labels) <= set(names):
+    if labels and (
+        set(labels) <= set(names)
+        or (len(names) == len(labels) and _only_numbers(names) and not _only_numbers(labels))
+    ):
         return labels
     by_value = {
         f"{value:.0f}": name for value, name in table[["value", "name"]].dropna().itertuples(index=False)
     }
+    if _only_numbers(labels):
+        labels = [str(region_number(label)) for label in labels]
     # Labels that only count the columns are no label values.
     counting = labels in [list(map(str, range(first, first + atlas.regions))) for first in (0, 1)]
     if labels and not counting and set(labels) <= set(by_value):

@@ -13,7 +13,8 @@ from parcelle.corpus.additions import add_geometry, adding_to
 from parcelle.corpus.store import Corpus, Place
 from parcelle.readers.find.folder import Folder, existing
 from parcelle.readers.find.phenotype_tables import Phenotypes, phenotype_files, read_phenotypes
-from parcelle.readers.find.sources import find_scans, name_in_corpus, require_events
+from parcelle.readers.find.sources import find_scans, name_in_corpus, require_events, require_one_kind
+from parcelle.readers.formats.pearson import declared_kind
 from parcelle.readers.images.atlases import read_image_atlases
 from parcelle.readers.images.geometry import GeometryFiles, read_geometries
 from parcelle.readers.images.runs import holds_images
@@ -42,6 +43,7 @@ def ingest(
     include: str | Sequence[str] = (),
     layout: str | None = None,
     fisher_z: bool = False,
+    matrix_kind: str | None = None,
     variable: str | None = None,
     columns: str | None = None,
     tr: float | None = None,
@@ -70,6 +72,7 @@ def ingest(
         include: Read only the files that match one of these globs.
         layout: `time-by-region`, `region-by-time`, `upper-triangle` or `lower-triangle`, if the files don't say.
         fisher_z: Whether the matrices hold Fisher z.
+        matrix_kind: What the matrices hold if it is not Pearson's r, in a word such as `partial`.
         variable: The array to read from `.mat` and `.npz` files.
         columns: Read only these regions, counted from 1, as in `229-428`.
         tr: The repetition time, in seconds.
@@ -84,7 +87,8 @@ def ingest(
         isinstance(source, str | os.PathLike) and Location.of(source) == location and geometry
     ):
         return add_geometry(location, read_geometries(geometry), alone=phenotypes is None)
-    options, problems = ReadOptions(layout, fisher_z, variable, delay, tr, columns), Problems(skip_invalid)
+    options = ReadOptions(layout, fisher_z, variable, delay, tr, columns, declared_kind(matrix_kind))
+    problems = Problems(skip_invalid)
     atlases, globs = ([each] if isinstance(each, str) else list(each or ()) for each in (atlas, include))
 
     # Find the scans.
@@ -113,6 +117,7 @@ def ingest(
     tables = read_phenotypes(phenotypes, found.tables, id_column, nearest_visit)
 
     with open_executor() as executor, adding_to(location, found.geometries) as addition:
+        require_one_kind(options.matrix_kind, addition)
         # Join the tables first: it is quick, so a mistake in them costs little, and they may give repetition times.
         scans = name_in_corpus(found.scans, cohort, addition)
         before = None if addition.before is None else addition.before.index

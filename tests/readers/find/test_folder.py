@@ -34,6 +34,19 @@ NAMES = list("abcdefghijkl")
             {"subject": "sub-1", "visit": "b", "task": "motion", "run": "2", "atlas": "AAL"},
         ),
         ("sub-1_atlas-A_desc-motionCorrected_timeseries.tsv", {"subject": "sub-1", "atlas": "A"}),
+        (
+            "p7_Schaefer2018_200Parcels_17Networks_ts.csv",
+            {"subject": "p7", "atlas": "schaefer2018200parcels17networks"},
+        ),
+        (
+            "sub-1_atlas-MIST_desc-64dimensions_timeseries.tsv",
+            {"subject": "sub-1", "atlas": "MIST64dimensions"},
+        ),
+        ("100307/tfMRI_WM_RL/aal.txt", {"subject": "100307", "task": "WM", "atlas": "aal"}),
+        (
+            "HCA6002_V1_MR/MNINonLinear/Results/rfMRI_REST2_AP/ts.txt",
+            {"subject": "HCA6002", "visit": "V1", "task": "REST", "run": "2"},
+        ),
     ],
 )
 def test_usual_names_are_understood(path, fields):
@@ -89,6 +102,27 @@ def test_a_series_wins_over_its_matrix_whatever_their_names(series, save, run):
     values = series()
     save("sub-01_a.npy", np.corrcoef(series().T)), save("sub-01_b.npy", values)
     assert_allclose(run(atlas="toy").matrix("sub-01_toy"), np.corrcoef(values.T), atol=1e-6)
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_two_spellings_of_an_id_are_one_person_only_if_a_matrix_is_that_of_the_series(
+    turned, series, save, run
+):
+    own, other = series(), series()
+    for name, values in {"0090003_timeseries": own, "01_timeseries": other}.items():
+        save(f"{name}.csv", values.T if turned else values)
+    (
+        save("90003_corr.csv", 0.8 * np.corrcoef(own.T) + 0.2 * np.eye(12)),
+        save("1_corr.csv", np.corrcoef(series().T)),
+    )
+    corpus = run(pd.DataFrame({"subject": ["90003", "01", "1"], "age": [9, 8, 7]}), atlas="toy")
+    assert corpus.scans[["subject", "age"]].values.tolist() == [["0090003", 9], ["01", 8], ["1", 7]]
+    assert_allclose(corpus.matrix("0090003_toy"), np.corrcoef(own.T), atol=1e-6)
+
+
+def test_a_person_without_a_scan_is_listed(series, save, run):
+    save("sub-01/sub-01_seg-toy_timeseries.tsv", series()), save("sub-02/sub-02_motion.tsv", series())
+    assert list(run().notes["skipped"]) == ["sub-02"]
 
 
 def test_two_denoisings_of_a_recording_are_not_mixed(series, save, run):

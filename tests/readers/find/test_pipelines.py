@@ -238,3 +238,48 @@ def test_confounds_that_a_spreadsheet_saved_flag_the_same_volumes(resave, series
     save("sub-01_desc-confounds_timeseries.TSV", resave(text))
     assert_holds(corpus := run(), {"sub-01": values[1:]})
     assert corpus.scans["motion"].tolist() == [0.5]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "{0}_rfMRI_REST1_{1}.txt",
+        "rfMRI_REST1_{1}_{0}_Atlas_MSMAll_hp2000_clean.txt",
+        "{0}/REST1_{1}.txt",
+        "{0}/MNINonLinear/Results/rfMRI_REST1_{1}/rfMRI_REST1_{1}_Atlas_MSMAll_hp2000_clean_timeseries.txt",
+    ],
+)
+def test_hcp_s_runs_belong_to_their_person(path, series, save, run):
+    expected = {}
+    for subject in ("900101", "900202"):
+        for way in ("LR", "RL"):
+            save(path.format(subject, way), values := series())
+            expected[f"{subject}_task-REST_run-1_dir-{way}"] = values
+    corpus = run(atlas="toy")
+    assert_holds(corpus, {name: expected.pop(name) for name in corpus.scans["acquisition"]})
+    assert not expected and set(corpus.scans["subject"]) == {"900101", "900202"}
+
+
+@pytest.mark.parametrize("hdf5", [False, True])
+def test_abcd_s_motion_mask_censors_its_series(hdf5, series, save, run):
+    values, motion, stem = series(), np.arange(40) % 8 / 20, "sub-01_ses-1_task-rest"
+    save(f"{stem}_bold_atlas-toy_desc-filtered_timeseries.tsv", values)
+    masks = [
+        {"FD_threshold": [[at / 100]], "frame_removal": 1.0 * (motion > at / 100)[:, None]}
+        for at in range(51)
+    ]
+    file = save(f"{stem}_desc-filtered_motion_mask.mat", b"")
+    if hdf5:
+        with h5py.File(file, "w", userblock_size=512) as stored:
+            for at, mask in enumerate(masks):
+                stored.create_group(f"#refs#/{at}").update(mask)
+            stored.create_dataset(
+                "motion_data", data=[[stored[f"#refs#/{at}"].ref] for at in range(51)], dtype=h5py.ref_dtype
+            )
+    else:
+        savemat(file, {"motion_data": cells(masks)})
+    assert_holds(corpus := run(), {stem: values[motion <= 0.3]})
+    assert "over 0.3 mm" in corpus.scans["censoring"][0]
+    file.write_bytes(b"MATLAB 5.0")
+    with pytest.raises(ParcelleError, match=r"motion_mask\.mat: It is truncated"):
+        run()

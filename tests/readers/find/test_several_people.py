@@ -152,3 +152,16 @@ def test_bare_connections_are_asked_about_and_series_in_small_units_are_not(seri
         values = series(120, 15)
         save(f"site{site}.txt", (values - values.mean(axis=0)) / 100)
     assert run(atlas="toy").scans["volumes"].tolist() == [120, 120]
+
+
+@pytest.mark.parametrize(
+    ("prefix", "layout"), [("sub-", None), ("sub-", "upper-triangle"), ("p", "upper-triangle")]
+)
+@pytest.mark.parametrize("people", [15, 78])
+def test_people_in_columns_are_read_when_their_number_is_a_triangle_s_too(
+    people, prefix, layout, series, save, run
+):
+    common, ids = series(), [f"{prefix}{number:02d}" for number in range(people)]
+    matrices = np.array([np.corrcoef((common + series() / 2).T) for _ in ids])
+    save("harmonised.csv", pd.DataFrame(matrices[:, *UPPER].T, columns=ids))
+    assert_holds(run(atlas="toy", layout=layout), matrices, ids)

@@ -16,6 +16,7 @@ from parcelle.core.errors import ParcelleError
 from parcelle.readers.formats.files import read_file
 from parcelle.readers.formats.grid import MAX_FILE_BYTES
 from parcelle.readers.formats.matrices import pearson_of
+from tests.support.fmriprep import zero_pixdim
 
 NAMES = [f"Left {letter}, part" for letter in "ABCDEFGHIJKL"]
 
@@ -81,6 +82,29 @@ def test_text_in_any_form_gives_the_same_series(form, series, save, run):
     corpus = run(atlas="toy")
     assert_allclose(only_matrix(corpus), np.corrcoef(values.T), atol=1e-6)
     assert corpus.scans["volumes"].tolist() == [40]
+
+
+@pytest.mark.parametrize(
+    ("separator", "group", "mark"), [(",", ",", "."), (";", ".", ","), ("\t", " ", ","), (";", "'", ".")]
+)
+def test_thousands_marks_are_read(separator, group, mark, series, save):
+    values = np.round(series() * 100 + 1000, 3)
+    cells = pd.DataFrame(values).map(
+        lambda value: f"{value:,.3f}".translate({ord(","): group, ord("."): mark})
+    )
+    assert_allclose(read_file(save("a.csv", bare(cells, separator))).values, values)
+
+
+def test_a_mark_that_may_as_well_group_thousands_is_not_guessed(series, save):
+    cells = pd.DataFrame(series() * 100 + 1000).map("{:,.0f}".format)
+    with pytest.raises(ParcelleError, match="may be a decimal mark or group thousands"):
+        read_file(save("a.tsv", bare(cells, "\t")))
+
+
+def test_a_matrix_is_labelled_by_its_names_and_not_by_numbered_parcels(series, save, run):
+    numbered = [f"Parcel_{number}" for number in range(1, 13)]
+    save("sub-01.csv", pd.DataFrame(np.corrcoef(series().T), NAMES, numbered).to_csv())
+    assert run(atlas="toy").atlases["toy"].labels == tuple(NAMES)
 
 
 def test_whole_numbers_are_not_taken_for_labels(series, save):
@@ -294,6 +318,7 @@ def test_cifti_gives_labels_and_repetition_time(series, source, run):
         source / "sub-1.ptseries.nii"
     )
     cifti2.Cifti2Image(second, (parcels, parcels)).to_filename(source / "sub-2.pconn.nii")
+    zero_pixdim(source / "sub-1.ptseries.nii"), zero_pixdim(source / "sub-2.pconn.nii")
     corpus = run(atlas="toy")
     assert_allclose(corpus.matrix("sub-1_toy"), np.corrcoef(first.T), atol=1e-6)
     assert_allclose(corpus.matrix("sub-2_toy"), second, atol=1e-6)

@@ -1,5 +1,8 @@
+import gzip
 import logging
 import shutil
+import subprocess
+import sys
 
 import nibabel
 import numpy as np
@@ -13,7 +16,7 @@ from nilearn.signal import clean
 from parcelle import Corpus, ParcelleError, ingest, inspect
 from parcelle.cli.main import main
 from parcelle.readers.images import source as image_source
-from tests.support.fmriprep import SPACE, VOLUMES, confounds, write_confounds, write_run
+from tests.support.fmriprep import SPACE, VOLUMES, confounds, write_confounds, write_run, zero_pixdim
 from tests.support.placed_scans import AFFINE, random_atlas, save, series_at
 
 FINE, CENTRES = random_atlas(30, values=range(5, 155, 5))
@@ -161,7 +164,8 @@ def test_events_keep_time_when_volumes_are_left_out(folder, add):
     assert scans[["trial_type", "volumes"]].values.tolist() == [["a", 19], ["b", 29]]
 
 
-def test_cifti_is_matched_by_structure_and_vertex(tmp_path, folder):
+@pytest.mark.parametrize("published", [False, True])
+def test_cifti_is_matched_by_structure_and_vertex(published, tmp_path, folder):
     def surface(structure, vertices):
         return BrainModelAxis.from_surface(np.array(vertices), 40, structure)
 
@@ -177,6 +181,8 @@ def test_cifti_is_matched_by_structure_and_vertex(tmp_path, folder):
     own, values = np.r_[keys[43:], keys[14:40], [0] * 8], np.random.default_rng(0).normal(size=(VOLUMES, 71))
     file = write_confounds(folder, RUN, confounds()) / f"{RUN}_space-fsLR_den-91k_bold.dtseries.nii"
     Cifti2Image(values.astype(np.float32), (SeriesAxis(0, 2, VOLUMES), models)).to_filename(file)
+    if published:
+        zero_pixdim(file), zero_pixdim(tmp_path / "a.dlabel.nii")
 
     corpus = ingest(folder, tmp_path / "c", atlas="a", geometry=tmp_path / "a.dlabel.nii")
     regressors, kept = load_confounds_strategy(str(file))
@@ -236,3 +242,85 @@ def test_a_real_table_of_confounds_gives_nilearn_s_matrix(shared, tmp_path, fold
         shutil.copyfile(file, image.with_name(file.name))
     ours = add(denoise=strategy).matrix("sub-10159_task-rest_mine")
     assert np.allclose(ours, masker_matrix(image, tmp_path / "mine.nii.gz", strategy), atol=0.01)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        f"{RUN}_echo-1_space-{SPACE}_desc-preproc_bold.nii.gz",
+        f"{RUN}_part-mag_space-{SPACE}_desc-preproc_bold.nii.gz",
+        f"{RUN}_desc-preproc_space-{SPACE}_bold.nii.gz",
+        f"sub-01_space-{SPACE}_task-rest_desc-preproc_bold.nii.gz",
+    ],
+)
+def test_an_image_finds_its_confounds_and_mask_whatever_the_order_of_entities(name, folder, add):
+    image = paint(folder, mask=COARSE != 15)
+    write_confounds(folder, "sub-01_task-other", confounds(5, volumes=50))
+    expected = ingest(folder, folder.parent / "plain", geometry={"mine": folder.parent / "mine.nii.gz"})
+    image.rename(image.with_name(name))
+    corpus = add()
+    (scan,) = corpus.scans["scan"]
+    np.testing.assert_array_equal(corpus.matrix(scan), expected.matrix(f"{RUN}_mine"))
+    assert corpus.scans["dead_regions"].tolist() == [1]
+
+
+def test_every_image_and_person_is_read_or_listed_with_a_reason(folder, add):
+    first, odd = paint(folder), paint(folder, "sub-02_task-rest", 1)
+    shutil.copy(first, first.with_name(f"{RUN}_desc-smoothed_bold.nii.gz"))
+    odd = odd.rename(odd.with_name("sub-02_task-rest_bold_preproc_MNI.nii.gz"))
+    (folder / "sub-03" / "anat").mkdir(parents=True)
+    with pytest.raises(ParcelleError, match=f"1 file:\n.*{odd.name}: Its name is not"):
+        add()
+    skipped = add(skip_invalid=True).notes["skipped"]
+    assert list(skipped) == [f"sub-02/func/{odd.name}", "sub-03"]
+    assert "no preprocessed BOLD" in skipped["sub-03"]
+    odd.unlink(), paint(folder, "sub-03_task-rest", 2)
+    assert "sub-03" not in add().notes["skipped"]
+
+
+@pytest.mark.parametrize("pattern", ["*bold.nii.gz", "*.tsv", "*mask.nii.gz"])
+@pytest.mark.parametrize("as_link", [False, True])
+def test_a_file_that_datalad_has_not_fetched_is_named_as_such(pattern, as_link, folder, add):
+    paint(folder, mask=COARSE > 0)
+    (file := next(folder.rglob(pattern))).unlink()
+    target = "/annex/objects/MD5E-s100--0123.nii.gz"
+    file.symlink_to(f"../../.git{target}") if as_link else file.write_text(target)
+    with pytest.raises(ParcelleError, match=f"{file.name}: It is only a link.*datalad get"):
+        add()
+
+
+def test_a_parcel_with_only_rounding_noise_is_dead(folder, add):
+    image = paint(folder)
+    values = nibabel.load(image).get_fdata(dtype=np.float32)
+    values[COARSE == 15] = np.random.default_rng(0).normal(0, 1e-6, values[COARSE == 15].shape)
+    save(image, values, GRID)
+    assert np.flatnonzero(np.isnan(np.diag(add().matrix(f"{RUN}_mine")))).tolist() == [2]
+
+
+def test_scrubbing_censors_at_its_stored_thresholds_whatever_nilearn_s_defaults(folder, add, monkeypatch):
+    presets = sys.modules[load_confounds_strategy.__module__].preset_strategies
+    monkeypatch.setitem(
+        presets, "scrubbing", presets["scrubbing"] | {"fd_threshold": 0.2, "std_dvars_threshold": 3}
+    )
+    table = confounds(moved=())
+    table.loc[[20, 40], "framewise_displacement"], table.loc[[50, 53], "std_dvars"] = [0.3, 0.6], 2.0
+    paint(folder, table=table)
+    scans = add(denoise="scrubbing").scans
+    assert scans["volumes"].tolist() == [VOLUMES - len([0, 40, 50, 51, 52, 53])]
+    assert "over 0.5 mm or standardised DVARS over 1.5" in scans["censoring"][0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on memory")
+def test_headers_that_declare_huge_images_are_refused_within_a_cap_on_memory_and_time(tmp_path, folder, add):
+    for subject, side in enumerate([400, 900, 30_000]):
+        image = paint(folder, f"sub-{subject}")
+        header = nibabel.load(image).header
+        header.set_data_shape((side, side, side, VOLUMES))
+        image.write_bytes(gzip.compress(header.binaryblock + bytes(1000)))
+    capped = (
+        "import resource as r, sys; r.setrlimit(r.RLIMIT_DATA, (2**30,) * 2); r.setrlimit(r.RLIMIT_CPU, (20, 20));"
+        "from parcelle.cli.main import main; sys.exit(main(sys.argv[1:]))"
+    )
+    command = ["ingest", folder, "--geometry", f"mine={tmp_path / 'mine.nii.gz'}", "--out", tmp_path / "c"]
+    done = subprocess.run([sys.executable, "-c", capped, *command], capture_output=True, text=True)
+    assert done.returncode and done.stderr.count("header declares") == 3 and "Traceback" not in done.stderr

@@ -163,3 +163,16 @@ def test_a_range_of_columns_takes_one_of_several_atlases(series, save, run):
     for columns in ("0-199", "229-429", "5", "9-2"):
         with pytest.raises(ParcelleError, match="--columns"):
             run(atlas="cc200", columns=columns)
+
+
+@pytest.mark.parametrize(
+    ("name", "first"), [("glasser360-left-first", "Left_V1"), ("Glasser-right-first", "Right_V1")]
+)
+def test_glasser_s_atlas_without_names_must_say_which_hemisphere_is_first(name, first, series, save, run):
+    save("sub-1.npy", values := series(30, 360))
+    with pytest.raises(ParcelleError, match="either hemisphere first"):
+        run(atlas="glasser360")
+    geometry = run(atlas=name).atlases[name].geometry
+    assert geometry.names[0] == first and (geometry.centres[:180, 0].mean() < 0) == (first == "Left_V1")
+    save("sub-1.npy", b"").unlink(), save("sub-1.csv", pd.DataFrame(values, columns=geometry.names))
+    assert run(atlas="glasser360").atlases["glasser360"].geometry == geometry

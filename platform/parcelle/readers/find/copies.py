@@ -1,16 +1,72 @@
 """Keep one file for each scan, where a source also has its matrix, its Fisher z, or a copy in another format.
 
-Scans are given and returned by their place among all that were found.
+A mapping of scans is by their place among all that were found.
 """
 
+import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import permutations
 
+import numpy as np
+
+from parcelle.connectome.correlation import pack, pearson
 from parcelle.core.errors import ParcelleError
 from parcelle.core.wording import examples
 from parcelle.readers.formats.files import SUFFIXES, split_suffix
-from parcelle.readers.records import FoundScan
+from parcelle.readers.formats.matrices import is_symmetric
+from parcelle.readers.phenotypes.identifiers import without_padding
+from parcelle.readers.records import FoundScan, ReadOptions
+
+logger = logging.getLogger(__name__)
+
+_SAME_SCAN = 0.95
+"""Two estimates of one scan's matrix correlate by more than this, and two people's by far less."""
+
+
+def with_one_spelling(scans: Sequence[FoundScan], options: ReadOptions) -> list[FoundScan]:
+    """Make `90003` and `0090003` one person, under the series' ID, if one has the matrix of the other's series.
+
+    Without that evidence they stay two people, as `01` and `1` may be.
+    """
+    spellings = {subject: without_padding(subject) for subject in {scan.ids.subject for scan in scans}}
+    if len(set(spellings.values())) == len(spellings):
+        return list(scans)
+    groups, renamed = defaultdict(list), {}
+    for scan in scans:
+        groups[scan.ids.cohort, spellings[scan.ids.subject], scan.atlas].append(scan)
+    for group in groups.values():
+        if len({scan.ids.subject for scan in group}) > 1:
+            values = {scan: _values_of(scan, options) for scan in group}
+            for matrix, series in permutations(group, 2):
+                if matrix.ids.subject != series.ids.subject and _is_matrix_of(values[matrix], values[series]):
+                    renamed[matrix.ids.cohort, matrix.ids.subject] = series.ids.subject
+    if renamed:
+        pairs = examples(f"{old} is {new}" for (_, old), new in renamed.items())
+        logger.info("Matrices match the series of IDs that are spelled otherwise, so %s.", pairs)
+    subjects = (renamed.get((scan.ids.cohort, scan.ids.subject), scan.ids.subject) for scan in scans)
+    return [
+        replace(scan, ids=replace(scan.ids, subject=own)) for scan, own in zip(scans, subjects, strict=True)
+    ]
+
+
+def _values_of(scan: FoundScan, options: ReadOptions) -> np.ndarray | None:
+    try:
+        values = scan.source.read(options.variable, scan.atlas).values
+    except ParcelleError:  # It is reported when the scans are read.
+        return None
+    return np.nan_to_num(values, posinf=0, neginf=0) if values.ndim == 2 else None
+
+
+def _is_matrix_of(matrix: np.ndarray | None, series: np.ndarray | None) -> bool:
+    """Whether the first holds the correlations of the second, whichever way round that lies."""
+    if matrix is None or series is None or matrix.shape[0] != matrix.shape[1]:
+        return False
+    given = pack(matrix) if pack(matrix).any() else pack(matrix.T)
+    own = (pack(pearson(each)[0]) for each in (series, series.T) if each.shape[1] == len(matrix))
+    is_series = series.shape[0] != series.shape[1] or not is_symmetric(series)
+    return is_series and any(pearson(np.column_stack([given, each]))[0][0, 1] > _SAME_SCAN for each in own)
 
 
 def without_named_copies(scans: Mapping[int, FoundScan]) -> dict[int, FoundScan]:

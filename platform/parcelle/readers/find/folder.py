@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import translate
 from functools import cached_property
@@ -14,7 +14,13 @@ from parcelle.core.storage import local_path
 from parcelle.core.wording import counted, examples
 from parcelle.readers.find.names import Name, compile_pattern, remainder
 from parcelle.readers.find.pipelines import conn_repeats, name_of, without_gretna_prefixes, xcpd_repeats
-from parcelle.readers.find.sidecars import Companions, RunTables, pipeline_of, read_json_sidecars
+from parcelle.readers.find.sidecars import (
+    Companions,
+    RunTables,
+    is_run_table,
+    pipeline_of,
+    read_json_sidecars,
+)
 from parcelle.readers.formats.files import SUFFIXES, split_suffix
 from parcelle.readers.records import File, FileSource, FoundScan, Problems, RunFacts
 
@@ -107,6 +113,18 @@ def included(folder: Folder, globs: Sequence[str]) -> list[Path]:
     return [file for file in folder.files if wanted.match(file.name) or wanted.match(folder.relative(file))]
 
 
+def note_absent_people(folder: Folder, scans: Iterable[FoundScan], problems: Problems, reason: str) -> None:
+    """Note each `sub-*` of a BIDS folder who has neither a scan nor a file that was refused."""
+    if folder.given.is_dir():
+        names = (file.name for file in folder.path.glob("sub-*"))
+        accounted = {_bids_subject(name) for name in [*(scan.name for scan in scans), *problems.reasons]}
+        problems.absent |= dict.fromkeys(sorted(set(map(_bids_subject, names)) - accounted), reason)
+
+
+def _bids_subject(path: str) -> str:
+    return found[0] if (found := re.search(r"sub-[^_./]+", path)) else ""
+
+
 def scans_in(folder: Folder, names: Mapping[Path, Name], problems: Problems) -> dict[FoundScan, Name]:
     """A scan for each named file, with what the files beside it say."""
     tables, scans = RunTables(folder.beside), {}
@@ -131,7 +149,12 @@ def scans_in(folder: Folder, names: Mapping[Path, Name], problems: Problems) -> 
 
 
 def name_scan_files(
-    folder: Folder, atlas: str | None, pattern: str | None, include: Sequence[str], exclude: Sequence[Path]
+    folder: Folder,
+    atlas: str | None,
+    matrix_kind: str | None,
+    pattern: str | None,
+    include: Sequence[str],
+    exclude: Sequence[Path],
 ) -> dict[Path, Name]:
     """The files that are scans, with what their paths say. `exclude` names files that are known to be none."""
     expression = compile_pattern(pattern) if pattern else None
@@ -143,7 +166,7 @@ def name_scan_files(
             continue
         if file.name in excluded_names and (file.name, file.resolve()) in excluded:
             continue
-        name = name_of(PurePosixPath(folder.path.name or ".", relative), atlas)
+        name = name_of(PurePosixPath(folder.path.name or ".", relative), atlas, matrix_kind)
         if len(folder.files) == 1 and name.kind == "other" and "subjects" in relative.lower():
             name = Name({})  # By itself, all_subjects.csv is no list of IDs.
         if expression is None:
@@ -161,7 +184,9 @@ def name_scan_files(
         else {f: n for f, n in names.items() if n.kind != "other"}
     )
     if ignored := [
-        folder.relative(file) for file in names if file not in scans and not PHENOTYPES.fullmatch(file.name)
+        folder.relative(file)
+        for file in names
+        if file not in scans and not (PHENOTYPES.fullmatch(file.name) or is_run_table(file))
     ]:
         logger.info("Passed over %s of other kinds: %s.", counted(len(ignored), "file"), examples(ignored))
     if not scans:

@@ -23,7 +23,8 @@ _OTHER_MEASURE = re.compile(r"partial|covariance|precision|tangent|spearman", re
 
 _FISHER_Z = whole_words(r"fisher_?z|z_?fc|z_?corr|z_?mat(?:rix)?|(?<=[_ .-])(?-i:z)$")
 _ATLAS = whole_words(
-    r"(?:cc|craddock|schaefer|shen|power|dosenbach|gordon|glasser|basc|difumo|brainnetome|seitzman|yeo)_?\d{1,4}"
+    r"schaefer_?(?:2018_?)?(?:\d+_?parcels(?:_1?7_?networks)?(?:_order)?|p\d+n1?7)"
+    r"|(?:cc|craddock|schaefer|shen|power|dosenbach|gordon|glasser|basc|difumo|brainnetome|seitzman|yeo)_?\d{1,4}"
     r"|aal(?:\d{1,3})?|ho(?:\d{2,3})?|ez|tt|harvard_?oxford|gordon|glasser|brainnetome|msdl|destrieux|desikan"
 )
 _NUMBERED = {
@@ -36,7 +37,7 @@ _NOT_A_SCAN = whole_words(
     r"|labels|coords|coordinates|coverage|reho|alff|qc|linc|quality|readme|license|changes|notes|log|orderkey"
     r"|centerofmass|trinfo|^rp|^fd|^headmotion|^excludesubjects\w*"
 )
-_GENERIC_FOLDER = whole_words(r"func|data|results?|outputs?|derivatives|rest|roisignals\w*")
+_GENERIC_FOLDER = whole_words(r"[rt]fMRI_\w+|func|data|results?|outputs?|derivatives|rest|roisignals\w*")
 
 
 @dataclass(frozen=True)
@@ -87,12 +88,16 @@ def remainder(text: str) -> str:
     return re.sub(r"([_ .-])[_ .-]+", r"\1", text).strip("_ .-")
 
 
-def read_name(path: PurePosixPath, atlas: str | None, known: Name | None) -> Name:
+def read_name(
+    path: PurePosixPath, atlas: str | None, known: Name | None, matrix_kind: str | None = None
+) -> Name:
     """Read a path by BIDS entities and the usual words. `known` is what its pipeline's own naming has given."""
     known = known or Name({})
     stem, suffix = split_suffix(path.name)
     stem, folders = stem if known.stem is None else known.stem, path.parts[:-1]
-    entities = entities_of("_".join([*folders, stem]))
+    if matrix_kind:  # The word for a measure that the user declared is no reason to pass over a file.
+        stem = _OTHER_MEASURE.sub(lambda word: "" if word[0].lower() in matrix_kind else word[0], stem)
+    entities = known.entities | entities_of("_".join([*folders, stem]))
     words = _ENTITY.sub("", stem)
     kind = known.kind or kind_of(words + suffix)
     described = " ".join(entities_of(stem).get(key, "") for key in ("desc", "meas", "measure", "stat"))
@@ -104,6 +109,8 @@ def read_name(path: PurePosixPath, atlas: str | None, known: Name | None) -> Nam
         fields["subject"] = f"sub-{fields['subject']}"
     if "atlas" in fields and "scale" in entities:
         fields["atlas"] += entities["scale"]
+    elif "atlas" in fields and re.fullmatch(r"\d+(?:Parcels\w*|dimensions)", entities.get("desc", "")):
+        fields["atlas"] += entities["desc"]  # As giga_connectome gave an atlas's size, before `scale`.
     fields = known.fields | fields
     if atlas and (own := whole_words(re.escape(atlas))).search("/".join([*folders[1:], words])):
         fields.setdefault("atlas", atlas)

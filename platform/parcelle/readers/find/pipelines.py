@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from parcelle.readers.find.names import Name, read_name
+from parcelle.readers.find.names import Name, entities_of, read_name
 from parcelle.readers.formats.files import split_suffix
 
 _ABIDE = re.compile(r"(?:.+_)?(?P<subject>\d{5,7})_rois_(?P<atlas>[a-z0-9]+)", re.IGNORECASE)
@@ -18,13 +18,23 @@ _DPABI_VISIT = re.compile(r"S(\d+)_(?:Results|FunImg)\w*")
 _FSL = re.compile(r"dr_stage1_(subject(\d{5}))")
 _GRETNA_FOLDER = re.compile(r"Gretna(?:TimeCourse|SFCMatrix([RZ])|(DFC))")
 _GRETNA_PREFIXED = re.compile(r"([rz])(\D.*\d.*|\d{4,})")
+_HCP_TASKS = (
+    "REST|WM|MOTOR|LANGUAGE|SOCIAL|RELATIONAL|EMOTION|GAMBLING|MOVIE|CARIT|FACENAME|VISMOTOR|GUESSING"
+)
+_HCP_RUN = re.compile(
+    r"(?<![a-z0-9])(?:(?:[rt]fMRI_|(?=REST\d?_(?:LR|RL|AP|PA)(?![a-z0-9])))"
+    rf"(?P<task>{_HCP_TASKS})(?P<run>\d)?(?:_7T)?"
+    r"(?:_(?P<dir>LR|RL|AP|PA))?|(?<=\d_)(?P<bare>(?-i:LR|RL)))(?![a-z0-9])",
+    re.IGNORECASE,
+)
+_HCP_LIFESPAN = re.compile(r"(.+)_(V\d+)_MR")
 
 
-def name_of(path: PurePosixPath, atlas: str | None = None) -> Name:
+def name_of(path: PurePosixPath, atlas: str | None = None, matrix_kind: str | None = None) -> Name:
     """Read a path that starts at the source folder's own name. `atlas` is a name to know besides the usual."""
     stem = split_suffix(path.name)[0]
-    known = (pipeline(stem, path) for pipeline in (_abide, _afni, _conn, _dpabi, _fsl, _gretna))
-    return read_name(path, atlas, next(filter(None, known), None))
+    known = (pipeline(stem, path) for pipeline in (_abide, _afni, _conn, _dpabi, _fsl, _gretna, _hcp))
+    return read_name(path, atlas, next(filter(None, known), None), matrix_kind)
 
 
 def _abide(stem: str, path: PurePosixPath) -> Name | None:
@@ -84,6 +94,24 @@ def _gretna(stem: str, path: PurePosixPath) -> Name | None:
         return Name({}, kind="series", time_first=True, pipeline="GRETNA")
     stem = stem.removeprefix(found[1].lower())
     return Name({}, kind="matrix", fisher_z=found[1] == "Z", pipeline="GRETNA", stem=stem)
+
+
+def _hcp(stem: str, path: PurePosixPath) -> Name | None:
+    """HCP: `ID_rfMRI_REST1_LR`, or its own tree, `ID/MNINonLinear/Results/rfMRI_REST1_LR/`."""
+    folders = path.parts[:-1]
+    in_name = _HCP_RUN.search(stem)
+    if "sub" in entities_of(stem) or not (found := in_name or _HCP_RUN.fullmatch(path.parent.name)):
+        return None
+    fields = {key: found[key] for key in ("task", "run") if found[key]}
+    entities = {"dir": way.upper()} if (way := found["dir"] or found["bare"]) else {}
+    if "MNINonLinear" not in folders[1:]:
+        # What is left of the name is read as any other, so the subject may stand anywhere in it, or in a folder.
+        rest = re.sub(r"_Atlas_(?:MSMAll|hp\d+)(?:_(?:hp\d+|clean))*", "", _HCP_RUN.sub("", stem))
+        return Name(fields, entities, stem=rest)
+    subject = folders[folders.index("MNINonLinear", 1) - 1]
+    if lifespan := _HCP_LIFESPAN.fullmatch(subject):
+        subject, fields["visit"] = lifespan.groups()
+    return Name(fields | {"subject": subject}, entities, pipeline="HCP")
 
 
 def without_gretna_prefixes(names: Mapping[Path, Name]) -> dict[Path, Name]:

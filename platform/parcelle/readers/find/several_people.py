@@ -86,10 +86,12 @@ def as_edges(
     for side in sides:
         if edges := evident_edges(side):
             return side, edges
+    if len(sides) == 2 and triangle_side(rows) and triangle_side(columns):
+        sides.sort(key=lambda side: _people_in_rows(side, atlas), reverse=True)
     for side in sides:
         people, regions = len(side.values), triangle_side(side.values.shape[1])
         stated = people == count > 1 if count else options.layout and regions
-        if side.people is not None or people == 1 or stated:
+        if side.people is not None or people == 1 or stated or (regions and _has_bids_ids(side)):
             return side, triangle_edges(side.values, options.layout)
     sizes = known_sizes(atlas or "")
     if (
@@ -111,6 +113,23 @@ def as_edges(
                 "upper-triangle for people.",
             )
     return None
+
+
+def _has_bids_ids(grid: Grid) -> bool:
+    return grid.rows is not None and all(name.startswith("sub-") for name in grid.rows.names)
+
+
+def _people_in_rows(grid: Grid, atlas: str | None) -> tuple[bool, bool, float]:
+    """The evidence for it, strongest first, where both sides are as long as a triangle.
+
+    Connections differ in their means far more than people do.
+    """
+    fits_atlas = triangle_side(grid.values.shape[1]) in known_sizes(atlas or "")
+    return (
+        _has_bids_ids(grid),
+        fits_atlas,
+        float(np.nan_to_num(grid.values, posinf=0, neginf=0).mean(axis=0).var()),
+    )
 
 
 def _like_correlations(rows: np.ndarray, expected: bool) -> bool:

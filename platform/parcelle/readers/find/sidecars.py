@@ -12,15 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from parcelle.core.errors import ParcelleError
+from parcelle.core.errors import ParcelleError, concerning
 from parcelle.core.text import read_text
 from parcelle.readers.find.names import entities_of
-from parcelle.readers.formats.files import split_suffix
+from parcelle.readers.formats.files import reading_file, split_suffix
+from parcelle.readers.formats.links import require_content
+from parcelle.readers.formats.matrices import kind_of
 from parcelle.readers.formats.tables import read_columns
+from parcelle.readers.formats.toolboxes import read_motion_masks
 
 logger = logging.getLogger(__name__)
 
 _MOST_BYTES = 16 * 2**20
+_DCAN_THRESHOLD = 0.3
+"""In mm. Of the masks for many thresholds, this one is used."""
 _JSON_KEYS = {
     "RepetitionTime": "tr",
     "SamplingFrequency": "frequency",
@@ -90,7 +95,7 @@ def _read_json(file: Path) -> dict[str, Any]:
 
 
 class RunTables:
-    """The tables that XCP-D and fMRIPrep write for each run, among some files."""
+    """The tables that fMRIPrep, XCP-D and ABCD's pipeline write for each run, among some files."""
 
     def __init__(self, files: Iterable[Path]) -> None:
         self._by_run: dict[tuple[object, ...], list[Path]] = defaultdict(list)
@@ -105,9 +110,14 @@ class RunTables:
         facts: dict[str, Any] = {}
         run = run_of(scan) if self._by_run else ()
         for read in _RUN_TABLES:
-            # Of two pipelines' tables for one run, the scan's own lies nearer.
+            # Of two pipelines' tables for one run, the scan's own lies nearer. Of two there, take the plainer.
             if files := self._by_run.get((read, run)):
-                facts |= self._read(read, max(files, key=lambda file: len(os.path.commonpath([file, scan]))))
+                facts |= self._read(
+                    read,
+                    max(files, key=lambda file: (len(os.path.commonpath([file, scan])), -len(file.name))),
+                )
+        if "censoring" in facts and kind_of(scan.name) == "matrix":  # Its volumes can no longer be chosen.
+            del facts["censoring"]
         return facts
 
 
@@ -138,7 +148,17 @@ def _read_outliers(file: Path) -> dict[str, Any]:
     if flags.empty:
         logger.warning("%s has no flags under framewise_displacement, so it censors nothing.", file)
         return {}
-    return {"censored": flags.gt(0).any(axis=1).to_numpy()}
+    return {"censored": flags.gt(0).any(axis=1).to_numpy(), "censored_by": file.name}
+
+
+def _read_motion_mask(file: Path) -> dict[str, Any]:
+    """The frames that ABCD's pipeline flags, and leaves in its series."""
+    with concerning(file.name), reading_file():
+        require_content(file)
+        masks = read_motion_masks(file)
+        threshold = min(masks, key=lambda each: abs(each - _DCAN_THRESHOLD))
+    censoring = f"framewise displacement over {threshold:g} mm, by the pipeline's motion mask"
+    return {"censored": masks[threshold], "censored_by": file.name, "censoring": censoring}
 
 
 # Where two give the same fact, the later one counts.
@@ -150,4 +170,9 @@ _RUN_TABLES = {
     ),
     _read_quality: ("_desc-linc_qc.tsv", "_desc-linc_qc.csv"),
     _read_outliers: ("_outliers.tsv",),
+    _read_motion_mask: ("_motion_mask.mat", "_bold_mask.mat"),
 }
+
+
+def is_run_table(file: Path) -> bool:
+    return any(file.name.lower().endswith(endings) for endings in _RUN_TABLES.values())

@@ -13,7 +13,9 @@ from parcelle.core.errors import ParcelleError
 from parcelle.core.storage import local_path
 from parcelle.core.wording import examples
 from parcelle.corpus.additions import Addition
-from parcelle.readers.find.folder import Folder, name_scan_files, scans_in
+from parcelle.corpus.columns import matrix_kinds
+from parcelle.readers.find.copies import with_one_spelling
+from parcelle.readers.find.folder import Folder, name_scan_files, note_absent_people, scans_in
 from parcelle.readers.find.listing import (
     is_scans_table,
     list_arrays,
@@ -53,8 +55,12 @@ def find_scans(
         if isinstance(subjects, str | os.PathLike):
             exclude = [*exclude, subjects := local_path(subjects)]
         people = None if subjects is None else read_subjects(subjects)
-        named = scans_in(source, name_scan_files(source, atlas, pattern, include, exclude), problems)
+        named = scans_in(
+            source, name_scan_files(source, atlas, options.matrix_kind, pattern, include, exclude), problems
+        )
         scans, tables = _by_person(source, named, options, atlas, people, problems), source.tables
+        if not (pattern or include or people is not None):
+            note_absent_people(source, scans, problems, "It has no file of regional series or correlations.")
     elif pattern or include or subjects is not None:
         raise ParcelleError(
             f"--pattern, --include and --subjects are not for a scans table, and {source.given} is one.",
@@ -62,7 +68,13 @@ def find_scans(
         )
     else:
         scans = read_scans_table(source.given, problems, events)
-    return Found(_choose_atlas(scans, atlas, problems), tables)
+    scans = with_one_spelling(_choose_atlas(scans, atlas, problems), options)
+    if options.matrix_kind:
+        scans = [
+            replace(each, phenotypes={**each.phenotypes, "matrix_kind": options.matrix_kind})
+            for each in scans
+        ]
+    return Found(scans, tables)
 
 
 def _by_person(
@@ -151,3 +163,12 @@ def name_in_corpus(scans: Sequence[FoundScan], cohort: str | None, addition: Add
         )
         for scan in scans
     ]
+
+
+def require_one_kind(kind: str | None, addition: Addition) -> None:
+    """A model learns from all of a corpus's matrices alike, so they must hold one measure."""
+    if addition.before and (stored := matrix_kinds(addition.before.index).iloc[0]) != (kind or "pearson"):
+        raise ParcelleError(
+            f"{addition.location} holds matrices of the kind {stored}, and these are {kind or 'pearson'}.",
+            f"Ingest them into a corpus of their own, or if they are the same, give --matrix-kind {stored}.",
+        )

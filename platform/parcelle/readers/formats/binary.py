@@ -162,10 +162,25 @@ def _load_matlab_73(path: Path, name: str) -> Any:
         ]
 
 
+def load_cifti(path: Path) -> Any:
+    """The file as a Cifti2Image, without its NIfTI header.
+
+    CIFTI does not use that header's pixdim, so published files leave it 0, which nibabel 5.5 refuses to copy.
+    """
+    from nibabel import Nifti2Header, arrayproxy, cifti2
+
+    with path.open("rb") as stream:
+        header = Nifti2Header.from_fileobj(stream, check=False)
+    if not (found := [each for each in header.extensions if isinstance(each, cifti2.Cifti2Extension)]):
+        raise ParcelleError("It is not CIFTI-2.", "Convert it with `wb_command -file-convert`.")
+    values = arrayproxy.ArrayProxy(str(path), header)
+    return cifti2.Cifti2Image(values.reshape(values.shape[4:]), found[0].get_content())
+
+
 def read_cifti(path: Path) -> Grid:
     from nibabel import cifti2
 
-    image = cifti2.Cifti2Image.from_filename(path)
+    image = load_cifti(path)
     check_size(image.shape)
     rows, columns = (image.header.get_axis(axis) for axis in (0, 1))
     if not isinstance(columns, cifti2.ParcelsAxis):

@@ -1,5 +1,7 @@
 """Read any file of scans, by its suffix."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from parcelle.core.errors import ParcelleError
@@ -12,6 +14,7 @@ from parcelle.readers.formats.binary import (
     read_variable,
 )
 from parcelle.readers.formats.grid import MAX_FILE_BYTES, Grid
+from parcelle.readers.formats.links import require_content
 from parcelle.readers.formats.text import read_numbers
 from parcelle.readers.formats.toolboxes import is_netcc, read_conn, read_netcc, read_netts
 
@@ -41,19 +44,23 @@ def read_file(
 
     `variable` chooses among the arrays of a .mat or .npz file, and `atlas` among those of a CONN project.
     """
-    if not path.is_file():
-        cure = "Fetch what it links to." if path.is_symlink() else "Check its path."
-        raise ParcelleError("There is no such file.", cure)
-    size = path.stat().st_size
-    if size == 0:
-        raise ParcelleError("It is empty.", "Export it again.")
-    if size > most_bytes:
-        raise ParcelleError(
-            f"It is {size / 2**20:,.0f} MB, and the limit is {most_bytes // 2**20:,} MB.",
-            "Parcellate it, or split it.",
-        )
-    try:
+    with reading_file():
+        size = require_content(path)
+        if size == 0:
+            raise ParcelleError("It is empty.", "Export it again.")
+        if size > most_bytes:
+            raise ParcelleError(
+                f"It is {size / 2**20:,.0f} MB, and the limit is {most_bytes // 2**20:,} MB.",
+                "Parcellate it, or split it.",
+            )
         return _read(path, variable, atlas)
+
+
+@contextmanager
+def reading_file() -> Iterator[None]:
+    """Turn whatever a library raises for a bad file into a ParcelleError."""
+    try:
+        yield
     except ParcelleError:
         raise
     except PermissionError as error:

@@ -9,6 +9,7 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
+from parcelle.atlases.matching import region_number
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.connectomes import MIN_REGIONS
 
@@ -41,6 +42,11 @@ class Labels:
     def named(cls, cells: Iterable[object]) -> "Labels":
         """Labels that are known to be the regions', even if they only count."""
         return cls(cls.of(cells).names, positional=False)
+
+    @property
+    def generic(self) -> bool:
+        """Whether every name is only a number, or one such as Parcel_1."""
+        return all(region_number(name) is not None for name in self.names)
 
     @property
     def numeric(self) -> bool:

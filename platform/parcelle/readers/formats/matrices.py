@@ -9,6 +9,7 @@ from parcelle.connectome.correlation import pack
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.connectomes import MIN_REGIONS
 from parcelle.readers.formats.grid import Grid
+from parcelle.readers.formats.pearson import OtherKind, UndeclaredFisherZ, require_pearson
 
 _ROUNDING = 1e-3
 _MOST_Z = 3.0
@@ -29,10 +30,6 @@ MATRIX_WORDS = whole_words(
 )
 
 
-class UndeclaredFisherZ(ParcelleError):
-    """A matrix looks like Fisher z, and nothing says that it is."""
-
-
 def kind_of(name: str) -> str | None:
     """`series` or `matrix`, if the name of a file or variable says. In `rois_correlation`, the last word counts."""
     words = {"series": SERIES_WORDS, "matrix": MATRIX_WORDS}
@@ -40,13 +37,15 @@ def kind_of(name: str) -> str | None:
     return max(found)[1] if found else None
 
 
-def pearson_of(array: np.ndarray, fisher_z: bool = False) -> tuple[np.ndarray, np.ndarray] | None:
+def pearson_of(
+    array: np.ndarray, fisher_z: bool = False, kind: str | None = None
+) -> tuple[np.ndarray, np.ndarray] | None:
     """What `correlations` gives for a 2-D array that is a connectivity matrix; None for a series.
 
     A matrix that is damaged, or of another measure, is refused with a message that starts at "It".
     """
     matrix = as_matrix(Grid(np.asarray(array, dtype=np.float64)), expected=False)
-    return None if matrix is None else correlations(matrix.values, fisher_z)
+    return None if matrix is None else correlations(matrix.values, fisher_z, kind)
 
 
 def as_matrix(grid: Grid, expected: bool) -> Grid | None:
@@ -62,7 +61,11 @@ def as_matrix(grid: Grid, expected: bool) -> Grid | None:
     side = min(values.shape)
     corner = _completed(values[:side, :side])
     if is_symmetric(corner) and values.shape == (side, side):
-        labels = rows if rows and (not columns or columns.positional) else columns
+        labels = (
+            rows
+            if rows and (not columns or columns.positional or columns.generic > rows.generic)
+            else columns
+        )
         return replace(grid, values=corner, rows=None, columns=labels, blank=(min(grid.blank),) * 2)
     nearly_square = max(values.shape) - side <= 2
     if not (
@@ -87,8 +90,13 @@ def _is_part_of_matrix(values: np.ndarray) -> bool:
     )
 
 
-def correlations(matrix: np.ndarray, fisher_z: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Pearson's r, zero for dead regions and on the diagonal, and the regions with signal: [N, N], [N]."""
+def correlations(
+    matrix: np.ndarray, fisher_z: bool, kind: str | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pearson's r, zero for dead regions and on the diagonal, and the regions with signal: [N, N], [N].
+
+    A matrix of another `kind`, which the user declared, need only lie within ±1.
+    """
     others = matrix.copy()
     np.fill_diagonal(others, 0)
     present = (np.nan_to_num(others) != 0).any(axis=1)
@@ -102,17 +110,36 @@ def correlations(matrix: np.ndarray, fisher_z: bool) -> tuple[np.ndarray, np.nda
             f"Its matrix lacks {np.isnan(others).sum() // 2:,} connections between regions that have others.",
             "Export it without a threshold.",
         )
+    largest, values = np.abs(others).max(), np.tanh(others) if fisher_z else others
+    if kind is None:
+        _check_scale(matrix, others, present, fisher_z)
+        require_pearson(values if present.all() else values[np.ix_(present, present)])
+    elif not fisher_z and largest > 1 + 1e-5:
+        raise ParcelleError(
+            f"Its values reach {largest:.4g}, and a matrix of any kind must lie within ±1.",
+            "Scale all the matrices by one number; if they hold Fisher z, add --fisher-z.",
+        )
+    return values, present
+
+
+def _check_scale(matrix: np.ndarray, others: np.ndarray, present: np.ndarray, fisher_z: bool) -> None:
+    """Refuse a matrix whose diagonal, or whose `others` off it, are not those of r or of declared Fisher z."""
     diagonal, largest = np.diagonal(matrix)[present], np.abs(others).max()
+    if largest > _MOST_Z and others.min() >= 0 and np.median(others) < 0.5 * others.mean():
+        raise OtherKind.like("streamline counts", f"its values reach {largest:.4g}, and none is negative")
     ones = np.all(np.abs(diagonal - 1) < _ROUNDING)
     # Fisher's transform of a 1 that was rounded or capped is large, infinite, or was then blanked.
     hollow, diagonal = is_hollow(matrix), diagonal[np.nan_to_num(diagonal) != 0]
     capped = not hollow and np.all((diagonal >= max(largest, 2.5)) & (np.isinf(diagonal) | (diagonal < 20)))
     capped = capped and (np.isinf(diagonal).any() or diagonal.min() > 7 or np.ptp(diagonal) < _ROUNDING)
     if not (ones or capped or hollow):
-        raise ParcelleError(
-            "Its diagonal is neither 1 nor 0, as in a covariance or tangent matrix.",
-            "Give Pearson's r, or the series.",
-        )
+        if others.min() >= 0 and not others[np.ix_(present, present)].all(
+            where=~np.eye(present.sum(), dtype=bool)
+        ):
+            raise OtherKind.like(
+                "streamline counts", "its diagonal is neither 1 nor 0, and no value is negative"
+            )
+        raise OtherKind.like("a covariance or tangent matrix", "its diagonal is neither 1 nor 0")
     if fisher_z and ones and largest <= 1:
         raise ParcelleError(
             "It is declared to be Fisher z, but with a diagonal of 1 and no value above 1 it looks like r.",
@@ -126,8 +153,7 @@ def correlations(matrix: np.ndarray, fisher_z: bool) -> tuple[np.ndarray, np.nda
         )
     if not fisher_z and (capped or largest > 1 + 1e-5):
         sign = f"its diagonal is {diagonal.max():.3g}" if capped else f"its values reach {largest:.4g}"
-        raise UndeclaredFisherZ(f"It is no Pearson matrix: {sign}.", "If it holds Fisher z, add --fisher-z.")
-    return (np.tanh(others) if fisher_z else others), present
+        raise UndeclaredFisherZ.since(sign)
 
 
 def is_hollow(matrix: np.ndarray) -> bool:

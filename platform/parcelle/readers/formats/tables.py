@@ -31,6 +31,7 @@ from parcelle.readers.formats.delimited import (
     without_missing,
 )
 from parcelle.readers.formats.grid import MAX_FILE_BYTES
+from parcelle.readers.formats.links import require_content
 
 logger = logging.getLogger(__name__)
 
@@ -59,10 +60,10 @@ def read_table(path: Path, key: str) -> pd.DataFrame:
 
 def read_sheets(path: Path, key: str) -> list[pd.DataFrame]:
     """As `read_table`, with a table for each kind of sheet in a workbook."""
-    if not path.is_file():
+    if not (path.is_file() or path.is_symlink()):
         raise ParcelleError(f"There is no table {path}.", "Check its path.")
     with concerning(path):
-        if path.stat().st_size > MAX_FILE_BYTES:
+        if require_content(path) > MAX_FILE_BYTES:
             raise ParcelleError(
                 f"It is larger than the limit of {MAX_FILE_BYTES // 2**20} MB.", "Drop some columns."
             )
@@ -187,6 +188,7 @@ def read_columns(path: Path, names: str) -> pd.DataFrame:
 
     with concerning(path.name):
         try:
+            require_content(path)
             lines = [line for line in read_text(path).split("\n") if re.search(r"\w", line)]
         except OSError as error:
             raise ParcelleError(f"It can't be read ({error.strerror}).", "Copy or fetch it again.") from error

@@ -1,4 +1,4 @@
-"""Files whose contents only one toolbox writes: AFNI's 3dNetCorr, and CONN."""
+"""Files whose contents only one toolbox writes: AFNI's 3dNetCorr, CONN, and DCAN's motion masks."""
 
 import re
 from dataclasses import replace
@@ -95,3 +95,21 @@ def _conn_regions(names: list[str], atlas: str | None) -> list[int]:
     """CONN calls a region `ATLAS.region`, so a project's other atlases can be left out."""
     regions = [at for at, name in enumerate(names) if not _CONN_NO_REGION.fullmatch(name)]
     return [at for at in regions if names[at].lower().startswith(f"{atlas}.".lower())] or regions
+
+
+def read_motion_masks(path: Path) -> dict[float, np.ndarray]:
+    """For each threshold of framewise displacement, the frames to remove, from a .mat file of ABCD's pipeline.
+
+    DCAN's dcan_bold_processing writes a cell `motion_data`, with a struct for each threshold from 0 to 0.5 mm.
+    """
+    import h5py
+    from scipy.io import loadmat
+
+    fields = ("FD_threshold", "frame_removal")
+    if h5py.is_hdf5(path):
+        with h5py.File(path, "r") as file:
+            masks = [[file[cell][name][()] for name in fields] for cell in file["motion_data"][()].ravel()]
+    else:
+        cells = loadmat(path, variable_names=["motion_data"], simplify_cells=True)["motion_data"]
+        masks = [[cell[name] for name in fields] for cell in np.atleast_1d(cells)]
+    return {float(np.ravel(threshold)[0]): np.ravel(flags) > 0 for threshold, flags in masks}

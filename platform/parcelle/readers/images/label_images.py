@@ -1,5 +1,6 @@
 """Open an image, and read an atlas's label image."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,11 +11,16 @@ import numpy as np
 
 from parcelle.atlases.catalogue import STRAY_VALUES, built_in
 from parcelle.core.errors import ParcelleError
+from parcelle.readers.formats.binary import load_cifti
 from parcelle.readers.formats.grid import MAX_REGIONS
+from parcelle.readers.formats.links import require_content
 
 IMAGE_SUFFIXES = (".nii", ".nii.gz", ".img", ".hdr", ".mgz", ".mgh")
 DLABEL = ".dlabel.nii"
+_CIFTI = (DLABEL, ".dtseries.nii")
 _MOST_VOXELS = 100_000_000
+_MOST_COMPRESSION = 1032
+"""The best that gzip can do."""
 
 
 @dataclass(frozen=True)
@@ -30,11 +36,30 @@ def opened(path: Path) -> Iterator[Any]:
     import nibabel
 
     try:
-        yield nibabel.load(path)
+        size = require_content(path)
+        image = load_cifti(path) if path.name.lower().endswith(_CIFTI) else nibabel.load(path)
+        _check_declared_size(image, path, size)
+        yield image
     except (ParcelleError, MemoryError):
         raise
     except Exception as error:  # nibabel passes on the errors of whatever it uses.
         raise ParcelleError(f"It is not a readable image ({error}).", "Copy or make it again.") from error
+
+
+def _check_declared_size(image: Any, path: Path, size: int) -> None:
+    """Memory is set aside by what a header declares, so that must be within the limit, and within the file."""
+    shape, name = " × ".join(f"{side:,}" for side in image.shape), path.name.lower()
+    if len(image.shape) > 2 and math.prod(image.shape[:3]) > _MOST_VOXELS:
+        raise ParcelleError(
+            f"Its header declares {shape} values, and the limit is {_MOST_VOXELS:,} voxels in a volume.",
+            "Resample it to 1 mm or coarser.",
+        )
+    declared = math.prod(image.shape) * image.dataobj.dtype.itemsize
+    if not name.endswith(".hdr") and declared > size * (_MOST_COMPRESSION if name.endswith("gz") else 1):
+        raise ParcelleError(
+            f"It is not a readable image: its header declares {shape} values, more than its {size:,} bytes can hold.",
+            "Copy or make it again.",
+        )
 
 
 def read_label_volume(path: Path) -> LabelVolume:
@@ -48,8 +73,6 @@ def read_label_volume(path: Path) -> LabelVolume:
                 f"It has shape {image.shape}, and a label image is one 3-D volume.",
                 "If it holds a map for each region, label each voxel with its likeliest region.",
             )
-        if np.prod(image.shape) > _MOST_VOXELS:
-            raise ParcelleError(f"It has over {_MOST_VOXELS:,} voxels.", "Resample it to 1 mm.")
         if not image.header.get("sform_code", 1) and not image.header.get("qform_code", 1):
             raise ParcelleError(
                 "Its header does not say where it lies in MNI space.", "Set its sform or qform."

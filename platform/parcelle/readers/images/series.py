@@ -15,6 +15,7 @@ import numpy as np
 from isal import igzip
 from scipy import sparse
 
+from parcelle.connectome.correlation import standardise
 from parcelle.core.errors import ParcelleError, concerning, suggest
 from parcelle.corpus.connectomes import MIN_VOLUMES
 from parcelle.readers.formats.grid import MAX_VOLUMES
@@ -25,6 +26,13 @@ from parcelle.readers.images.runs import Bold, starting_desc
 
 _VALUES_AT_ONCE = 4_000_000
 STRATEGIES = ("simple", "scrubbing", "compcor", "ica_aroma")
+_SCRUBBING = {"fd_threshold": 0.5, "std_dvars_threshold": 1.5, "scrub": 5}
+"""These are passed to nilearn, whose defaults differ between its releases."""
+CENSORING = {
+    "scrubbing": "framewise displacement over {fd_threshold} mm or standardised DVARS over {std_dvars_threshold}, "
+    "and stretches of under {scrub} volumes between these".format(**_SCRUBBING)
+}
+"""The thresholds of each strategy that censors, as they are stored with its scans."""
 _USED = (
     r"(?:(?:trans|rot)[xyz]|csf|whitematter|cosine|[acw]compcor|aromamotion|nonsteadystateoutlier)\w*"
     r"|framewisedisplacement|stddvars"
@@ -103,8 +111,8 @@ class Denoising:
         from nilearn.signal import clean
 
         kept, cleaned = series[self.kept], np.full(series.shape, np.nan)
-        # Centred, a region without signal stays exactly zero. Otherwise rounding would give it one.
-        kept = (kept - kept.mean(axis=0)) * (np.ptp(kept, axis=0) > 0)
+        # A region without signal becomes exactly zero, and stays so. Otherwise rounding would give it one.
+        kept = standardise(kept)[0]
         cleaned[self.kept] = clean(
             kept,
             detrend=False,
@@ -168,7 +176,9 @@ def _load_confounds(file: Path, strategy: str) -> tuple[np.ndarray, np.ndarray |
         if file.with_suffix(".json").is_file():
             shutil.copyfile(file.with_suffix(".json"), copy.with_suffix(".json"))
         image = folder / f"sub-1_desc-{starting_desc(strategy)}_bold.nii.gz"  # It is never opened.
-        confounds, kept = load_confounds_strategy(str(image), strategy)
+        confounds, kept = load_confounds_strategy(
+            str(image), strategy, **(_SCRUBBING if strategy == "scrubbing" else {})
+        )
         return confounds.to_numpy(float), kept
     except (ValueError, LookupError, TypeError) as error:
         cause = " ".join(str(error).replace(str(copy.with_suffix("")), file.stem).split())[:300].rstrip(".")

@@ -8,7 +8,7 @@ import hashlib
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -18,20 +18,21 @@ import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.core.cache import Cache, Entry
-from parcelle.core.errors import ParcelleError
+from parcelle.core.errors import ParcelleError, concerning
 from parcelle.core.parallel import Executor, Work
 from parcelle.core.progress import with_progress
 from parcelle.core.storage import Location
 from parcelle.core.wording import counted
 from parcelle.corpus.additions import Addition
 from parcelle.readers.find.copies import one_for_each_scan
-from parcelle.readers.find.folder import Folder
+from parcelle.readers.find.folder import Folder, note_absent_people
 from parcelle.readers.find.pipelines import name_of
 from parcelle.readers.find.sidecars import read_confounds, read_json_sidecars
 from parcelle.readers.formats.grid import Grid, Labels
+from parcelle.readers.formats.links import require_content
 from parcelle.readers.images.atlases import ImageAtlas, template_note
 from parcelle.readers.images.runs import Bold, choose_image, find_runs
-from parcelle.readers.images.series import read_denoising, regional_series
+from parcelle.readers.images.series import CENSORING, read_denoising, regional_series
 from parcelle.readers.records import Found, FoundScan, Hints, Problems, ReadOptions, RunFacts, detached
 
 logger = logging.getLogger(__name__)
@@ -73,7 +74,7 @@ def find_images(
     include: Sequence[str],
 ) -> Found:
     scans = []
-    for images in find_runs(folder, include):
+    for images in find_runs(folder, include, problems):
         bold = images[0]
         try:
             motion = read_confounds(bold.confounds)["motion"]
@@ -85,6 +86,8 @@ def find_images(
             problems.add(folder.relative(bold.path), error)
         else:
             scans += own
+    if not include:
+        note_absent_people(folder, scans, problems, "It has no preprocessed BOLD image.")
     _say_spaces(_sources(scans).values())
     return Found(scans, folder.tables, {atlas.name: atlas.geometry for atlas in atlases if atlas.geometry})
 
@@ -111,7 +114,9 @@ def _scan(
         name.scan_ids(),
         atlas.name,
         Hints("series", time_first=True, variant=relative),
-        RunFacts(**facts, pipeline=folder.pipeline or "fMRIPrep", events=events),
+        RunFacts(
+            **facts, pipeline=folder.pipeline or "fMRIPrep", censoring=CENSORING.get(strategy), events=events
+        ),
         {"denoise": strategy, "space": bold.space, "atlas_space": atlas.template, IMAGE_KEY: key},
     )
 
@@ -120,7 +125,8 @@ def _key(settings: tuple[object, ...], files: Sequence[Path | None]) -> str:
     """Hashing a whole image would take as long as reading it, so its size and three pieces stand for it."""
     digest = hashlib.sha256(repr(settings).encode())
     for file in filter(None, files):
-        size = file.stat().st_size
+        with concerning(file.name) if file != files[0] else nullcontext():
+            size = require_content(file)
         digest.update(str(size).encode())
         with file.open("rb") as stream:
             for start in (0, size // 2, max(size - _SAMPLED_BYTES, 0)):
@@ -130,9 +136,7 @@ def _key(settings: tuple[object, ...], files: Sequence[Path | None]) -> str:
 
 
 def _say_spaces(sources: Iterable[ImageSource]) -> None:
-    kinds = Counter(
-        (each.atlas, each.bold.space, each.bold.path.name.removeprefix(each.bold.run)) for each in sources
-    )
+    kinds = Counter((each.atlas, each.bold.space, each.bold.ending) for each in sources)
     for (atlas, space, ending), count in kinds.items():
         note = template_note(space, atlas.template)
         logger.info("Atlas %s: %s, from *%s.%s", atlas.name, counted(count, "run"), ending, note)

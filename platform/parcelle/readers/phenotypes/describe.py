@@ -62,7 +62,7 @@ def describe_scans(
         if before is None or earlier is None
         else set(zip(earlier["acquisition"], before["atlas"][earlier.index], strict=True))
     )
-    for fact in ("motion", "pipeline"):
+    for fact in ("motion", "pipeline", "censoring"):
         known = pd.Series(
             [
                 None if (scan.ids.acquisition, scan.atlas) in stored else getattr(scan.facts, fact)

@@ -33,6 +33,11 @@ def _unpadded(name: str) -> str:
     return re.sub(r"(?<!\d)0+(?=\d)", "", name)
 
 
+def without_padding(name: str) -> str:
+    """The ID without its prefix and leading zeros: `sub-0090003` is `90003`."""
+    return _unpadded(_bare(name))
+
+
 def _as_studies_do(name: str) -> str:
     """One form for the spellings that ADNI, ABCD and HBN use in file names and in tables."""
     name = _unpunctuated(name)
@@ -50,7 +55,7 @@ def _roster_number(name: str) -> str:
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     str,
     _bare,
-    lambda name: _unpadded(_bare(name)),
+    without_padding,
     _unpunctuated,
     _as_studies_do,
 )

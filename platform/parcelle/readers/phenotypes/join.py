@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 KEYS = ("visit", "task", "run")
 """What tells a person's scans apart."""
 GAP = "days_from_visit"
-_RESERVED = {*ID_COLUMNS, *KEYS, "volumes", "dead_regions", "person", "block"}
+_RESERVED = {*ID_COLUMNS, *KEYS, "volumes", "dead_regions", "person", "block", "matrix_kind"}
 
 
 @dataclass(frozen=True)

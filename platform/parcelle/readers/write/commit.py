@@ -7,7 +7,7 @@ import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.core.errors import ParcelleError
-from parcelle.core.wording import counted
+from parcelle.core.wording import counted, examples
 from parcelle.corpus.additions import Addition
 from parcelle.corpus.connectomes import MIN_VOLUMES
 from parcelle.corpus.store import ID_COLUMNS, Corpus
@@ -40,16 +40,30 @@ def commit_scans(
     problems.warn()
     if blocks := rows["block"].count():
         logger.info("Cut %s. An event of under %s volumes makes none.", counted(blocks, "block"), MIN_VOLUMES)
+    _say_false_volumes(found, rows)
     before = addition.before
     index = _extend_index(None if before is None else before.index, described, rows, may_change)
     notes, added = ({}, len(index)) if before is None else (before.notes, len(index) - len(before.index))
-    tried = {scan.name for scan in found}
+    tried = {name for scan in found for name in (scan.name, scan.ids.subject)}
     earlier = {file: reason for file, reason in notes.get("skipped", {}).items() if file not in tried}
-    notes = notes | {"skipped": dict(sorted((earlier | problems.reasons).items()))}
+    stored = set(index["subject"])
+    absent = {subject: reason for subject, reason in problems.absent.items() if subject not in stored}
+    notes = notes | {"skipped": dict(sorted((earlier | absent | problems.reasons).items()))}
     corpus = addition.commit(index, [atlases[name] for name in index["atlas"].unique()], notes)
     known = len(rows) - added
     logger.info("Added %s.%s", counted(added, "scan"), f" The corpus already had {known:,}." * (known > 0))
     return corpus
+
+
+def _say_false_volumes(found: Sequence[FoundScan], rows: pd.DataFrame) -> None:
+    counts = rows.reindex(columns=["_place", "_false_volumes"]).drop_duplicates()
+    counts = counts[counts["_false_volumes"] > 0]
+    if len(counts):
+        logger.warning(
+            "Left out rows that are all zeros, or far from the rest, from %s: %s.",
+            counted(len(counts), "file"),
+            examples((f"{found[int(at)].name} ({count:g})" for at, count in counts.itertuples(False)), 10),
+        )
 
 
 def _extend_index(

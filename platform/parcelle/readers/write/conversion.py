@@ -11,6 +11,7 @@ from parcelle.core.errors import ParcelleError
 from parcelle.corpus.columns import find_column
 from parcelle.corpus.connectomes import MIN_VOLUMES, Connectomes
 from parcelle.readers.formats.grid import MAX_VOLUMES, SUMMARY, Labels
+from parcelle.readers.formats.series import false_volumes
 from parcelle.readers.formats.tables import read_table, typed
 from parcelle.readers.records import FoundScan, ReadOptions, RunFacts
 from parcelle.readers.write.layout import LAYOUT_CURE, Layout, places_in
@@ -22,6 +23,8 @@ class Converted:
     connectome: Connectomes
     block: int | None = None
     trial_type: str | None = None
+    false_volumes: int = 0
+    """How many rows of its run were left out as zeros, or as far from the rest."""
 
 
 def convert(scan: FoundScan, read: ReadScan, layout: Layout, options: ReadOptions) -> list[Converted]:
@@ -58,10 +61,21 @@ def convert(scan: FoundScan, read: ReadScan, layout: Layout, options: ReadOption
         )
     # HALFpipe and others keep a censored volume as a row without values.
     usable = ~np.isnan(values).all(axis=1) & ~_flagged_volumes(facts, len(values))
+    false = false_volumes(values if usable.all() else values[usable])
+    usable[usable] = ~false
     values = _placed(values, places, atlas.regions)
-    if facts.events is None:
-        return [Converted(Connectomes.from_series(atlas, [values[usable]], tr))]
-    return _cut(facts, values, usable, atlas, tr, options.delay)
+    if facts.events is not None:
+        return [
+            replace(each, false_volumes=int(false.sum()))
+            for each in _cut(facts, values, usable, atlas, tr, options.delay)
+        ]
+    if false.any() and usable.sum() < MIN_VOLUMES:
+        raise ParcelleError(
+            f"It has {usable.sum()} volumes besides {false.sum():,} rows that are zeros or far from the rest, and a "
+            f"correlation needs {MIN_VOLUMES} or more."
+        )
+    series = values if usable.all() else values[usable]
+    return [Converted(Connectomes.from_series(atlas, [series], tr), false_volumes=int(false.sum()))]
 
 
 def _refuse_derived_columns(labels: Labels | None, values: np.ndarray) -> None:
@@ -87,9 +101,9 @@ def _flagged_volumes(facts: RunFacts, volumes: int) -> np.ndarray:
         non_steady = non_steady[~censored] if len(non_steady) == len(censored) else non_steady
     elif censored.any():
         raise ParcelleError(
-            f"It has {volumes:,} volumes, but its outliers.tsv lists {len(censored):,} and censors "
+            f"It has {volumes:,} volumes, but its {facts.censored_by} lists {len(censored):,} and censors "
             f"{censored.sum():,}, so they can't be matched.",
-            "Use the files of one run of XCP-D.",
+            "Use the files of one run of the pipeline.",
         )
     # A series that is shorter than its confounds has had its first volumes removed.
     if len(non_steady) == volumes:

@@ -78,8 +78,14 @@ def read_scan(scan: FoundScan, options: ReadOptions) -> ReadScan:
         # To tell Fisher z, trust the file's content first, then its name, then --fisher-z.
         said = (each for each in (grid.fisher_z, scan.hints.fisher_z) if each is not None)
         fisher_z = next(said, options.fisher_z or None)
-        outline = replace(outline, maybe_z=fisher_z is None and is_hollow(grid.values))
-        return ReadScan(outline, grid, correlations(grid.values, bool(fisher_z)))
+        outline = replace(
+            outline, maybe_z=fisher_z is None and not options.matrix_kind and is_hollow(grid.values)
+        )
+        return ReadScan(outline, grid, correlations(grid.values, bool(fisher_z), options.matrix_kind))
+    if options.matrix_kind:
+        raise ParcelleError(
+            "It is a series, and --matrix-kind is for matrices.", "Choose the matrices with --include."
+        )
     if not settled:
         corner = grid.values[:128, :128]
         outline = replace(outline, smoothness=_continuity(corner) - _continuity(corner.T))
@@ -123,7 +129,7 @@ def _continuity(values: np.ndarray) -> float:
 
     Every volume is like the next, as blood flow is slow, while only some regions are like the next.
     """
-    values = np.nan_to_num(values, posinf=0, neginf=0)
+    values = values if np.isfinite(values.sum()) else np.nan_to_num(values, posinf=0, neginf=0)
     centred = values - values.mean(axis=0)
     centred -= centred.mean(axis=1, keepdims=True)
     lengths = np.linalg.norm(centred, axis=1)

@@ -30,7 +30,7 @@ from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.shards import scans_per_block, write_shard
 from parcelle.readers.find.copies import one_for_each_scan, same_scans, without_named_copies
 from parcelle.readers.formats.grid import MAX_REGIONS
-from parcelle.readers.formats.matrices import UndeclaredFisherZ
+from parcelle.readers.formats.pearson import UndeclaredFisherZ
 from parcelle.readers.records import FoundScan, Problems, ReadOptions, ScanIds, detached
 from parcelle.readers.write.conversion import Converted, convert
 from parcelle.readers.write.layout import Layout, agree_on_layout, wrong_size
@@ -317,7 +317,7 @@ class _ShardWriter:
                     known[row["scan"]] = part.connectome
                 else:
                     new[len(rows)] = part.connectome
-                rows.append(row | {"_place": at})
+                rows.append(row | {"_place": at, "_false_volumes": part.false_volumes})
             if (
                 values := values + read.grid.values.size
             ) >= 2 * _VALUES_PER_SHARD:  # The sample's scans were short.
