@@ -49,7 +49,7 @@ def cluster(monkeypatch):
     """Its `live` nodes, the `spare` ones, whether its autoscaler `answers`, and torch's `faults` on GPU nodes."""
     state = SimpleNamespace(live=[HEAD], spare=[], answers=False, faults={})
 
-    def wait_for_room(bundles):
+    def wait_for_room(bundles, what):
         fitting = [node for node in state.spare if node.keys() >= bundles[0].keys()]
         if fitting:
             state.live.append(state.spare.pop(state.spare.index(fitting[0])))

@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -15,7 +16,7 @@ from parcelle.corpus.selection import select
 from parcelle.models.catalogue import load_config
 from parcelle.pretraining.preparation import Pretraining
 from parcelle.pretraining.stages import runner
-from parcelle.training.features import FeatureCache, Layout
+from parcelle.training.features import FeatureCache, Layout, record_type
 from parcelle.training.feed import Feed
 from parcelle.training.job import Job
 from parcelle.training.loop import Callbacks
@@ -24,6 +25,7 @@ from parcelle.workflows.doctor import doctor
 from parcelle.workflows.pretrain import pretrain
 from parcelle.workflows.synth import synth
 from tests.support.graphs import assert_same_weights, small
+from tests.support.servers import two_nodes
 
 TWO, HERE = "cluster.workers=2", "cluster.engine=torch"
 
@@ -41,11 +43,12 @@ def job(uneven, tmp_path):
         shared = ["input.features=pearson", "input.standardise=false", "train.epochs=2", "train.batch_size=4"]
         config = load_config(name, [*small(name), *shared, "train.clip=0.5", *overrides])
         run = Pretraining(config, uneven)
-        # One atlas is read whole, and the other as a large one would be.
+        # One atlas is resident, and the other is streamed as a large one would be.
         pools = dict(run.sampler.pools)
         pools["synthetic20"] = replace(pools["synthetic20"], file=np.arange(26) // 5, windows=2)
         run.sampler = replace(run.sampler, pools=pools)
-        return run.job(Location.of(tmp_path / folder))
+        job = run.job(Location.of(tmp_path / folder))
+        return replace(job, feed=replace(job.feed, always_stream=True))
 
     return build
 
@@ -150,9 +153,11 @@ def test_doctor_trains_on_every_node(ray_address):
 
 @pytest.mark.slow
 def test_windows_larger_than_rays_object_store_reach_their_workers(job, ray_address, tmp_path):
-    """Two windows in a pass, of 200 MB each, where a node's store has 300 MB."""
+    """Two windows of 200 MB each, where a node's store has 300 MB."""
     layout, workers = Layout(2048, 256), 3
-    cache = FeatureCache(Location.of(tmp_path / "wide"), layout)
+    cache = FeatureCache(
+        Location.of(tmp_path / "wide"), layout, record_type({"row": np.zeros((1, 25_000), int)})
+    )
     for number in range(layout.files):
         rows = np.flatnonzero(layout.file == number)
         cache.write(number, [{"row": part[:, None].repeat(25_000, axis=1)} for part in np.split(rows, 4)])
@@ -163,7 +168,10 @@ def test_windows_larger_than_rays_object_store_reach_their_workers(job, ray_addr
             rank = torch.distributed.get_rank()
             pairs = zip(sampler.steps(5), stream(5), strict=True)
             right = torch.tensor(
-                sum((sampler.share(step, rank, workers)[0] == got["row"].T).all() for step, got in pairs)
+                sum(
+                    (sampler.share(step, rank, workers)[0] == got["row"].numpy().T).all()
+                    for step, got in pairs
+                )
             )
             torch.distributed.all_reduce(right)
             return int(right)
@@ -172,3 +180,45 @@ def test_windows_larger_than_rays_object_store_reach_their_workers(job, ray_addr
     with runner(plain.config) as execute:
         right = execute(Reading(**vars(plain) | {"feed": Feed(sampler, {"a": cache})}), Callbacks())
     assert right == 3 * 59  # Every worker, in each of the steps from 5 to 64.
+
+
+def test_a_wait_for_busy_nodes_says_so_can_be_stopped_and_has_a_limit(job, ray_address, monkeypatch, caplog):
+    import ray
+
+    monkeypatch.setenv("PARCELLE_WAIT_SECONDS", "7")
+    waiting = job("unused", "gmae", TWO)
+    with runner(waiting.config) as execute:
+        ray.get(ray.util.placement_group([{"CPU": 1}]).ready())
+        with pytest.raises(KeyboardInterrupt, match="resumes"):
+            execute(waiting, Callbacks(should_stop=lambda: True))
+        with pytest.raises(ParcelleError, match=r"Gave up after waiting 7 s for 2 Ray workers.*2 cores"):
+            execute(waiting, Callbacks())
+    assert "Waiting for 2 Ray workers" in caplog.text
+
+
+@pytest.mark.slow
+def test_training_goes_on_without_a_lost_node_to_the_same_weights(job, tmp_path, monkeypatch, caplog):
+    killed = tmp_path / "killed"
+
+    class Mortal(Job):
+        def run(self, device, stream, callbacks):
+            def fatal(start):
+                for count, features in enumerate(stream(start)):
+                    if count == 15 and os.environ["AWS_SECRET_ACCESS_KEY"] == "wrong":  # The second node.
+                        killed.touch()
+                        raylet = psutil.Process().parent()
+                        assert raylet.name() == "raylet"
+                        raylet.kill()
+                        os.kill(os.getpid(), signal.SIGKILL)
+                    yield features
+
+            return super().run(device, fatal, callbacks)
+
+    mortal = Mortal(**vars(job("mortal", "gmae", TWO, "train.checkpoint_seconds=0", "cluster.restarts=1")))
+    with two_nodes(tmp_path) as cluster:
+        monkeypatch.setenv("RAY_ADDRESS", cluster.environment["RAY_ADDRESS"])
+        with runner(mortal.config) as execute:
+            result = execute(mortal, Callbacks())
+    assert killed.exists() and result.state.resumed_from_step > 0
+    assert "on 1 Ray worker with 1 CPU thread (restart 1 of 1)" in caplog.text
+    assert_same_weights(result.weights, job("plain", "gmae", HERE).run_here(Callbacks()).weights, atol=1e-5)

@@ -31,7 +31,7 @@ _TWO_NODES = """
 import os, pathlib, sys, time
 from ray.cluster_utils import Cluster
 cluster = Cluster()
-node = dict(num_cpus=1, object_store_memory=300_000_000, dashboard_agent_listen_port=0)
+node = dict(num_cpus=1, object_store_memory=int(sys.argv[3]), dashboard_agent_listen_port=0)
 cluster.add_node(dashboard_host='127.0.0.1', dashboard_port=int(sys.argv[1]), **node)
 os.environ['AWS_SECRET_ACCESS_KEY'] = 'wrong'  # So that there is storage which only one node can see.
 cluster.add_node(**node)
@@ -96,9 +96,9 @@ def running(command, log, **environment):
 
 
 @contextmanager
-def two_nodes(folder):
+def two_nodes(folder, object_store=300_000_000):
     (port,), address = free_ports(1), folder / "address"
-    command = [sys.executable, "-c", _TWO_NODES, port, address]
+    command = [sys.executable, "-c", _TWO_NODES, port, address, object_store]
     with (
         tempfile.TemporaryDirectory("", "ray", "/tmp", ignore_cleanup_errors=True) as short,
         running(command, folder / "log", RAY_TMPDIR=short, **private_home(Path(short)), **S3_KEYS) as process,

@@ -21,7 +21,7 @@ import pyarrow as pa
 
 from parcelle.cluster.session import has_cluster, ray_session
 from parcelle.core.errors import ParcelleError
-from parcelle.core.parallel import LARGE_PASS, LOCAL, Executor, Item, Work, on_one_core
+from parcelle.core.parallel import LARGE_PASS, LOCAL, Executor, Item, Work, in_background, on_one_core
 from parcelle.core.process import environment, only_errors
 from parcelle.core.storage import Location
 
@@ -88,10 +88,7 @@ class RayExecutor(Executor):
         done = Counter[str]()
         with _markers(work.writes) as markers:
             tasks = [([*markers, *work.reads(item)], item) for item in items]
-            results = (
-                _as_tasks(on_node, tasks, work.gpu) if work.scans is None else _as_dataset(on_node, tasks)
-            )
-            for node, result in results:
+            for node, result in _run(on_node, tasks, work):
                 if isinstance(result, _NodeLacks):
                     raise _NodeLacks(f"Node {node} {result}.")
                 if isinstance(result, _Raised):
@@ -139,6 +136,23 @@ def _markers(folders: Sequence[Location]) -> Iterator[list[Location]]:
         yield markers
 
 
+def _run(on_node: Callable[[Task], Any], tasks: Sequence[Task], work: Work) -> Iterator[tuple[str, Any]]:
+    """Ray would wait for ever, and in silence, for a core or a GPU that the cluster lacks or has lost."""
+    from parcelle.cluster.resources import find_gpus, places_for, require_room
+
+    needs = {"CPU": 1.0, "GPU": 1.0} if work.gpu and find_gpus() else {"CPU": 1.0}
+    wait = partial(require_room, [needs], f"a {'GPU' if 'GPU' in needs else 'core'} ({work.name})")
+
+    def wait_if_lost() -> None:
+        if not places_for(needs):
+            wait()
+
+    if not _in_worker():  # A sweep's trials take turns, however long each is.
+        wait()
+    results = _as_tasks(on_node, tasks, needs) if work.scans is None else _as_dataset(on_node, tasks)
+    return in_background(results, 1, wait_if_lost)
+
+
 def _as_dataset(on_node: Callable[[Task], Any], tasks: Sequence[Task]) -> Iterator[tuple[str, Any]]:
     """Ray Data repeats the tasks of a lost node, and pauses while the results are not taken."""
     import ray.data
@@ -161,15 +175,17 @@ def _run_batch(batch: pa.Table, on_node: Callable[[Task], Any]) -> pa.Table:
     return pa.table({"result": pa.array(results, pa.large_binary())})
 
 
-def _as_tasks(on_node: Callable[[Task], Any], tasks: Sequence[Task], gpu: bool) -> Iterator[tuple[str, Any]]:
+def _as_tasks(
+    on_node: Callable[[Task], Any], tasks: Sequence[Task], needs: dict[str, float]
+) -> Iterator[tuple[str, Any]]:
     import ray
 
-    from parcelle.cluster.resources import find_gpus, total
+    from parcelle.cluster.resources import total
 
     # In a sweep, a task would otherwise have to fit in what its trial has reserved.
     options: dict[str, Any] = {"num_cpus": 1, "scheduling_strategy": "DEFAULT"}
-    if gpu and find_gpus():
-        options["num_gpus"] = 1
+    if "GPU" in needs:
+        options["num_gpus"] = needs["GPU"]
     elif total("GPU"):  # Ray shows them all to a task that reserved none.
         options["runtime_env"] = {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}}
     remote, stored = ray.remote(**options)(lambda run, task: run(task)), ray.put(on_node)

@@ -1,11 +1,12 @@
-"""How many workers to start, what each gets, and whether they all see the same storage."""
+"""How many workers to start, what each gets, how long to wait for them, and whether they see the same storage."""
 
 import logging
 import os
 import sys
+import time
 import uuid
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ray
@@ -21,6 +22,12 @@ from parcelle.models.config import ClusterConfig
 from parcelle.training.devices import cuda_fault
 
 Resources = dict[str, float]
+
+WAIT_SECONDS = "PARCELLE_WAIT_SECONDS"
+"""The environment variable that limits any wait for a cluster's resources."""
+_DEFAULT_WAIT, _FIRST_NOTICE, _NOTICE_EVERY = 900, 5, 60
+_NODE_ANSWERS_WITHIN = 90
+"""Seconds. Ray declares a silent node dead after about a minute."""
 
 logger = logging.getLogger(__name__)
 
@@ -48,8 +55,19 @@ class Allocation:
 
     def copies(self) -> int:
         """How many such allocations fit in the cluster at once."""
-        places = (min(node.get(kind, 0) // amount for kind, amount in self.each.items()) for node in _live())
-        return int(sum(places)) // self.workers
+        return places_for(self.each) // self.workers
+
+    def on_nodes_left(self) -> "Allocation":
+        """As many of these workers as still fit, with fewer cores if need be. If none does, one to wait for."""
+        for cpus in (self.cpus, *range(int(self.cpus) - 1, 0, -1)):
+            if places := places_for(replace(self, cpus=cpus).each):
+                return replace(self, workers=min(self.workers, places), cpus=cpus)
+        return replace(self, workers=1)
+
+
+def places_for(needs: Mapping[str, float]) -> int:
+    """How many tasks with these needs the live nodes could hold, if they were idle."""
+    return int(sum(min(node.get(kind, 0) // amount for kind, amount in needs.items()) for node in _live()))
 
 
 def live_nodes() -> list[dict[str, Any]]:
@@ -70,26 +88,93 @@ def autoscaler_answers() -> bool:
     return is_autoscaler_v2(fetch_from_server=True)
 
 
-def wait_for_room(bundles: list[Resources]) -> bool:
-    """Reserve the bundles, so that the autoscaler adds nodes for them. False if it says that it cannot."""
-    group, server = placement_group(bundles), ray._private.worker.global_worker.gcs_client
+@dataclass
+class Wait:
+    """A wait for resources, which says what it is for, and ends in an error at its limit."""
+
+    what: object
+    began: float = field(default_factory=time.monotonic)
+    _next_notice: float = _FIRST_NOTICE
+
+    def check(self) -> None:
+        """Call this about once a second for as long as the wait lasts."""
+        waited, limit = time.monotonic() - self.began, _wait_limit()
+        if waited < min(limit, self._next_notice):
+            return
+        free = ray.available_resources()
+        state = (
+            f"Ray has {total('CPU')} cores and {total('GPU')} GPUs, of which {free.get('CPU', 0):g} and "
+            f"{free.get('GPU', 0):g} are free."
+        )
+        if waited >= limit:
+            raise ParcelleError(
+                f"Gave up after waiting {limit:g} s for {self.what}. {state}",
+                f"Add or free nodes and repeat the command, or set {WAIT_SECONDS} to wait longer.",
+            )
+        logger.warning("Waiting for %s, for %.0f s more at most. %s", self.what, limit - waited, state)
+        self._next_notice = waited + _NOTICE_EVERY
+
+
+def _wait_limit() -> float:
+    given = os.environ.get(WAIT_SECONDS) or str(_DEFAULT_WAIT)
+    if not given.isdecimal():
+        raise ParcelleError(f"{WAIT_SECONDS} is {given!r}.", "Set it to a whole number of seconds.")
+    return float(given)
+
+
+def wait_for_room(
+    bundles: list[Resources], what: object, should_stop: Callable[[], bool] = lambda: False
+) -> bool:
+    """Wait until the bundles are free at once. An autoscaler adds nodes for them; False if it says that it cannot."""
+    group, wait, autoscales = placement_group(bundles), Wait(what), autoscaler_answers()
     try:
-        while not group.wait(1):
-            # No public API of Ray says whether the nodes will come.
-            state = GetClusterStatusReply.FromString(server.get_cluster_status()).autoscaling_state
-            if any(group.id.hex() in each.details for each in state.infeasible_gang_resource_requests):
-                return False
+        while not group.wait(1) and not should_stop():
+            if autoscales:  # No public API of Ray says whether the nodes will come.
+                status = ray._private.worker.global_worker.gcs_client.get_cluster_status()
+                state = GetClusterStatusReply.FromString(status).autoscaling_state
+                if any(group.id.hex() in each.details for each in state.infeasible_gang_resource_requests):
+                    return False
+            wait.check()
         return True
     finally:
         remove_placement_group(group)
 
 
+def require_room(
+    bundles: list[Resources], what: object, should_stop: Callable[[], bool] = lambda: False
+) -> None:
+    if not wait_for_room(bundles, what, should_stop):
+        raise ParcelleError(
+            f"The cluster has no node for {what}, and its autoscaler cannot add one.",
+            "Add a node, and repeat the command.",
+        )
+
+
 def find_gpus() -> bool:
     """Whether Ray counts any GPU. If it has none yet, its autoscaler is asked for one."""
     if not total("GPU") and autoscaler_answers():
-        logger.info("Asking the cluster for a GPU, and waiting for it if there is one.")
-        return wait_for_room([{"GPU": 1}])
+        return wait_for_room([{"GPU": 1}], "a GPU")
     return total("GPU") > 0
+
+
+def await_lost_nodes(should_stop: Callable[[], bool]) -> None:
+    """Wait until each node has answered, or Ray has declared it dead. Until then, Ray lists a lost one as alive."""
+    ping, end = ray.remote(num_cpus=0, max_retries=0)(lambda: None), time.monotonic() + _NODE_ANSWERS_WITHIN
+    silent = [node["NodeID"] for node in live_nodes()]
+    while silent and time.monotonic() < end and not should_stop():
+        asked = {node: ping.options(scheduling_strategy=on_node(node)).remote() for node in silent}
+        ray.wait(list(asked.values()), num_returns=len(asked), timeout=5)
+        alive = {node["NodeID"] for node in live_nodes()}
+        if silent := [node for node in silent if node in alive and not _has_answered(asked[node])]:
+            time.sleep(1)
+
+
+def _has_answered(task: ray.ObjectRef) -> bool:
+    try:
+        ray.get(task, timeout=0)
+    except ray.exceptions.RayError:
+        return False
+    return True
 
 
 def hide_unreserved_gpus() -> None:
@@ -145,8 +230,7 @@ def _grow(config: ClusterConfig, gpu: bool) -> None:
     if replace(least, cpus=0.5).copies():
         return
     if config.autoscaling or autoscaler_answers():
-        logger.info("Asking the cluster for %s, and waiting.", least)
-        wait_for_room([least.each] * least.workers)
+        wait_for_room([least.each] * least.workers, least)
 
 
 def _torch_can_use_gpus(config: ClusterConfig) -> bool:

@@ -1,4 +1,7 @@
-"""Run a job on Ray Train workers, and relay their progress to the driver."""
+"""Run a job on Ray Train workers, and relay their progress to the driver.
+
+After a failure the driver starts new workers on the nodes that are left. Ray Train would wait for the lost ones.
+"""
 
 import logging
 import os
@@ -11,6 +14,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
+import psutil
 import ray
 import ray.train.torch
 import torch
@@ -20,10 +24,17 @@ from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from parcelle.cluster.control import DevicesOnly, Mailbox
-from parcelle.cluster.resources import Allocation, hide_unreserved_gpus, on_node
-from parcelle.cluster.streaming import datasets, stream
+from parcelle.cluster.resources import (
+    Allocation,
+    await_lost_nodes,
+    hide_unreserved_gpus,
+    on_node,
+    require_room,
+)
+from parcelle.cluster.streaming import RayReader
 from parcelle.core.errors import ParcelleError
 from parcelle.core.process import keep_freed_memory
+from parcelle.core.storage import StorageError
 from parcelle.training.job import Job, Result
 from parcelle.training.loop import Callbacks, Diverged, Report
 
@@ -42,16 +53,20 @@ def _process_group() -> Iterator[torch.device]:
     rank, workers = context.get_world_rank(), context.get_world_size()
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    address, listening = None, None
+    own, address, listening = ray.util.get_node_ip_address(), None, None
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(each.address == own for each in addresses):
+            # Gloo would use the address of the host's name, which on Debian is 127.0.1.1.
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     if rank == 0:
-        host = ray.util.get_node_ip_address()
-        server = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        server = socket.create_server((own, 0), family=socket.AF_INET6 if ":" in own else socket.AF_INET)
         address, listening = server.getsockname()[:2], server.detach()
     host, port = broadcast_from_rank_zero(address)
     os.environ.update(
         RANK=str(rank),
         WORLD_SIZE=str(workers),
         LOCAL_RANK=str(device.index or 0),  # DeepSpeed takes this as the device's number.
+        LOCAL_WORLD_SIZE=str(context.get_local_world_size()),
         DS_ACCELERATOR=device.type,
     )
     store = dist.TCPStore(host, port, workers, rank == 0, _TIMEOUT, master_listen_fd=listening)
@@ -84,9 +99,7 @@ class _Relay(logging.Handler):
 
 
 def _work(job: Job, mailbox: Any, threads: int) -> None:
-    """Each worker runs this, and again after any of them dies. It then resumes from the last checkpoint."""
-    if ray.get(mailbox.failed.remote()):
-        return  # Trying again cannot cure a damaged file.
+    """What each worker runs. It resumes from the last checkpoint."""
     rank = ray.train.get_context().get_world_rank()
     hide_unreserved_gpus()
     torch.set_num_threads(threads)
@@ -96,10 +109,10 @@ def _work(job: Job, mailbox: Any, threads: int) -> None:
         logging.getLogger("parcelle").addHandler(relay)
     try:
         with _process_group() as device:
-            features = partial(stream, job.feed, mailbox)
-            result = job.run(device, features, Callbacks(relay.report, relay.should_stop))
+            stream = partial(job.feed.stream, RayReader(job.feed.caches), device)
+            result = job.run(device, stream, Callbacks(relay.report, relay.should_stop))
     except ParcelleError as error:
-        ray.get(_post(mailbox, "error", error))
+        ray.get(_post(mailbox, "crash" if isinstance(error, StorageError) else "error", error))
         if not isinstance(error, Diverged):
             raise  # The other workers are waiting for this one, until Ray Train ends them.
     else:
@@ -108,36 +121,42 @@ def _work(job: Job, mailbox: Any, threads: int) -> None:
 
 
 def train(allocation: Allocation, job: Job, callbacks: Callbacks) -> Result:
+    workers, restarts = allocation, job.config.cluster.restarts
+    for restart in range(restarts + 1):
+        if restart:
+            await_lost_nodes(callbacks.should_stop)
+            workers = allocation.on_nodes_left()
+        require_room([workers.each] * workers.workers, workers, callbacks.should_stop)
+        if callbacks.should_stop():
+            raise KeyboardInterrupt("Stopped. The same command resumes from the last checkpoint.")
+        if restart:
+            logger.warning(
+                "Going on from the last checkpoint, on %s (restart %d of %d).", workers, restart, restarts
+            )
+        said = _attempt(workers, job, callbacks)
+        if "error" in said:
+            raise said["error"]  # Starting again would not cure it.
+        if "result" in said:
+            return said["result"]
+        logger.warning("Training was interrupted: a worker, a node or the storage failed.")
+        logger.debug("The workers said: %s", said.get("crash"))
+    raise ParcelleError(
+        f"Training failed, also after {restarts} restarts (cluster.restarts). The workers said:\n{said.get('crash')}\n",
+        "The same command resumes it.",
+    )
+
+
+def _attempt(allocation: Allocation, job: Job, callbacks: Callbacks) -> dict[str, Any]:
+    """Run one group of workers until it ends. Returns its `result`, its `error`, or what made it `crash`."""
     here = on_node(ray.get_runtime_context().get_node_id())
     mailbox = Mailbox.options(scheduling_strategy=here).remote()  # type: ignore[attr-defined]
-    records = job.checkpoints.folder / f"ray-{uuid.uuid4().hex[:8]}"
-    system, path = records.resolve()
-    trainer = DataParallelTrainer(
-        lambda: _work(job, mailbox, allocation.threads),
-        backend_config=DevicesOnly(),
-        **datasets(mailbox, allocation.workers),
-        scaling_config=ScalingConfig(
-            num_workers=allocation.workers,
-            use_gpu=allocation.gpu,
-            resources_per_worker={"CPU": allocation.cpus},
-            placement_strategy=allocation.placement,
-        ),
-        run_config=RunConfig(
-            name="train",
-            storage_path=path,
-            storage_filesystem=system,
-            failure_config=FailureConfig(max_failures=job.config.cluster.restarts),
-            # Only the training thread gets more: with two teams of threads, OpenMP sleeps after every operation.
-            worker_runtime_env={"env_vars": {"OMP_NUM_THREADS": "1"}},
-        ),
-    )
-    last: dict[str, Any] = {}
+    said: dict[str, Any] = {}
 
     def fit() -> None:
         try:
-            trainer.fit()
+            _trainer(allocation, job, mailbox).fit()
         except Exception as error:
-            last["crash"] = error
+            said.setdefault("crash", error)
 
     # In a thread, so that signals reach our handlers and not Ray Train's, which abort without saving.
     thread = threading.Thread(target=fit, daemon=True)
@@ -154,17 +173,33 @@ def train(allocation: Allocation, job: Job, callbacks: Callbacks) -> Result:
                 "Ray was stopped.", "The same command resumes from the last checkpoint."
             ) from error
         for kind, packed in messages:
-            last[kind] = content = ray.cloudpickle.loads(packed)
+            said[kind] = content = ray.cloudpickle.loads(packed)
             if kind == "report":
                 callbacks.report(content)
             elif kind == "warning":
                 logger.warning(content)
-    if "error" in last:
-        raise last["error"]
-    if "result" not in last:
-        raise ParcelleError(
-            f"Training failed, also after {job.config.cluster.restarts} restarts (cluster.restarts). "
-            f"The workers said:\n{last.get('crash')}\n",
-            "The same command resumes it.",
-        )
-    return last["result"]
+    return said
+
+
+def _trainer(allocation: Allocation, job: Job, mailbox: Any) -> DataParallelTrainer:
+    system, path = (job.checkpoints.folder / f"ray-{uuid.uuid4().hex[:8]}").resolve()
+    return DataParallelTrainer(
+        lambda: _work(job, mailbox, allocation.threads),
+        backend_config=DevicesOnly(),
+        scaling_config=ScalingConfig(
+            num_workers=allocation.workers,
+            use_gpu=allocation.gpu,
+            resources_per_worker={"CPU": allocation.cpus},
+            placement_strategy=allocation.placement,
+        ),
+        run_config=RunConfig(
+            name="train",
+            storage_path=path,
+            storage_filesystem=system,
+            failure_config=FailureConfig(
+                max_failures=0, controller_failure_limit=0, max_preemption_failures=0
+            ),
+            # Only the training thread gets more: with two teams of threads, OpenMP sleeps after every operation.
+            worker_runtime_env={"env_vars": {"OMP_NUM_THREADS": "1"}},
+        ),
+    )

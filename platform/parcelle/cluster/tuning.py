@@ -1,6 +1,7 @@
 """Trials on Ray Tune: a grid, or an Optuna search that stops weak trials early."""
 
 import io
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
@@ -11,10 +12,13 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from parcelle.cluster.resources import hide_unreserved_gpus
+from parcelle.cluster.resources import Wait, hide_unreserved_gpus
 from parcelle.cluster.search_space import Range, SearchConfig
 from parcelle.core.process import environment, keep_freed_memory, only_errors
 from parcelle.core.storage import Location
+
+_SECONDS_TO_START = 60
+"""A trial that has found room may take this long to start."""
 
 Point = dict[str, Any]
 Trial = Callable[[Point], Iterator[tuple[int, float]]]
@@ -32,7 +36,14 @@ class TrialResources:
 
 class _Notify(tune.Callback):
     def __init__(self, ended: Callable[[Point], None]) -> None:
-        self._ended = ended
+        self._ended, self._wait = ended, Wait("room for a trial")
+
+    def on_step_end(self, iteration: int, trials: list[Any], **_: Any) -> None:
+        """Tune would wait for ever for a first free node, or for one that is lost."""
+        if any(trial.status == "RUNNING" for trial in trials):
+            self._wait = Wait(self._wait.what)
+        elif time.monotonic() - self._wait.began > _SECONDS_TO_START:
+            self._wait.check()
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
         self._ended(trial.config)

@@ -1,9 +1,10 @@
 """Parallel work: the executor that maps a function over items, and the threads that it uses on one machine."""
 
+import queue
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -42,6 +43,43 @@ def read_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def in_background(
+    items: Iterable[Item], ahead: int, while_waiting: Callable[[], None] = lambda: None
+) -> Generator[Item, None, None]:
+    """The items, which a thread makes up to `ahead` of the one in use. `while_waiting` is called each idle second."""
+    made, room = queue.SimpleQueue[tuple[Any, BaseException | None]](), threading.Semaphore(ahead)
+    closed = threading.Event()
+
+    def make() -> None:
+        try:
+            remaining = iter(items)
+            while room.acquire() and not closed.is_set():
+                made.put((next(remaining), None))
+            if isinstance(remaining, Generator):
+                remaining.close()
+        except BaseException as error:
+            made.put((None, error))
+
+    (thread := threading.Thread(target=make, daemon=True)).start()
+    try:
+        while True:
+            try:
+                item, error = made.get(timeout=1)
+            except queue.Empty:
+                while_waiting()
+                continue
+            if isinstance(error, StopIteration):
+                return
+            if error:
+                raise error
+            room.release()
+            yield item
+    finally:
+        closed.set()
+        room.release()
+        thread.join(5)  # It may be waiting for a node that is gone.
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:

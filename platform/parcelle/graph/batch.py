@@ -39,10 +39,18 @@ class GraphBatch:
 
     @classmethod
     def unpack(
-        cls, atlas: str, features: Features, device: torch.device | str = "cpu", second_half: bool = False
+        cls,
+        atlas: str,
+        features: Mapping[str, np.ndarray | Tensor],
+        device: torch.device | str = "cpu",
+        second_half: bool = False,
     ) -> "GraphBatch":
         """Move packed features to `device`, and only there make them square and float32."""
-        tensors = {name: _move(array, torch.device(device)) for name, array in features.items()}
+        moved = {name: to_device(each, torch.device(device)) for name, each in features.items()}
+        tensors = {
+            name: (each.float() if each.is_floating_point() else each).contiguous()
+            for name, each in moved.items()
+        }
         triangle, present = tensors.pop("triangle"), tensors.pop("present")
         scans, regions = present.shape
         matrix = triangle.gather(1, _square_index(regions, triangle.device).expand(scans, -1))
@@ -50,8 +58,9 @@ class GraphBatch:
         return cls(atlas, matrix.view(scans, regions, regions), present, tensors, second_half)
 
 
-def _move(array: np.ndarray, device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
-    if device.type == "cuda":
-        tensor = tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.float() if tensor.is_floating_point() else tensor
+def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """The host does not wait for the copy to a GPU."""
+    if isinstance(values, Tensor):
+        return values.to(device)
+    tensor = torch.from_numpy(np.require(values, requirements=["C", "W"]))
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)

@@ -63,7 +63,9 @@ class ClusterConfig(Section):
     storage: str | None = None
     """A folder or `s3://` URI for runs and cached features. Unset, it is `PARCELLE_HOME`."""
     restarts: NonNegativeInt = 3
-    """How many times dead workers are replaced."""
+    """How many times training goes on from its checkpoint after a worker, a node or the storage has failed."""
+    feed: Literal["auto", "stream"] = "auto"
+    """`auto` keeps the features on the device if they fit. `stream` reads them again in each epoch, to save memory."""
     autoscaling: bool = False
     """Wait for workers that the cluster does not have yet. Only Ray's older autoscaler needs this."""
 

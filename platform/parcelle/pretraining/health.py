@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 import torch.distributed as dist
 
@@ -21,6 +20,7 @@ from parcelle.pretraining.preparation import Pretraining
 from parcelle.tracking.client import shown_uri
 from parcelle.tracking.runs import probe_tracking
 from parcelle.training.devices import diagnose_torch
+from parcelle.training.feed import split_records
 from parcelle.training.job import Job, Result
 from parcelle.training.loop import Callbacks, Stream
 
@@ -72,7 +72,9 @@ class HealthJob(Job):
     def _bf16_error(self, device: torch.device) -> float:
         encoder = build_objective(self.config, self.fitted).encoder.to(device)
         atlas, cache = next(iter(self.feed.caches.items()))
-        batch = GraphBatch.unpack(atlas, cache.read(np.zeros(1, int)), device)
+        batch = GraphBatch.unpack(
+            atlas, split_records(torch.from_numpy(cache.read(0)[:1]), cache.record), device
+        )
         exact = encoder.embed(batch)
         encoder.bf16 = True
         return float((encoder.embed(batch) - exact).norm() / exact.norm())

@@ -147,7 +147,7 @@ class Pretraining:
     def job(self, checkpoints: Location, pause_after: int | None = None) -> Job:
         """What the workers are sent. This fills the cache of features."""
         fitted, weights = fitted_arrays(self.initial.preprocessors), self.initial.objective.state_dict()
-        feed = Feed(self.sampler, self._features())
+        feed = Feed(self.sampler, self._features(), self.config.cluster.feed == "stream")
         return Job(self.config, fitted, weights, feed, Checkpoints(checkpoints), pause_after)
 
     def train(self, job: Job, execute: Execute, callbacks: Callbacks) -> Result:

@@ -5,9 +5,13 @@ import re
 import shutil
 import subprocess
 
+import psutil
 import torch
 
 from parcelle.core.errors import ParcelleError
+
+GPU_SHARE = "PARCELLE_GPU_SHARE"
+"""The environment variable that tells a task what part of its GPU it has reserved."""
 
 
 def cuda_fault() -> ParcelleError | None:
@@ -33,6 +37,13 @@ def cuda_fault() -> ParcelleError | None:
 
 def usable_gpus() -> int:
     return 0 if cuda_fault() else torch.cuda.device_count()
+
+
+def device_memory(device: torch.device) -> float:
+    """The bytes that this process can count on. They are not the free ones, so that each run decides alike."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory * float(os.environ.get(GPU_SHARE, 1))
+    return psutil.virtual_memory().total / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def diagnose_torch() -> tuple[bool, str]:

@@ -1,6 +1,6 @@
 """The loop on features that are already in memory, for fine-tuning and other small fits."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 
 import numpy as np
 import torch
@@ -40,7 +40,7 @@ def fit_in_memory(
         )
     sampler = Sampler(pools, seed, train.batch_size, train.epochs)
 
-    def stream(start: int) -> Iterator[Features]:
+    def stream(start: int) -> Generator[Features, None, None]:
         for step in sampler.steps(start):
             yield {name: array[step.rows] for name, array in joined[step.atlas].items()}
 

@@ -3,14 +3,16 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from parcelle.core.errors import ParcelleError
-from parcelle.graph.batch import Features, GraphBatch
+from parcelle.graph.batch import GraphBatch
 from parcelle.graph.cpu import fast_products
 from parcelle.models.base import Losses
 from parcelle.training.checkpoints import Checkpoint, Checkpoints, TrainState
@@ -20,7 +22,8 @@ from parcelle.training.sampler import Sampler, Step
 # Losses stay on the device in between, so that a step never waits for the host.
 STEPS_PER_REPORT = {"cpu": 5, "cuda": 50}
 
-Stream = Callable[[int], Iterator[Features]]
+Batch = Mapping[str, np.ndarray | Tensor]
+Stream = Callable[[int], Generator[Batch, None, None]]
 """Given a step's number, yields this worker's features for each of `Sampler.steps` from that step on."""
 
 logger = logging.getLogger(__name__)
@@ -71,8 +74,11 @@ class Loop:
         self._resume()
         self.objective.encoder.bf16 = self.engine.bf16
         try:
-            with torch.random.fork_rng(devices=[self.engine.device] * (self.engine.device.type == "cuda")):
-                self._train(stream(self.state.step))
+            with (
+                torch.random.fork_rng(devices=[self.engine.device] * (self.engine.device.type == "cuda")),
+                closing(stream(self.state.step)) as features,
+            ):
+                self._train(features)
         finally:
             self.objective.encoder.bf16 = False
             self.objective.eval()
@@ -80,7 +86,7 @@ class Loop:
             self.objective.load_state_dict(self._best)
         return self.state
 
-    def _train(self, features: Iterator[Features]) -> None:
+    def _train(self, features: Iterator[Batch]) -> None:
         state, sampler = self.state, self.sampler
         while not self.finished and len(state.history) < self._pause_after:
             self.objective.train()
@@ -98,7 +104,7 @@ class Loop:
                     if self._report_and_save(metrics):
                         return
 
-    def _load(self, step: Step, features: Features, number: int) -> GraphBatch:
+    def _load(self, step: Step, features: Batch, number: int) -> GraphBatch:
         extras = self.sampler.share(step, self.engine.rank, self.engine.workers)[1]
         # Dropout then depends on the step and not on what came before, so a resumed run repeats it.
         seed = int(extras["key"][0])
@@ -106,7 +112,7 @@ class Loop:
         if self.engine.device.type == "cuda":
             torch.cuda.manual_seed(seed)
         return GraphBatch.unpack(
-            step.atlas, extras | features, self.engine.device, 2 * number >= self.sampler.total_steps
+            step.atlas, {**extras, **features}, self.engine.device, 2 * number >= self.sampler.total_steps
         )
 
     def _record(self, step: Step, batch: GraphBatch, losses: Losses) -> None:
@@ -129,7 +135,7 @@ class Loop:
         return recent / sum(len(step.rows) for step, _ in pending)
 
     @torch.no_grad()
-    def _end_epoch(self, features: Iterator[Features]) -> dict[str, float]:
+    def _end_epoch(self, features: Iterator[Batch]) -> dict[str, float]:
         state = self.state
         sums = {"train": state.running, "validation": {}}
         self.objective.eval()
