@@ -8,7 +8,7 @@ from scipy.stats.contingency import association
 
 from parcelle.cli.main import main
 from parcelle.corpus.synthetic import Population
-from parcelle.inspection import confounding
+from parcelle.inspection.findings import confounding
 from parcelle.workflows.ingest import ingest
 from parcelle.workflows.inspect import inspect
 

@@ -123,6 +123,9 @@ def _inspect(arguments: argparse.Namespace) -> None:
         print_table(table)
     if link:
         print(f"\nLabel and site: Cramér's V {link.cramers_v:.2f}, p = {link.p_value:.2g}.")
+    if len(found.motion):
+        print("\nThe connections' correlations with head motion, within sites:", end="")
+        print_table(found.motion.round(3))
     print_table(found.duplicates.drop(columns=["overruled", "labels_differ"]).dropna(axis=1, how="all"))
     print()
     for finding in found.findings or ["The checks found nothing wrong."]:

@@ -7,7 +7,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from parcelle.atlases.fit import LEAST_FIT
-from parcelle.inspection import OUTLIER_DEVIATIONS, SHORT_VOLUMES, Inspection
+from parcelle.inspection.findings import OUTLIER_DEVIATIONS, SHORT_VOLUMES, Inspection
+from parcelle.inspection.motion import BINS, MotionEffect
 from parcelle.report.figures import COLOURS, DARK_GREY, new_figure, styled
 from parcelle.report.page import Page, readable
 
@@ -20,7 +21,7 @@ def corpus_page(found: Inspection) -> Page:
         "corpus.html",
         found.synthetic,
         found=found,
-        draw=SimpleNamespace(labels_by_site=_labels_by_site, fits=_fits, outliers=_outliers),
+        draw=SimpleNamespace(labels_by_site=_labels_by_site, fits=_fits, outliers=_outliers, motion=_motion),
         readable=readable,
         MOST_ROWS_DRAWN=_MOST_ROWS_DRAWN,
         LEAST_FIT=LEAST_FIT,
@@ -68,6 +69,29 @@ def _outliers(scans: pd.DataFrame) -> Figure:
         colours = [COLOURS[bool(reason)] for reason in own["outlier"]]
         axes.scatter(own["mean_r"], own["typicality"], 9, colours, alpha=0.6, linewidths=0, rasterized=True)
         axes.set(title=title, xlabel="Mean r", ylabel="Typicality (r)")
+    return figure
+
+
+@styled
+def _motion(effects: dict[tuple[str, str], MotionEffect]) -> Figure:
+    figure = new_figure(9, 3.2)
+    spread, distance = figure.subplots(1, 2)
+    for colour, ((corpus, atlas), effect) in zip(
+        COLOURS[:_MOST_ATLASES_DRAWN], effects.items(), strict=False
+    ):
+        shares = 100 * effect.histogram / effect.histogram.sum()
+        spread.stairs(shares, BINS, color=colour, label=f"{corpus[:24]}, {atlas[:24]}")
+        if len(bands := effect.by_distance):
+            distance.plot(bands.index, bands[0.5], color=colour)
+            distance.fill_between(
+                bands.index, bands[0.25], bands[0.75], color=colour, alpha=0.15, linewidth=0
+            )
+    spread.axvline(0, color=DARK_GREY, linestyle="--", linewidth=1)
+    distance.axhline(0, color=DARK_GREY, linestyle="--", linewidth=1)
+    spread.set(xlabel="Correlation with motion (r)", ylabel="Connections (%)")
+    distance.set(xlabel="Distance between regions (mm)", ylabel="Correlation with motion (r)")
+    distance.set_visible(any(len(effect.by_distance) for effect in effects.values()))
+    spread.legend()
     return figure
 
 

@@ -11,7 +11,7 @@ from parcelle.core.output_folder import output_folder
 from parcelle.core.storage import Location
 from parcelle.corpus.columns import people_of
 from parcelle.corpus.store import Corpus, Place
-from parcelle.inspection import Inspection, inspect_corpora
+from parcelle.inspection.findings import Inspection, inspect_corpora
 from parcelle.people.duplicates import overrule
 
 logger = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""What `parcelle inspect` finds: counts, faulty scans, duplicate people, and labels that follow sites."""
+"""What `parcelle inspect` finds: counts, faulty scans, duplicate people, and labels that follow sites or motion."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from parcelle.corpus.columns import find_column, find_columns
 from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.selection import Selection, select
 from parcelle.corpus.store import Corpus
+from parcelle.inspection.motion import MotionByClass, MotionEffect, motion_by_class, motion_effect
 from parcelle.people.duplicates import Duplicate, duplicates_in
 from parcelle.readers.formats.tables import cell_text
 from parcelle.readers.images.atlases import template_note
@@ -29,6 +30,8 @@ CONFOUNDED_V = 0.3
 
 _FEWEST_FOR_OUTLIERS = 10
 _SHUFFLES = 2_000
+_MOST_MOTION = 500
+"""In mm. Above this, and below zero, lie the codes for a missing value."""
 NOT_GIVEN = "(not given)"
 MOST_LABELS = 50
 
@@ -117,7 +120,7 @@ def _deviations(values: pd.DataFrame) -> pd.DataFrame:
 class Inspection:
     corpora: Sequence[Corpus]
     scans: pd.DataFrame
-    """A row for each scan: IDs, `person`, `site`, `label`, `age`, and the measures of its quality."""
+    """A row for each scan: IDs, `person`, `site`, `label`, `age`, `motion`, and the measures of its quality."""
     atlases: pd.DataFrame
     geometry: pd.DataFrame
     """For each of `atlases`: its geometry, in a sentence, the scans' median fit, and how many do not fit."""
@@ -125,6 +128,9 @@ class Inspection:
     confounding: Confounding | None
     pairs: pd.DataFrame
     """Duplicate people, and the pairs that the user overruled."""
+    motion_effects: dict[tuple[str, str], MotionEffect]
+    """By corpus and atlas."""
+    motion_by_class: MotionByClass | None
 
     @property
     def synthetic(self) -> bool:
@@ -165,6 +171,14 @@ class Inspection:
         return self.scans[self.scans["misfit"]].sort_values("fit", kind="stable")
 
     @property
+    def motion(self) -> pd.DataFrame:
+        """The figures of `motion_effects`."""
+        effects = self.motion_effects.items()
+        return pd.DataFrame(
+            [{"corpus": corpus, "atlas": atlas, **each.figures} for (corpus, atlas), each in effects]
+        )
+
+    @property
     def skipped(self) -> pd.DataFrame:
         rows = [item for corpus in self.corpora for item in corpus.notes.get("skipped", {}).items()]
         return pd.DataFrame(rows, columns=["file", "reason"])
@@ -200,6 +214,11 @@ class Inspection:
                 f"{self.confounding.accuracy_from_site:.0%}, against {self.confounding.accuracy_of_majority:.0%} "
                 "for the commonest label. A model may learn the scanner."
             )
+        if (moved := self.motion_by_class) and moved.p_value < 0.05:
+            found.append(
+                f"Head motion differs between the classes, within sites (p = {moved.p_value:.2g}). "
+                "A model may learn the motion."
+            )
         for column in ("label", "site"):
             values = pd.Series(self.scans[column].dropna().unique(), dtype=object)
             if len(alike := values[values.str.casefold().str.rstrip(".").duplicated(keep=False)]):
@@ -224,7 +243,7 @@ class Inspection:
 
     def to_json(self) -> dict[str, Any]:
         subjects = dict(zip(self.scans["person"], self.scans["subject"], strict=True))
-        link = self.confounding
+        link, moved = self.confounding, self.motion_by_class
         measures = ("cramers_v", "p_value", "accuracy_from_site", "accuracy_of_majority", "is_strong")
         return {
             "corpora": [str(corpus.location) for corpus in self.corpora],
@@ -239,6 +258,8 @@ class Inspection:
             "short_scans": _records(self.short[["scan", "volumes"]]),
             "outliers": _records(self.outliers[["scan", "outlier", "typicality", "mean_r"]]),
             "confounding": link and {name: getattr(link, name) for name in measures},
+            "motion": _records(self.motion),
+            "motion_by_class": moved and {"classes": _records(moved.classes), "p_value": moved.p_value},
             "duplicates": [
                 [subjects[a], subjects[b]] for a, b in self.duplicates[["first", "second"]].values
             ],
@@ -255,7 +276,7 @@ def inspect_corpora(
     columns = {name for corpus in corpora for name in corpus.scans}
     if label is not None and find_column(columns, label) is None:
         raise ParcelleError(f"There is no column {label}.", suggest(label, columns))
-    parts, atlases, geometry, regions = [], [], [], []
+    parts, atlases, geometry, regions, effects = [], [], [], [], {}
     for corpus in corpora:
         selection = select(corpus.location, executor=executor)
         for name, atlas in selection.atlases.items():
@@ -264,7 +285,11 @@ def inspect_corpora(
             part = scans.scans[["scan", "cohort", "subject", "person", "atlas", "volumes", "dead_regions"]]
             roles = {"site": "site", "label": label or "label", "age": "age"}
             phenotypes = {role: _first_given(scans.scans, wanted) for role, wanted in roles.items()}
+            motion = pd.to_numeric(_first_given(scans.scans, "motion"), errors="coerce")
+            phenotypes["motion"] = motion = motion.where(motion.between(0, _MOST_MOTION))
             parts.append(part.join(measures).assign(corpus=corpus.location.name, **phenotypes))
+            if effect := motion_effect(scans, motion):
+                effects[corpus.location.name, name] = effect
             place = {"corpus": corpus.location.name, "atlas": name}
             atlases.append(place | _summary(parts[-1], atlas.regions))
             geometry.append(place | _fit(parts[-1], atlas, scans.scans))
@@ -291,6 +316,8 @@ def inspect_corpora(
         dead_regions.sort_values("scans", ascending=False, kind="stable"),
         confounding(people["site"], people["label"]),
         _describe_pairs(duplicates_in(corpora, executor), everything),
+        effects,
+        motion_by_class(everything),
     )
 
 

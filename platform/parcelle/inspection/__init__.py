@@ -1,0 +1,1 @@
+"""What `parcelle inspect` finds in a corpus."""
