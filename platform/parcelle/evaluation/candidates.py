@@ -4,17 +4,18 @@ A model may have seen their unlabelled scans, which is counted and reported. To 
 """
 
 import logging
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from parcelle.core.errors import ParcelleError, concerning
 from parcelle.corpus.selection import Selection
 from parcelle.model import Model
-from parcelle.models.backbone import Backbone
-from parcelle.models.catalogue import load_config
 from parcelle.study.recipe import Recipe
 from parcelle.study.study import Study
 from parcelle.study.target import Target
+
+_MOST_LISTED = 100
 
 _log = logging.getLogger(__name__)
 
@@ -31,6 +32,8 @@ class Overlap:
     """For each other label that shaped the shared weights, how many of these people's it was."""
     other_labels_in_heads: dict[str, int]
     """The same for each head. Such a head would hand its labels on, so it is not used."""
+    subjects_in_heads: Sequence[str] = ()
+    """The IDs of the people whom those heads were fitted on."""
 
 
 @dataclass(frozen=True)
@@ -42,46 +45,74 @@ class Candidate:
     overlap: Overlap
 
 
-def check_overlap(model: Model, name: str, scans: Selection, target: Target) -> Overlap:
-    """Count the people of `scans` who were in pretraining, and refuse if it has seen any one's `target`."""
+def check_overlap(
+    model: Model, name: str, scans: Selection, target: Target, where: str | None = None
+) -> Overlap:
+    """Count the people of `scans` who were in pretraining, and refuse if it has seen any one's `target`.
+
+    `where` is the filter that chose the scans, which the advice must keep.
+    """
     met = model.recognition(scans)
     if labelled := met.labelled(model.labels_like(target)):
-        subjects = sorted(scans.scans["subject"][scans.scans["person"].isin(labelled)].unique())
-        cure = f'data.where="subject not in {subjects}"' if len(subjects) <= 30 else "data.where"
+        subjects = _subjects(scans, labelled)
         raise ParcelleError(
             f"{name} was trained on, or chosen by, the labels of {len(labelled)} of these people (such as "
             f"{subjects[0]}), under the same or other IDs, so its score would be too good.",
-            f"Use a model that has not seen their labels, or leave them out with {cure}.",
+            f"Use a model that has not seen their labels, or leave them out with {_without(subjects, where)}.",
         )
     shaping = [each for each in model.record.labels if each.in_weights]
     in_weights = {each.label["name"]: len(met.labelled([each])) for each in shaping if each.label}
-    in_heads = {key: len(met.labelled(model.labels_like(head.target))) for key, head in model.heads.items()}
+    by_head = {key: met.labelled(model.labels_like(head.target)) for key, head in model.heads.items()}
+    in_heads = {key: len(people) for key, people in by_head.items()}
     people, whole = met.scanned()
     return Overlap(
         None if people is None else len(people),
         whole,
         model.record.labels_known,
         *({key: count for key, count in counts.items() if count} for counts in (in_weights, in_heads)),
+        _subjects(scans, set().union(*by_head.values())),
     )
 
 
+def _subjects(scans: Selection, people: set[str]) -> list[str]:
+    return sorted(scans.scans["subject"][scans.scans["person"].isin(people)].unique())
+
+
+def _without(subjects: Sequence[str], where: str | None) -> str:
+    """The setting that leaves these subjects out, ready for a shell."""
+    if len(subjects) > _MOST_LISTED:
+        return "data.where"
+    rule = f"({where}) and " * bool(where) + f"subject not in {list(subjects)}"
+    return "data.where=" + (shlex.quote(rule) if set(rule) & set('"$`\\!') else f'"{rule}"')
+
+
 def starting_points(models: Mapping[str, Model], recipe: Recipe) -> dict[str, Model]:
-    """The models to fit. With `mode=scratch` they are blank, with the given models' architectures or the recipe's."""
+    """The networks to fit. With `mode=scratch` they are blank, with the given models' architectures or the recipe's.
+
+    There are none if the model is to be tangent ridge alone.
+    """
     if recipe.mode == "scratch":
+        from parcelle.models.backbone import Backbone
+        from parcelle.models.catalogue import load_config
+
         configs = {name: each.config for name, each in models.items()}
         configs = configs or {recipe.architecture: load_config(recipe.architecture)}
         return {f"{name} from scratch": Model(Backbone.blank(config)) for name, config in configs.items()}
-    if not models:
+    if not models and (recipe.mode == "full" or not recipe.linear_start):
+        key = "mode=full" if recipe.mode == "full" else "linear_start=false"
         raise ParcelleError(
-            f"mode={recipe.mode} needs a pretrained model.",
-            "Give --model (see `parcelle models list`), or ask for random weights with mode=scratch.",
+            f"{key} needs a pretrained model.",
+            "Give --model (see `parcelle models list`), ask for random weights with mode=scratch, or leave out "
+            f"{key} to fit the linear model.",
         )
     return dict(models)
 
 
 def read_by_all(models: Mapping[str, Model], scans: Selection) -> set[str]:
     """The atlases that every model embeds with no fitting."""
-    return set.intersection(*(set(each.backbone.covering(scans.atlases).atlases) for each in models.values()))
+    return set(scans.atlases).intersection(
+        *(each.backbone.covering(scans.atlases).atlases for each in models.values())
+    )
 
 
 def check_candidate(name: str, model: Model, study: Study) -> Candidate:
@@ -102,7 +133,18 @@ def check_candidate(name: str, model: Model, study: Study) -> Candidate:
             "Nothing transfers to %s from other atlases: its geometry is unknown, or does not fit its scans.",
             ", ".join(apart),
         )
-    overlap = check_overlap(model, name, study.scans, study.target)
+    overlap = check_overlap(model, name, study.scans, study.target, study.recipe.data.where)
+    if (dropped := list(overlap.other_labels_in_heads)) and study.recipe.prior:
+        _log.warning(
+            "%s was fitted on the labels of %s of these people, so %s not used: %s. To use %s, leave those people out "
+            "with %s.",
+            name,
+            f"{len(overlap.subjects_in_heads):,}",
+            "these heads are" if len(dropped) > 1 else "this head is",
+            ", ".join(dropped),
+            "them" if len(dropped) > 1 else "it",
+            _without(overlap.subjects_in_heads, study.recipe.data.where),
+        )
     heads = {key: head for key, head in model.heads.items() if key not in overlap.other_labels_in_heads}
     for key, head in heads.items() if study.recipe.prior else ():
         if not any(head.on(atlas, backbone) for atlas in study.scans.atlases):

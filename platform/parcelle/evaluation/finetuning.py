@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from parcelle.evaluation.candidates import check_candidate
 from parcelle.evaluation.cross_validation import check_label_counts, cross_validate
 from parcelle.evaluation.evidence import evidence_on
 from parcelle.evaluation.methods import (
+    LINEAR_MODEL,
     ByMethod,
     Method,
     TangentRidge,
@@ -18,34 +20,47 @@ from parcelle.evaluation.methods import (
     pearson_ridge,
     table_ridges,
 )
-from parcelle.evaluation.model_methods import ModelMethods
 from parcelle.evaluation.patterns import region_names
 from parcelle.evaluation.results import Results
+from parcelle.heads.building import build_head
 from parcelle.heads.feature_sets import table_features
 from parcelle.heads.head import Head
 from parcelle.heads.linear_score import EMBEDDING
 from parcelle.model import Model
-from parcelle.models.backbone import Backbone
 from parcelle.study.folds import last_reference, make_folds, note_on_moved_people
 from parcelle.study.study import Study
+
+if TYPE_CHECKING:
+    from parcelle.evaluation.model_methods import ModelMethods
+    from parcelle.models.backbone import Backbone
 
 _log = logging.getLogger(__name__)
 
 
-def compared_methods(study: Study, models: Sequence[ModelMethods], tangent: TangentRidge) -> list[Method]:
-    """The models, and the baselines that go with the first."""
-    methods = [method for each in models for method in each.methods(named=len(models) > 1)]
-    methods += [*models[0].linear_baselines(), tangent.method, pearson_ridge(study)]
+def compared_methods(study: Study, models: Sequence["ModelMethods"], tangent: TangentRidge) -> list[Method]:
+    """The models, and the baselines that go with the first. With no network, the model is tangent ridge."""
+    if models:
+        methods = [method for each in models for method in each.methods(named=len(models) > 1)]
+        methods += models[0].linear_baselines()
+    else:
+        methods = [Method(LINEAR_MODEL, "model", lambda training: training.learner(tangent.method))]
+    methods += [tangent.method, pearson_ridge(study)]
     return methods + confound_methods(study, methods[0])
 
 
 class Finetuning:
     """The constructor checks the study against the models, so that a mistake is refused before any work."""
 
-    def __init__(self, study: Study, models: Mapping[str, Model]) -> None:
+    def __init__(
+        self, study: Study, models: Mapping[str, Model], estimators: Mapping[str, Any] | None = None
+    ) -> None:
         self.folds, self.study = make_folds(study), study.noting(*note_on_moved_people(study))
         check_label_counts(study, self.folds)
-        self.parent = next(iter(models.values()))
+        self.parent, self.estimators = next(iter(models.values()), Model(None)), estimators
+        if estimators:
+            from parcelle.evaluation.estimators import check_estimators  # scikit-learn is slow to import.
+
+            check_estimators(estimators, study.target)
         self.candidates = ByMethod(
             {Method.of_model(name): check_candidate(name, model, study) for name, model in models.items()}
         )
@@ -55,16 +70,18 @@ class Finetuning:
     def run(self, head_name: str) -> tuple[Results, Model]:
         study, tangent = self.study, TangentRidge(self.study)
         _log.info("Preparing %s scans of %s people.", f"{len(study.scans):,}", f"{study.people:,}")
-        models = [
-            ModelMethods(study, each.name, each.model, tangent, controls=place == 0)
-            for place, each in enumerate(self.candidates.values())
-        ]
-        methods = compared_methods(study, models, tangent) + table_ridges(study, self.tables)
+        models = self._networks(tangent)
+        methods = compared_methods(study, models, tangent) + table_ridges(study, self.tables) + self._own()
         _log.info("Cross-validating in %d folds.", len(self.folds))
         tested = cross_validate(study, methods, self.folds)
         _log.info("Refitting on everyone.")
         everyone = Training(np.arange(len(study.units)), last_reference(study, self.folds), saved=True)
-        backbone, head = models[0].refit(everyone)
+        if models:
+            backbone, head = models[0].refit(everyone)
+            embeddings = models[0].embeddings(backbone)
+        else:
+            fit = everyone.learner(tangent.method).fit(everyone.units, study.labels)
+            backbone, head, embeddings = None, build_head(study, None, fit), {}
         head = replace(head, evidence=evidence_on(tested.board))
         results = Results(
             study,
@@ -74,18 +91,36 @@ class Finetuning:
             curve=tested.curve,
             permuted=tested.permuted,
             shares=tested.shares,
+            has_network=bool(models),
             saved_share=next(iter(head.atlases.values())).mix.share,
             carried_by_network=any(
                 own.linear and own.linear.uses(EMBEDDING) for own in head.atlases.values()
             ),
-        ).explained(models[0].embeddings(backbone), self.names, tested.fitted, tangent.features(everyone))
+        ).explained(embeddings, self.names, tested.fitted, tangent.features(everyone))
         return results, self._tuned(backbone, head_name, head, results)
 
-    def _tuned(self, backbone: Backbone, name: str, head: Head, results: Results) -> Model:
+    def _networks(self, tangent: TangentRidge) -> list["ModelMethods"]:
+        if not self.candidates:
+            return []
+        from parcelle.evaluation.model_methods import ModelMethods  # The linear model needs no torch.
+
+        return [
+            ModelMethods(self.study, each.name, each.model, tangent, controls=place == 0)
+            for place, each in enumerate(self.candidates.values())
+        ]
+
+    def _own(self) -> list[Method]:
+        if not self.estimators:
+            return []
+        from parcelle.evaluation.estimators import own_methods
+
+        return own_methods(self.study, self.estimators)
+
+    def _tuned(self, backbone: "Backbone | None", name: str, head: Head, results: Results) -> Model:
         study, parent, board = self.study, self.parent, results.board
         frozen = study.recipe.mode == "probe"
         facts = {
-            "kind": "finetuned",
+            "kind": "finetuned" if backbone else "linear",
             "target": name,
             "synthetic": parent.synthetic or study.scans.synthetic,
             "mode": study.recipe.mode,

@@ -30,6 +30,7 @@ class Fold:
 def make_folds(study: Study) -> list[Fold]:
     """The recipe's folds. Folds that could not be trained or scored are refused here, before any work."""
     settings, units = study.recipe.folds, study.units
+    _require_classes_on_each_atlas(study)
     if settings.column:
         assignments = [units["fold"].groupby(study.groups).transform("first").to_numpy()]
     elif settings.protocol == "site":
@@ -120,6 +121,25 @@ def _people_by_class(study: Study, units: np.ndarray) -> dict[str, int]:
     if not study.target.classes:
         return {f"a value of {study.target.name}": len(set(groups))}
     return {f"class {name}": len(set(groups[labels == at])) for at, name in enumerate(study.target.classes)}
+
+
+def _require_classes_on_each_atlas(study: Study) -> None:
+    """Each atlas has its own ridge, so no folds can help an atlas that lacks a class."""
+    classes, units = set(study.labels), study.scans.scans.groupby("atlas")["_unit"].unique()
+    found = {str(atlas): set(study.labels[own]) for atlas, own in units.items()}
+    if not study.target.classes or all(own == classes for own in found.values()):
+        return
+    listed = "; ".join(
+        f"{atlas} has {' and '.join(study.target.named(np.array(sorted(own))))}"
+        for atlas, own in found.items()
+    )
+    whole = [atlas for atlas, own in found.items() if own == classes]
+    raise ParcelleError(
+        f"The label goes with the atlas ({listed}), as when controls are borrowed from another study. A difference "
+        "between the classes could not be told from one between the atlases and their pipelines.",
+        "Parcellate everyone with the same atlas and pipeline"
+        + (f", or use data.atlases=[{','.join(whole)}]." if whole else "."),
+    )
 
 
 def _require_people(study: Study, folds: int) -> None:

@@ -6,9 +6,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
+from typing import Any
 
 from parcelle.bundle.files import is_bundle
 from parcelle.core.config import flatten
+from parcelle.core.errors import ParcelleError
 from parcelle.core.storage import Location
 from parcelle.core.wording import file_name
 from parcelle.model import Model
@@ -51,9 +53,13 @@ def load_each(models: ModelLike | Sequence[ModelLike] | None) -> dict[str, Model
 
     Folders of one name get their parent's name too, and any models that still share a name are numbered.
     """
-    given = (
-        models if isinstance(models, Sequence) and not isinstance(models, str) else [models] if models else []
-    )
+    several = isinstance(models, Sequence) and not isinstance(models, str)
+    given: Any = models if several else [] if models is None else [models]
+    if odd := [each for each in given if not isinstance(each, str | os.PathLike | Model | registry.Version)]:
+        raise ParcelleError(
+            f"A model is given by its name or folder, or as a Model, but one is a {type(odd[0]).__name__}.",
+            "Give scans as data=, and scikit-learn estimators as methods=.",
+        )
     distinct = list(
         {at if isinstance(each, Model) else name_of(each): each for at, each in enumerate(given)}.values()
     )
@@ -65,13 +71,13 @@ def load_each(models: ModelLike | Sequence[ModelLike] | None) -> dict[str, Model
     return loaded
 
 
-def tuned_name(parent: Model, recipe: str) -> str:
-    stem = parent.facts.get("name") or ("model" if parent.atlases else "scratch")
+def tuned_name(parent: Model | None, recipe: str) -> str:
+    stem = (parent.facts.get("name") or ("model" if parent.atlases else "scratch")) if parent else "linear"
     return re.sub(r"[^A-Za-z0-9_-]", "-", f"{stem[:40]}-{recipe[:20]}")
 
 
-def register_tuned(model: Model, name: str, recipe: Recipe, saved_in: Location) -> None:
-    tags = {key: model.facts[key] for key in ("kind", "parent", "parent_version", "synthetic")}
+def register_tuned(model: Model, name: str, recipe: Recipe, saved_in: Location | None) -> None:
+    tags = {key: model.facts.get(key) for key in ("kind", "parent", "parent_version", "synthetic")}
     tags = {key: value for key, value in tags.items() if value is not None}
     try:
         run = TrackedRun.start(name, flatten(recipe.portable() | {"folds": recipe.folds.model_dump()}), tags)
@@ -79,4 +85,5 @@ def register_tuned(model: Model, name: str, recipe: Recipe, saved_in: Location) 
         _log.info("Registered %s, version %d.", name, run.register(model, name, tags))
         run.finish()
     except TrackingError as error:
-        _log.warning("The model is saved in %s, but could not be registered. %s", saved_in, error)
+        kept = f"is saved in {saved_in}" if saved_in else "is the result's `model`"
+        _log.warning("The model %s, but could not be registered. %s", kept, error)
