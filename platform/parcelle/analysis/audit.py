@@ -29,6 +29,8 @@ def audited(model: Model, split: Split, parent: Model | None) -> Model:
 
 def membership_of(model: Model) -> list[Membership]:
     """A model's stored tests, or else new ones on its training corpora. A part with no test is listed as unknown."""
+    if model.network is None:  # A linear model is all head, which is patient data without any test.
+        return []
     tests = _stored(model)
     # Whose scans a parent's statistics came from is known only while the child is trained.
     if "membership" not in model.facts and not model.config.start_from and (split := split_of(model)):
