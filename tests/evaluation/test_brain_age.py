@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from parcelle.evaluation.brain_age import gaps, predicts_age
+from parcelle.evaluation.brain_age import gaps
+from parcelle.evaluation.demographics import predicts_age
 from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.study.folds import Fold
 from parcelle.study.target import Prediction

@@ -65,7 +65,7 @@ def test_classes_that_share_their_people_are_not_tested():
 def test_a_cohort_with_few_phenotypes_has_a_table(columns):
     found = demographics(study_of(table(diagnosis=alternating(20), **columns)))
     assert found["people"][:3].tolist() == [20, 10, 10]
-    assert diagnosis_tables.demographics(found)["group"][:3].tolist() == ["all", "control", "patient"]
+    assert diagnosis_tables.demographics(found, {})["group"][:3].tolist() == ["all", "control", "patient"]
 
 
 def random_cohort(seed):

@@ -27,6 +27,14 @@ def test_the_confusion_matrix_counts_each_person_once_however_many_repeats_there
     np.testing.assert_allclose(results.diagnostics.confusion(), expected)
 
 
+@pytest.mark.parametrize("people", [14, 23, 400])
+def test_no_point_of_the_agreement_is_fewer_than_five_people(people):
+    study = study_of(table(age=np.arange(people) + 20.0), "folds.count=2", recipe="age")
+    bins = results_of(study, model=2 * study.labels).diagnostics.agreement("model", study.units["person"])
+    np.testing.assert_allclose(bins["predicted"], 2 * bins["true"])
+    assert len(bins) == min(people // 5, 30) and bins["sd"].min() >= 2 * np.arange(5).std(ddof=1) - 1e-9
+
+
 def test_the_calibration_curve_is_scikit_learns(scored):
     results, odds = scored
     expected = calibration_curve(

@@ -51,6 +51,6 @@ def test_a_network_that_knows_nothing_is_said_to_contribute_nothing(cohort, tmp_
         "synthetic", tmp_path / "blind", cohort, tmp_path / "out", QUICK, register=False
     ).metrics()
     assert metrics["model"] == metrics["baselines"]["tangent"]
-    assert "The network contributes nothing" in (tmp_path / "out/report.html").read_text()
+    assert "The encoder contributes nothing" in (tmp_path / "out/report.html").read_text()
     ill = Corpus(cohort).scans["diagnosis"] == "patient"
     assert roc_auc_score(ill, forgetful(tmp_path / "out/model").predict(cohort)["probability"]) > 0.9

@@ -54,4 +54,32 @@ def test_a_connection_to_a_region_that_lies_nowhere_is_not_drawn(placed, lines):
     matrix[0, 3] = matrix[3, 0] = 0.9
     matrix[0, 2] = matrix[2, 0] = placed
     figure = glass_brain(anatomy_of(matrix, built_in("aal").take([0, 1, 2, -1])))
-    assert sum(len(axes.lines) for axes in figure.axes) == lines
+    assert sum(len(axes.collections[1].get_segments()) for axes in figure.axes[:3]) == lines
+
+
+def test_the_brain_is_drawn_as_nilearn_draws_it():
+    from nilearn.plotting import plot_connectome
+
+    geometry, upper = built_in("aal"), np.triu(np.random.default_rng(0).normal(size=(116, 116)), 1)
+    anatomy = anatomy_of(upper + upper.T, geometry)
+    theirs = plot_connectome(
+        anatomy.strongest_placed(50), geometry.centres, display_mode="lzr", colorbar=False
+    )
+    for own, other in zip(
+        glass_brain(anatomy).axes, (each.ax for each in theirs.axes.values()), strict=False
+    ):
+        outline, connections, _ = own.collections
+        strokes = [
+            (each.get_transform() - other.transData).transform(each.get_path().vertices)
+            for each in other.patches
+        ]
+        np.testing.assert_allclose(
+            np.vstack([each.vertices for each in outline.get_paths()]), np.vstack(strokes), atol=1e-6
+        )
+        lines = [each.get_xydata() for each in other.lines]
+        np.testing.assert_allclose(
+            *(np.sort(np.sum(each, axis=1), axis=0) for each in (connections.get_segments(), lines)),
+            atol=1e-3,
+        )
+        assert own.xaxis_inverted() == other.xaxis_inverted()
+    theirs.close()

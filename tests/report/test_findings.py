@@ -40,3 +40,14 @@ def test_the_linear_model_is_not_compared_with_itself():
 @pytest.mark.parametrize(("signal", "inflated"), [(-1, True), (1, False)])
 def test_confounds_below_chance_are_said_to_inflate_the_gain(signal, inflated):
     assert ("inflates" in verdict(2, 1, signal, 2)["Does it beat the confounds"]) is inflated
+
+
+@pytest.mark.parametrize(("signal", "explained"), [(2, True), (1, False)])
+def test_a_gain_is_split_into_its_causes_only_if_there_is_one(signal, explained):
+    study = study_of(table(diagnosis=alternating(PEOPLE)))
+    noise = np.random.default_rng(0).normal(size=PEOPLE)
+    own, linear = noise + signal * study.labels, noise + study.labels
+    (text,) = findings(
+        results_of(study, model=own, network=own, untrained=linear, tangent=linear), "contribution"
+    )
+    assert ("comes from: the features +0.000" in text) is explained

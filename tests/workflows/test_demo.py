@@ -24,7 +24,7 @@ def test_the_demo_ends_in_diagnoses_on_a_third_atlas_also_over_earlier_demos(tmp
 
     metrics = json.loads((out / "results" / "metrics.json").read_text())
     assert metrics["model"]["auc"] > metrics["baselines"]["tangent"]["auc"] + 0.05
-    assert "reach this cohort through the network" in (out / "results" / "report.html").read_text()
+    assert "reach this cohort through the encoder" in (out / "results" / "report.html").read_text()
     assert len(pd.read_parquet(out / "embeddings.parquet")) == len(parcelle.Corpus(out / "corpus").scans)
     site, ranking = parcelle.Corpus(out / "new-site"), pd.read_csv(out / "ranking.csv")
     assert not site.atlases.keys() & parcelle.load(out / "results" / "model").atlases.keys()

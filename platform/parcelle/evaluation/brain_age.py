@@ -43,11 +43,6 @@ class BrainAge:
         )
 
 
-def predicts_age(study: Study) -> bool:
-    names = [study.target.name, *study.columns.get("label.column", ())]
-    return not study.target.classes and bool(find_columns(names, "age"))
-
-
 def gaps(board: Scoreboard) -> pd.DataFrame:
     """Each tested unit's `age`, `predicted_age`, `gap` and `corrected_gap`, as means over the repeats."""
     table = pd.concat(

@@ -1,5 +1,6 @@
 """Who was studied, by class and by site, and who was left out."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from parcelle.corpus.columns import people_of
+from parcelle.corpus.columns import find_columns, in_months, people_of
 from parcelle.study.disclosure import ShownCells, shown_sizes
+from parcelle.study.recipe import Column
 from parcelle.study.study import Study
 
 ALL = "all"
@@ -55,6 +57,8 @@ class Participants:
     cohorts: list[str]
     sites: int
     recordings: Recordings
+    units: dict[str, str]
+    """Of the table's variables, where they are known."""
 
     @classmethod
     def of(cls, study: Study) -> "Participants":
@@ -71,11 +75,40 @@ class Participants:
             units["cohort"].unique().tolist(),
             units["site"].nunique(),
             Recordings.of(study.scans.scans),
+            _units(study),
         )
 
     @property
     def left_out(self) -> int:
         return int(self.flow["people_left_out"].sum())
+
+
+def label_unit(study: Study) -> str:
+    """What `label.measured_in` says or, for an age, its column."""
+    label = study.recipe.label
+    return label.measured_in or (_age_unit(label.column) if predicts_age(study) else "")
+
+
+def predicts_age(study: Study) -> bool:
+    names = [study.target.name, *study.columns.get("label.column", ())]
+    return not study.target.classes and bool(find_columns(names, "age"))
+
+
+def _age_unit(column: Column) -> str:
+    """Months become years as they are read, unless the recipe names that very column."""
+    named = [column] if isinstance(column, str) else column
+    return "months" if all(map(in_months, named)) else "years"
+
+
+def _units(study: Study) -> dict[str, str]:
+    displacement = all(
+        re.search("(?i)fd|displacement|rms", name) for name in study.columns.get("columns.motion", ())
+    )
+    return {
+        "age": _age_unit(study.recipe.columns.age),
+        "motion": "mm" if displacement else "",
+        study.target.name: label_unit(study),
+    }
 
 
 def compare(values: pd.Series, groups: pd.Series) -> tuple[str | None, float]:

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from parcelle.evaluation.methods import Which
 from parcelle.evaluation.metrics import confidence
 from parcelle.evaluation.scoreboard import Scoreboard
+from parcelle.study.disclosure import LEAST_PEOPLE
 
 _UNITS_PER_BIN = 20
+_MOST_BINS = 30
 
 
 @dataclass(frozen=True)
@@ -17,13 +20,11 @@ class Diagnostics:
 
     def roc(self, method: Which) -> tuple[np.ndarray, np.ndarray]:
         """False and true positive rates, averaged over folds and, where there are more than two, over classes."""
-        from sklearn.metrics import roc_curve
-
         board, grid, curves = self.board, np.linspace(0, 1, 201), []
         for fold, said in zip(board.folds, board.predictions[method], strict=True):
             for each in [1] if board.target.binary else range(board.target.outputs):
                 if len(set(positive := board.labels[fold.test] == each)) == 2:
-                    curves.append(np.interp(grid, *roc_curve(positive, said.margins[:, each])[:2]))
+                    curves.append(np.interp(grid, *_rates(positive, said.margins[:, each])))
         return np.r_[0, grid], np.r_[0, np.mean(curves or [grid * np.nan], axis=0)]
 
     def calibration(self, method: Which) -> tuple[np.ndarray, np.ndarray]:
@@ -44,7 +45,24 @@ class Diagnostics:
             np.add.at(counts, (board.labels[fold.test], said.decisions), 1)
         return counts / len(board.folds)
 
-    def agreement(self, method: Which) -> tuple[np.ndarray, np.ndarray]:
-        """True and predicted values, in the first repeat."""
+    def agreement(self, method: Which, people: pd.Series) -> pd.DataFrame:
+        """The mean `true` and `predicted` value and the predictions' `sd`, in bins of the true value.
+
+        A point for each person would publish their label, so a bin has at least five. `people` names each unit's.
+        """
         board = self.board.pooled
-        return board.labels[board.folds[0].test], board.predictions[method][0].decisions
+        test = board.folds[0].test
+        table = pd.DataFrame(
+            {"true": board.labels[test], "predicted": board.predictions[method][0].decisions}
+        )
+        rank = table["true"].groupby(people.to_numpy()[test]).mean().rank(method="first") - 1
+        bins = rank * np.clip(len(rank) // LEAST_PEOPLE, 1, _MOST_BINS) // len(rank)
+        by_bin = table.groupby(bins[people.to_numpy()[test]].to_numpy())
+        return by_bin.mean().assign(sd=by_bin["predicted"].std())
+
+
+def _rates(positive: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """False and true positive rates as the threshold falls."""
+    ranks = np.unique(-scores, return_inverse=True)[1]
+    false, true = (np.r_[0, np.bincount(ranks, each).cumsum()] for each in (~positive, positive))
+    return false / false[-1], true / true[-1]

@@ -41,7 +41,7 @@ BASELINES: dict[Role, str] = {
     "tangent": "tangent ridge",
     "tangent_reference": "tangent ridge, model's reference",
     "pearson": "Pearson ridge",
-    "local": "network, local labels alone",
+    "local": "encoder, local labels alone",
     "untrained": "untrained encoder",
     "confounds": "confounds alone",
     "chance": "chance",

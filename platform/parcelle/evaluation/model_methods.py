@@ -55,7 +55,7 @@ class ModelMethods:
         small, recipe = self._slim(), self._study.recipe
         methods = [small._model]
         if recipe.linear_start:
-            name = f"{self._name}, network alone" if named else "network alone"
+            name = f"{self._name}, encoder alone" if named else "encoder alone"
             methods.append(self._method(name, "network", small._network))
         if self._controls and self._priors and recipe.mode == "probe":
             methods.append(self._method(BASELINES["local"], "local", small._without_heads))

@@ -25,7 +25,7 @@ from parcelle.heads.sites import at_given_site
 from parcelle.heads.status import SCORED, SHIFTED, UNFAMILIAR, counts_of, statuses
 from parcelle.model import Model
 from parcelle.study.folds import Fold
-from parcelle.study.study import Study
+from parcelle.study.study import Note, Study
 from parcelle.study.target import Prediction
 
 if TYPE_CHECKING:
@@ -55,15 +55,24 @@ def evaluate_outside(
     candidate = Candidate(name, model, check_overlap(model, name, study.scans, head.target))
     used, names = status.loc[study.scans.scans.index], region_names(study, model.atlases)
     if len(shifted := used["reason"][used["status"] == SHIFTED]):
-        study = study.noting(
+        text = (
             f"Only the ranking is scored, and no diagnosis is made, since {len(shifted):,} of {len(used):,} scans are "
-            f"shifted. For example, {shifted.mode()[0]}"
+            "shifted: they differ in site, pipeline or quality from those that the model was calibrated on."
         )
+        study = study.noting(Note(text, f"For example, {shifted.mode()[0]}"))
     board, embeddings = score_outside(name, backbone, head, study, ranks_only=len(shifted) > 0)
     share = max(own.mix.share for atlas in study.scans.atlases if (own := head.on(atlas, backbone)))
     counts = {str(key): int(count) for key, count in status["status"].value_counts().items()}
     candidates = ByMethod({Method.of_model(name): candidate})
-    results = Results(study, candidates, board, head.threshold, saved_share=share, statuses=counts)
+    results = Results(
+        study,
+        candidates,
+        board,
+        head.threshold,
+        saved_share=share,
+        statuses=counts,
+        has_network=model.network is not None,
+    )
     return results.explained(embeddings, names)
 
 
@@ -76,7 +85,7 @@ def score_outside(
     if all(own and own.linear for own in heads):
         fields[Method.baseline("tangent")] = "linear"
         if any(own and own.network and own.mix.linear for own in heads):
-            fields[Method("network alone", "network", model=name)] = "network"
+            fields[Method("encoder alone", "network", model=name)] = "network"
     parts, feature_sets = {key: list[tuple[np.ndarray, np.ndarray]]() for key in fields}, {}
     for atlas in study.scans.atlases:
         scans = study.scans.on(atlas)

@@ -1,5 +1,6 @@
 """All that a report says, as numbers and tables."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -11,10 +12,10 @@ import pandas as pd
 
 from parcelle.corpus.means import mean_connectome
 from parcelle.evaluation.anatomy import Anatomy
-from parcelle.evaluation.brain_age import BrainAge, predicts_age
+from parcelle.evaluation.brain_age import BrainAge
 from parcelle.evaluation.candidates import Candidate
 from parcelle.evaluation.chance import AgainstChance, against_chance, p_value
-from parcelle.evaluation.demographics import Participants
+from parcelle.evaluation.demographics import Participants, label_unit, predicts_age
 from parcelle.evaluation.diagnostics import Diagnostics
 from parcelle.evaluation.methods import BASELINES, ByMethod, Method, Role, Which, table_title
 from parcelle.evaluation.metrics import METRICS
@@ -22,11 +23,14 @@ from parcelle.evaluation.patterns import Pattern, find_patterns
 from parcelle.evaluation.scoreboard import LEVEL, Comparison, Scoreboard
 from parcelle.evaluation.sites import SiteLink, decodable_sites, site_accuracy, site_link
 from parcelle.heads.feature_sets import FeatureSet, tangent_features
+from parcelle.heads.head import Head
 from parcelle.study.disclosure import LEAST_PEOPLE, shown_sizes
 from parcelle.study.folds import references
 from parcelle.study.publication import public_recipe
 from parcelle.study.study import Study
 from parcelle.study.target import Prediction
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,11 @@ class Results:
             space = spaces[name] if spaces else tangent_features(own, atlas, mean_connectome(own))
             patterns += find_patterns(self.board, fitted, name, space, names[name])
             tangent[name] = space.slim()
+            if not atlas.trusted_geometry:
+                _log.info(
+                    "No brain can be drawn for %s. For that, give its geometry to ingest, with --geometry.",
+                    name,
+                )
         features = {"model": embeddings, "tangent": tangent} if decodable_sites(self.study) else {}
         accuracy = {key: site_accuracy(self.study, spaces) for key, spaces in features.items() if spaces}
         return replace(self, patterns=patterns, site_accuracy=accuracy)
@@ -101,6 +110,32 @@ class Results:
     def shown(self) -> list[Method]:
         """The methods for a table or a figure. If the model is tangent ridge alone, it stands there once."""
         return [each for each in self.board.methods if self.has_network or each.role != "tangent"]
+
+    @property
+    def main_methods(self) -> list[Method]:
+        """Those that a reader came for: the models, the linear model, the confounds and the user's own."""
+        roles = ("model", "own", "embeddings", self.rival, self.plain, "confounds")
+        return [each for each in self.shown if each.role in roles]
+
+    @property
+    def unit(self) -> str:
+        """The unit of a measured label. It is empty if that is unknown."""
+        return label_unit(self.study)
+
+    @property
+    def carried_heads(self) -> list[Head]:
+        """The heads from other people's labels that the first model's fit could start from."""
+        if self.rival != "tangent_prior":
+            return []
+        model, atlases = self.candidates["model"].model, self.study.scans.atlases
+        backbone = model.backbone.covering(atlases)
+        return [head for head in model.heads.values() if any(head.on(atlas, backbone) for atlas in atlases)]
+
+    @property
+    def head(self) -> Head | None:
+        """The frozen head that was scored on an outside cohort."""
+        heads = self.candidates["model"].model.heads.values() if self.outside else ()
+        return next((each for each in heads if each.target.same_as(self.study.target)), None)
 
     @property
     def rival(self) -> Role:
@@ -347,19 +382,26 @@ class Results:
 
     def predictions(self, key: Which) -> pd.DataFrame:
         """One method's prediction for each test unit of each fold."""
-        ids, target, tables = self.ids, self.study.target, []
-        for fold, said in zip(self.board.folds, self.board.predictions[key], strict=True):
-            labels = self.study.labels[fold.test]
-            table = ids.iloc[fold.test].assign(repeat=fold.repeat, fold=fold.name, label=target.named(labels))
-            if target.binary:
-                table["is_positive"] = labels == 1
-            calls = dict.fromkeys(said.columns(target)) if self.board.ranks_only else said.columns(target)
-            if self.titles.method(key).scores == "ranks":
-                calls = {
-                    name: None if name.startswith("probability") else each for name, each in calls.items()
-                }
-            tables.append(table.assign(**calls, **said.ranking(target)))
-        table = pd.concat(tables, ignore_index=True)
+        target, folds, said = (
+            self.study.target,
+            self.board.folds,
+            self.board.joined(key),
+        )
+        calls = said.columns(target)
+        if self.board.ranks_only:
+            calls = dict.fromkeys(calls)
+        elif self.titles.method(key).scores == "ranks":
+            calls |= dict.fromkeys(name for name in calls if name.startswith("probability"))
+        test, sizes = np.concatenate([fold.test for fold in folds]), [len(fold.test) for fold in folds]
+        places = pd.DataFrame([(fold.repeat, fold.name) for fold in folds], columns=["repeat", "fold"])
+        labels = {"label": target.named(self.study.labels[test])}
+        labels |= {"is_positive": self.study.labels[test] == 1} if target.binary else {}
+        parts = (
+            self.ids.iloc[test],
+            places.loc[places.index.repeat(sizes)],
+            pd.DataFrame(labels | calls | said.ranking(target)),
+        )
+        table = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
         return table.assign(synthetic=True) if self.synthetic else table
 
     def metrics(self) -> dict[str, Any]:

@@ -145,6 +145,10 @@ class Scoreboard:
             return Mean(0.0, 0.0, mean.freedom)
         return mean
 
+    def joined(self, method: Which) -> Prediction:
+        """A method's predictions in every fold, one after the other."""
+        return _joined(self.predictions[method], slice(None))
+
     def same(self, first: Which, second: Which) -> bool:
         """Whether two methods give the same scores to everyone in every fold, to within rounding."""
         pairs = zip(self.predictions[first], self.predictions[second], strict=True)
@@ -254,7 +258,7 @@ class Averaged(Scoreboard):
         return {name: np.mean([part[name] for part in parts], axis=0) for name in parts[0]}
 
 
-def _joined(parts: Sequence[Prediction], keep: np.ndarray) -> Prediction:
+def _joined(parts: Sequence[Prediction], keep: np.ndarray | slice) -> Prediction:
     priors = [np.broadcast_to(part.prior, part.scores.shape) for part in parts if part.prior is not None]
     scores = np.concatenate([part.scores for part in parts])
     return Prediction(scores[keep], np.concatenate(priors)[keep] if priors else None)

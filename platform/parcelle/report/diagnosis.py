@@ -14,7 +14,7 @@ from parcelle.evaluation.scoreboard import DRAWS, POWER
 from parcelle.heads.ridge import INNER_FOLDS, MOST_EXACT, PENALTIES
 from parcelle.report import diagnosis_tables
 from parcelle.report.page import Page, readable
-from parcelle.report.references import atlas_credit, cited_in
+from parcelle.report.references import atlas_credit, cited_in, cohort_credit
 from parcelle.report.text import paragraphs, render, sentences
 from parcelle.study.folds import LEAST_FOR_REFERENCE
 
@@ -28,6 +28,7 @@ _CONSTANTS: dict[str, Any] = {
     "PARTS": PARTS,
     "PENALTIES": PENALTIES,
     "POWER": POWER,
+    "UNITS": diagnosis_tables.UNITS,
 }
 
 
@@ -64,7 +65,12 @@ def diagnosis_page(results: Results) -> Page:
 
 def methods(results: Results) -> list[str]:
     """Paragraphs for a manuscript."""
-    lookups = {"atlas_credit": atlas_credit, "python_version": python_version, "version_of": version}
+    lookups = {
+        "atlas_credit": atlas_credit,
+        "cohort_credit": cohort_credit,
+        "python_version": python_version,
+        "version_of": version,
+    }
     return paragraphs(render("diagnosis_methods.html", results=results, **lookups, **_CONSTANTS))
 
 

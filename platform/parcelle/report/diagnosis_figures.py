@@ -1,14 +1,16 @@
 """The figures of a diagnostic report's scores."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from parcelle.evaluation.methods import Role
-from parcelle.evaluation.metrics import METRICS
 from parcelle.evaluation.results import Results
-from parcelle.report.figures import COLOURS, DARK_GREY, LIGHT_GREY, new_figure, styled
+from parcelle.report.diagnosis_tables import metric_title, with_unit
+from parcelle.report.figures import COLOURS, DARK_GREY, LIGHT_GREY, panels, room_for, styled
 from parcelle.report.text import short
 
 MOST_SUBGROUPS = 60
@@ -16,97 +18,92 @@ MOST_SUBGROUPS = 60
 
 @styled
 def roc(results: Results) -> Figure:
-    figure = new_figure(4, 3.6)
-    _roc(figure.subplots(), results)
+    figure, (axes,) = panels(4, 3.6, (0.7, 0.2))
+    _roc(axes, results)
     return figure
 
 
 @styled
 def roc_and_calibration(results: Results) -> Figure:
-    figure = new_figure(10, 3.3)
-    for axes, draw in zip(figure.subplots(1, 3), (_roc, _calibration, _confusion), strict=True):
-        draw(axes, results)
+    names = [short(name, 16) for name in results.study.target.classes]
+    slanted = 0 if len(names) == 2 else 0.7 * room_for(names) - 0.15
+    figure, row = panels(10, 3.3 + slanted, (0.6, 0.7, 0.35 + room_for(names), 0.1), bottom=0.55 + slanted)
+    _roc(row[0], results)
+    _calibration(row[1], results)
+    _confusion(row[2], results, names)
     return figure
 
 
 @styled
 def agreement(results: Results) -> Figure:
     """Predicted against true values."""
-    colours = _colours(results)
-    figure = new_figure(4.5 * len(colours), 3.6)
-    panels = figure.subplots(1, len(colours), sharey=True, squeeze=False)[0]
-    for axes, (role, colour) in zip(panels, colours.items(), strict=True):
-        true, said = results.diagnostics.agreement(role)
-        axes.plot(true, said, ".", color=colour, alpha=0.6, rasterized=len(true) > 1000)
+    colours, label = _colours(results), with_unit(short(results.study.target.name), results.unit)
+    figure, row = panels(4.5 * len(colours), 3.6, (*[0.8] * len(colours), 0.2))
+    for axes, (role, colour) in zip(row, colours.items(), strict=True):
+        true, predicted, sd = results.diagnostics.agreement(role, results.study.units["person"]).to_numpy().T
+        axes.errorbar(true, predicted, sd, fmt="o", color=colour, markersize=4, linewidth=1)
         axes.plot(*[[true.min(), true.max()]] * 2, ":", color=LIGHT_GREY)
-        axes.set(
-            title=short(results.titles[role]), xlabel=short(results.study.target.name), ylabel="predicted"
-        )
+        axes.set(title=short(results.titles[role]), xlabel=f"true {label}", ylabel=f"predicted {label}")
+    row[-1].sharey(row[0])
+    row[0].autoscale()
     return figure
 
 
 @styled
 def methods(results: Results) -> Figure:
     board, colours = results.board, _colours(results)
-    figure = new_figure(10, 0.9 + 0.27 * len(results.shown))
-    axes = figure.subplots()
-    for place, method in enumerate(results.shown):
+    figure, axes = _rows_of_scores(results, [short(method.name) for method in results.main_methods])
+    for place, method in enumerate(results.main_methods):
         score, folds = board.estimate(method), board.by_fold(method)
         colour = colours.get(method.role, DARK_GREY)
         axes.plot(folds, np.full(len(folds), place), "|", color=LIGHT_GREY, alpha=0.6)
         axes.plot([score.low, score.high], [place, place], color=colour, linewidth=2)
         axes.plot(score.value, place, "o", color=colour)
-    _label_rows(axes, results, [short(method.name) for method in results.shown])
     return figure
 
 
 @styled
 def subgroups(results: Results, table: pd.DataFrame, column: str) -> Figure:
     """`table` has two rows for each group: the model's, and the linear model's."""
-    colours, groups = _colours(results), table.iloc[::2]
-    figure = new_figure(10, 0.9 + 0.27 * len(groups))
-    axes = figure.subplots()
-    for offset, (role, colour) in enumerate(colours.items()):
+    colours, groups = _colours(results), table[[column, "people"]].to_numpy()[::2]
+    names = [short(name, 24) + ("" if pd.isna(size) else f" ({size})") for name, size in groups]
+    titles = [short(results.titles[role]) for role in colours]
+    figure, axes = _rows_of_scores(results, names, _room_for_legend(titles))
+    for offset, (title, colour) in enumerate(zip(titles, colours.values(), strict=True)):
         rows = table.iloc[offset::2]
         places = np.arange(len(rows)) + 0.3 * offset - 0.15 * (len(colours) - 1)
         axes.hlines(places, rows["low"], rows["high"], color=colour)
-        axes.plot(rows["value"], places, "o", color=colour, markersize=4, label=short(results.titles[role]))
-    _label_rows(
-        axes,
-        results,
-        [
-            short(name, 24) + ("" if pd.isna(size) else f" ({size})")
-            for name, size in groups[[column, "people"]].values
-        ],
-    )
+        axes.plot(rows["value"], places, "o", color=colour, markersize=4, label=title)
     _legend_beside(axes)
     return figure
 
 
 @styled
 def learning_curve(results: Results) -> Figure:
-    figure, colours = (
-        new_figure(10, 3.4),
-        {results.titles[role]: each for role, each in _colours(results).items()},
-    )
-    axes = figure.subplots()
+    curves, colours = results.learning_curve(), _colours(results)
+    drawn = [method for method in results.main_methods if method.name in set(curves["method"])]
+    figure, (axes,) = panels(10, 3.4, (0.8, _room_for_legend([short(each.name) for each in drawn])), top=0.1)
     axes.set_prop_cycle(color=COLOURS[len(colours) :])
-    for method, rows in results.learning_curve().groupby("method", sort=False):
-        name, counts = str(method), rows["labelled_people"]
-        (line,) = axes.plot(counts, rows["value"], "o-", color=colours.get(name), label=short(name))
-        axes.fill_between(counts, rows["low"], rows["high"], color=line.get_color(), alpha=0.07)
-    axes.set(xlabel="labelled people in training", ylabel=METRICS[results.board.metric].title)
+    for method in drawn:
+        rows = curves[curves["method"] == method.name]
+        colour = colours.get(method.role) if method == results.titles.method(method.role) else None
+        (line,) = axes.plot(
+            rows["labelled_people"], rows["value"], "o-", color=colour, label=short(method.name)
+        )
+        axes.fill_between(
+            rows["labelled_people"], rows["low"], rows["high"], color=line.get_color(), alpha=0.07
+        )
+    axes.set(xlabel="labelled people in training", ylabel=metric_title(results))
     _legend_beside(axes)
     return figure
 
 
 @styled
 def permutations(results: Results) -> Figure:
-    figure = new_figure(10, 2.6)
-    axes = figure.subplots()
+    figure, (axes,) = panels(10, 2.6, (0.7, 1.6), top=0.1)
     axes.hist(results.permuted, bins=25, color=LIGHT_GREY, label="shuffled labels")
     axes.axvline(results.board.estimate("model").value, color=COLOURS[0], label="real labels")
-    axes.set(xlabel=METRICS[results.board.metric].title, ylabel="shuffles")
+    axes.set(xlabel=metric_title(results), ylabel="shuffles")
     _legend_beside(axes)
     return figure
 
@@ -137,28 +134,37 @@ def _calibration(axes: Axes, results: Results) -> None:
     _unit_square(axes, "Calibration", f"probability of {of}", "observed share")
 
 
-def _confusion(axes: Axes, results: Results) -> None:
-    counts, names = (
-        results.diagnostics.confusion(),
-        [short(name, 16) for name in results.study.target.classes],
-    )
+def _confusion(axes: Axes, results: Results, names: list[str]) -> None:
+    counts, places = results.diagnostics.confusion(), np.arange(len(names))
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-9)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    if len(names) <= 8:
-        for (row, column), share in np.ndenumerate(shares):
-            colour = "white" if share > 0.55 else "black"
-            axes.text(column, row, f"{share:.2f}", ha="center", va="center", color=colour, fontsize=8)
-    axes.set_xticks(range(len(names)), names, rotation=0 if len(names) == 2 else 45)
-    axes.set_yticks(range(len(names)), names)
-    axes.set(title="Confusion matrix", xlabel="predicted", ylabel="label")
+    axes.pcolormesh(places, places, shares, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), share in np.ndenumerate(shares) if len(names) <= 8 else ():
+        count = f"{counts[row, column]:,.1f}".removesuffix(".0")
+        # Counts would give away the size of a class that is too small to be published.
+        text = f"{count}\n{share:.0%}" if results.participants.classes else f"{share:.0%}"
+        colour, size = "white" if share > 0.55 else "black", 9 if len(names) <= 4 else 6
+        axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=size)
+    slant: dict[str, Any] = (
+        {} if len(names) == 2 else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    )
+    axes.set_xticks(places, names, **slant)
+    axes.set_yticks(places, names)
+    axes.set(title="Confusion matrix", xlabel="predicted", ylabel="true label", aspect="equal")
+    axes.invert_yaxis()
 
 
-def _label_rows(axes: Axes, results: Results, names: list[str]) -> None:
-    """Finish a plot that has a score in each row, and mark the level of chance."""
+def _rows_of_scores(results: Results, names: list[str], right: float = 0.3) -> tuple[Figure, Axes]:
+    """A plot for a score in each row, with the level of chance marked."""
+    figure, (axes,) = panels(10, 0.9 + 0.27 * len(names), (room_for(names), right), top=0.1)
     axes.set_yticks(range(len(names)), names)
-    axes.set(xlabel=METRICS[results.board.metric].title, ylim=(len(names) - 0.5, -0.5))
+    axes.set(xlabel=metric_title(results), ylim=(len(names) - 0.5, -0.5))
     if results.study.target.classes:
         axes.axvline(results.against_chance.chance, color=LIGHT_GREY, linestyle=":")
+    return figure, axes
+
+
+def _room_for_legend(labels: list[str]) -> float:
+    return 0.4 + room_for(labels)
 
 
 def _legend_beside(axes: Axes) -> None:

@@ -1,26 +1,41 @@
 """The tables of a diagnostic report as they are shown. Their files keep the plain numbers."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from parcelle.core.wording import printable
 from parcelle.evaluation.demographics import ALL
+from parcelle.evaluation.methods import Method
 from parcelle.evaluation.metrics import METRICS
 from parcelle.evaluation.results import Results
 from parcelle.report.page import readable
 from parcelle.report.text import MISSING, interval, number, p_value, stacked
 
+UNITS = {"person": "people", "visit": "visits", "scan": "recordings"}
+"""What is scored, by the recipe's `unit`."""
 _STRONGEST_SHOWN = 10
 
 
+def with_unit(name: str, unit: str) -> str:
+    return f"{name} ({unit})" if unit else name
+
+
+def metric_title(results: Results, metric: str | None = None) -> str:
+    """The title of `metric`, or else of the main one. An error is in the label's unit."""
+    metric = metric or results.board.metric
+    unit = results.unit or f"units of {results.study.target.name}"
+    return with_unit(METRICS[metric].title, unit if metric == "mae" else "")
+
+
 def summary(results: Results) -> pd.DataFrame:
-    """Each method's main scores, narrow enough for a terminal."""
+    """The main methods' main scores, narrow enough for a terminal."""
     board, rows = results.board, []
     others = [name for name in ("auc", "sensitivity", "specificity", "r") if name != board.metric]
-    for method in results.shown:
+    for method in results.main_methods:
         found = board.estimates(method)
-        main = {f"{METRICS[board.metric].title} (95%)": interval(**vars(found[board.metric]))}
+        main = {f"{metric_title(results)}, 95% interval": interval(**vars(found[board.metric]))}
         rest = {METRICS[name].title: number(found[name].value) for name in others if name in found}
         rows.append({"method": method.name} | main | rest)
     return pd.DataFrame(rows)
@@ -33,18 +48,24 @@ def aligned(table: pd.DataFrame) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def scores(results: Results) -> pd.DataFrame:
+def scores(results: Results, methods: Sequence[Method]) -> pd.DataFrame:
     board = results.board
     return pd.DataFrame(
         {"method": method.name}
-        | {METRICS[name].title: stacked(**vars(each)) for name, each in board.estimates(method).items()}
-        for method in results.shown
+        | {
+            metric_title(results, name): stacked(**vars(each))
+            for name, each in board.estimates(method).items()
+        }
+        for method in methods
     )
 
 
 def comparisons(table: pd.DataFrame) -> pd.DataFrame:
     differences = [interval(row.difference, row.low, row.high, "+") for row in table.itertuples()]
-    return readable(table.drop(columns=["metric", "low", "high"]).assign(difference=differences))
+    shown = table.drop(columns=["metric", "low", "high"]).assign(difference=differences)
+    return readable(
+        shown.assign(**{name: table[name].map(p_value) for name in ("p", "p_holm") if name in table})
+    )
 
 
 def subgroups(results: Results, table: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -74,7 +95,7 @@ def _with_place(name: str, network: str, *centre: float) -> str:
     return f"{name}\n{network}, MNI " + ", ".join(str(round(mm)).replace("-", "−") for mm in centre)
 
 
-def gaps(table: pd.DataFrame) -> pd.DataFrame:
+def gaps(table: pd.DataFrame, unit: str) -> pd.DataFrame:
     """The brain-age gap by group. A grouping's name and test stand in its first row only."""
     first = ~table["by"].duplicated()
     shown = table[["by", "group"]].assign(
@@ -84,10 +105,10 @@ def gaps(table: pd.DataFrame) -> pd.DataFrame:
         test=table["test"].where(first, ""),
         p=table["p"].map(p_value).where(first, ""),
     )
-    return readable(shown)
+    return shown.rename(columns={"corrected_gap": with_unit("corrected gap", unit)})
 
 
-def demographics(table: pd.DataFrame) -> pd.DataFrame:
+def demographics(table: pd.DataFrame, units: Mapping[str, str]) -> pd.DataFrame:
     """Everyone, the classes and the sites, each kind of group followed by its tests."""
     names = [name.removesuffix("_test") for name in table if name.endswith("_test") and name != "class_test"]
     rows = []
@@ -106,7 +127,7 @@ def demographics(table: pd.DataFrame) -> pd.DataFrame:
                 {"group": f"p, between {compared}", "people": mix}
                 | {name: p_value(tests[f"{name}_p"]) for name in names}
             )
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows).rename(columns={name: with_unit(name, units.get(name, "")) for name in names})
 
 
 def _described(row: dict[Any, Any], name: str) -> str:

@@ -2,9 +2,12 @@
 
 import io
 import warnings
-from typing import Any, Literal
+from collections.abc import Iterable, Sequence
+from typing import Any
+from unicodedata import east_asian_width
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
@@ -23,6 +26,7 @@ _STYLE: Any = {
     "svg.hashsalt": "parcelle",
     "font.size": 9.5,
     "axes.titlesize": 10.5,
+    "axes.titley": 1.0,  # Or else every label is measured again, to keep the title clear of it.
     "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -42,11 +46,46 @@ class _NotebookFigure(Figure):
         return drawn.getvalue()
 
 
-def new_figure(
-    width: float = 9, height: float = 3.6, layout: Literal["constrained", "none"] = "constrained"
-) -> Figure:
-    """In inches. Give an artist of thousands of points `rasterized=True`, to keep the page small."""
-    return _NotebookFigure(figsize=(width, height), layout=layout)
+def new_figure(width: float = 9, height: float = 3.6) -> Figure:
+    """A figure that lays itself out. Sizes are in inches.
+
+    Give an artist of thousands of points `rasterized=True`, to keep the page small.
+    """
+    return _NotebookFigure(figsize=(width, height), layout="constrained")
+
+
+def panels(
+    width: float,
+    height: float,
+    margins: Sequence[float],
+    bottom: float = 0.5,
+    top: float = 0.3,
+    shares: Sequence[float] | None = None,
+) -> tuple[Figure, list[Axes]]:
+    """A row of panels with fixed `margins` before, between and after them, in inches. `shares` are their widths.
+
+    It is saved in half the time of a `new_figure`, which is drawn twice to find its layout.
+    """
+    figure, shares = (
+        _NotebookFigure(figsize=(width, height), layout="none"),
+        shares or [1] * (len(margins) - 1),
+    )
+    left = 0.0
+    for margin, share in zip(margins, shares, strict=False):
+        own = (width - sum(margins)) * share / sum(shares)
+        figure.add_axes(((left + margin) / width, bottom / height, own / width, 1 - (bottom + top) / height))
+        left += margin + own
+    return figure, figure.axes
+
+
+def room_for(labels: Iterable[str]) -> float:
+    """The margin, in inches, that the widest of these labels needs beside an axis."""
+    # Among common fonts the widest letters are capitals, at 0.7 of the size on average, and East Asian ones.
+    ems = (
+        sum(1 if east_asian_width(each) in "WF" else 0.6 if each.islower() else 0.7 for each in label)
+        for label in labels
+    )
+    return 0.25 + max(ems, default=0) * _STYLE["font.size"] / 72
 
 
 @styled

@@ -5,12 +5,16 @@ from typing import Any
 
 from parcelle.privacy.membership import LIMIT, Membership
 from parcelle.report.text import paragraphs, render
+from parcelle.study.disclosure import LEAST_PEOPLE
 
 
 def description(summary: Mapping[str, Any]) -> dict[str, list[str]]:
     """Lines of plain text under their titles, from `Model.summary`."""
     tests = [Membership.from_json(test) for test in summary.get("membership", ())]
-    sections = map(paragraphs, render("model.html", model=summary, tests=tests).split("<h2>")[1:])
+    sections = map(
+        paragraphs,
+        render("model.html", model=summary, tests=tests, LEAST_PEOPLE=LEAST_PEOPLE).split("<h2>")[1:],
+    )
     return {title: lines for title, *lines in sections if lines}
 
 

@@ -28,6 +28,8 @@ class LabelConfig(Section):
     counts only if they hold nothing else."""
     task: Literal["classification", "regression"] = "classification"
     """Whether the label is a class or a number."""
+    measured_in: Text = ""
+    """The unit of a number, such as `points`, for the report. An age needs none."""
     classes: tuple[Text, ...] | None = None
     """The classes. Unset, every value is one."""
     positive: Text | None = None

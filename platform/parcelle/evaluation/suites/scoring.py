@@ -50,7 +50,7 @@ def benchmark_rows(models: Iterable[str], tables: Iterable[str]) -> list[Method]
 def controls_of(model: str) -> tuple[Method, Method]:
     """A model's network and its untrained encoder, both frozen and with local labels only."""
     return (
-        Method(f"{model}, network alone", "local", model=model),
+        Method(f"{model}, encoder alone", "local", model=model),
         Method(f"{model}, untrained", "untrained", model=model),
     )
 
