@@ -36,16 +36,30 @@ mkdir -p "$ray_home"
 echo '{}' > "$ray_home/ray_bootstrap_config.yaml"
 
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
-address_of() { getent ahostsv4 "$1" | awk 'NR == 1 {print $1}'; }
+on_node() { srun --overlap --nodes=1 --ntasks=1 --nodelist="$1" "${@:2}"; }
+first_outward() { grep -Eo '^([0-9]+\.){3}[0-9]+' | grep -v '^127\.' | awk 'NR == 1 {print} END {exit !NR}'; }
+
+# Debian resolves a host's own name to 127.0.1.1. Then another node is asked, and last the node's own interfaces.
+address_of() {
+  getent ahostsv4 "$1" | first_outward ||
+    on_node "${nodes[-1]}" getent ahostsv4 "$1" | first_outward ||
+    on_node "$1" hostname -I | tr ' ' '\n' | first_outward ||
+    echo 127.0.0.1
+}
+declare -A addresses
+for node in "${nodes[@]}"; do
+  addresses[$node]=$(address_of "$node")
+done
 port=$((20000 + SLURM_JOB_ID % 10000))
-address="$(address_of "${nodes[0]}"):$port"
+address="${addresses[${nodes[0]}]}:$port"
 
 steps=()
 trap 'kill "${steps[@]}" 2>/dev/null || true' EXIT
+# Ray counts the GPUs that its step sees. The job may hold more, since it takes whole nodes.
 start_ray() {
   srun --nodes=1 --ntasks=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --nodelist="$1" \
-    "${inside[@]}" env HOME="$ray_home" ray start --block --node-ip-address="$(address_of "$1")" \
-    --num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="${SLURM_GPUS_ON_NODE:-0}" "${@:2}" &
+    "${inside[@]}" env HOME="$ray_home" ray start --block --node-ip-address="${addresses[$1]}" \
+    --num-cpus="$SLURM_CPUS_PER_TASK" "${@:2}" &
   steps+=($!)
 }
 wait_for_nodes() {

@@ -64,3 +64,40 @@ def test_mlflow_still_answers_on_loopback_when_it_has_a_name(named, tmp_path, mo
         bool(named),
         False,
     ]
+
+
+STAND_INS = {
+    "scontrol": "echo head; echo second",
+    # A step sees the four GPUs that the job asked for, and runs on the node that it names.
+    "srun": """while [[ $1 == --* ]]; do [[ $1 == --nodelist=* ]] && export NODE=${1#*=}; shift; done
+        CUDA_VISIBLE_DEVICES=0,1,2,3 exec "$@" """,
+    "getent": """if [[ $2 == "${NODE:-head}" && -n $DEBIAN ]]; then echo "127.0.1.1 STREAM $2"
+        elif [[ $2 == second ]]; then echo "10.0.0.2 STREAM $2"
+        elif [[ -z $NO_DNS ]]; then echo "10.0.0.1 STREAM $2"; else exit 2; fi""",
+    "hostname": '[[ $NODE == head ]] && echo "fe80::1 10.0.0.1 172.17.0.1 "',
+    "ray": """for word; do
+          [[ $word == --num-gpus=* ]] && (( ${word#*=} > 4 )) && exit 1
+        done
+        echo "$NODE $*" >> "$LOG" """,
+    # Waiting for N nodes succeeds once they have started.
+    "python": """if [[ $1 == -c ]]; then [[ $2 =~ "< "([0-9]+) ]] && (( $(wc -l < "$LOG") >= BASH_REMATCH[1] ))
+        else echo "driver $RAY_ADDRESS $*" >> "$LOG"; fi""",
+    "sleep": "exec /bin/sleep 0.05",
+}
+
+
+@pytest.mark.parametrize(("debian", "no_dns"), [("", ""), ("yes", ""), ("yes", "yes")])
+def test_slurm_starts_on_nodes_with_spare_gpus_whatever_the_heads_name_resolves_to(debian, no_dns, tmp_path):
+    (tmp_path / "bin").mkdir()
+    for name, script in STAND_INS.items():
+        (tmp_path / "bin" / name).write_text(f"#!/bin/bash\n{script}\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+    (log := tmp_path / "log").touch()
+    job = {"JOB_ID": "7", "JOB_NODELIST": "two", "CPUS_PER_TASK": "16", "GPUS_ON_NODE": "8"}
+    given = {f"SLURM_{name}": value for name, value in job.items()} | {"DEBIAN": debian, "NO_DNS": no_dns}
+    given |= {"PARCELLE_HOME": tmp_path, "PARCELLE_ENV": tmp_path, "LOG": log, "PATH": os.defpath}
+    subprocess.run(["bash", ROOT / "deploy/slurm.sbatch", "doctor"], env=given, check=True)
+    head, second, driver = (line.split() for line in log.read_text().splitlines())
+    assert {"head", "--head", "--node-ip-address=10.0.0.1"} <= set(head)
+    assert {"second", "--address=10.0.0.1:20007", "--node-ip-address=10.0.0.2"} <= set(second)
+    assert driver == ["driver", "10.0.0.1:20007", "-m", "parcelle", "doctor"]
