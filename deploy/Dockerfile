@@ -13,7 +13,7 @@ COPY pyproject.toml README.md LICENSE ./
 COPY platform platform
 COPY configs configs
 COPY jobs jobs
-RUN pip install --no-cache-dir . "ray==2.61.*" boto3
+RUN pip install --no-cache-dir . "ray==2.61.*"
 
 # The file stops Ray's head from querying cloud metadata addresses.
 RUN useradd --create-home --uid 1000 parcelle && echo '{}' > /home/parcelle/ray_bootstrap_config.yaml

@@ -92,3 +92,20 @@ def test_no_subject_in_a_filter_reaches_mlflow(old_home, cohort, tmp_path):
     assert not [file for file in stored if b"synthetic-00007" in file.read_bytes()]
     assert "synthetic-00007" in next(old_home.glob("runs/choosy-*/run.json")).read_text()
     assert parcelle.load("choosy-synthetic").config.data.where == "(withheld)"
+
+
+@pytest.mark.parametrize("storage", ["shared", None])
+def test_models_in_a_database_outlast_the_home_that_registered_them(storage, cohort, tmp_path, monkeypatch):
+    (tmp_path / "database").mkdir()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/database/mlflow.db")
+    monkeypatch.setenv("PARCELLE_HOME", str(tmp_path / "head"))
+    with connect() as client:  # As release 0.2.0 left it.
+        client.create_experiment("parcelle", (tmp_path / "head/artifacts").as_uri())
+    pretrain(
+        "default", cohort, "lasting", [*QUICK, *[f"cluster.storage={tmp_path / 'shared'}"] * bool(storage)]
+    )
+    expected = parcelle.load("lasting").embed(cohort)
+    shutil.rmtree(tmp_path / "head")
+    monkeypatch.setenv("PARCELLE_HOME", str(tmp_path / "laptop"))
+    np.testing.assert_array_equal(parcelle.load("lasting").embed(cohort), expected)
+    assert (tmp_path / (storage or "database") / "mlflow-artifacts").stat().st_mode & 0o007 == 0

@@ -83,7 +83,11 @@ class HealthJob(Job):
 def run_checks(config: PretrainConfig) -> Generator[Check, None, None]:
     """Yield each check as it ends."""
     root = run_storage(config.cluster.storage)
-    yield _attempt("MLflow", probe_tracking, f"wrote a run and an artifact to {shown_uri()}")
+    yield _attempt(
+        "MLflow",
+        lambda: probe_tracking(config.cluster.storage),
+        f"wrote a run and an artifact to {shown_uri()}",
+    )
     with ray_session():
         from parcelle.cluster import resources
 

@@ -71,7 +71,9 @@ class SweepRun:
     def _publish(self, swept: Swept) -> str | None:
         """Write the trials to MLflow, and return the winner's place in the registry."""
         try:
-            parent = _track(self.name, self.key, swept.results, swept.folders)
+            parent = _track(
+                self.name, self.key, swept.results, swept.folders, self.context.config({}).cluster.storage
+            )
             if swept.best_model is not None:
                 chosen = swept.folders[swept.best_model]
                 run = self.context.checked(Model.load(chosen.location / "model").config)
@@ -126,9 +128,11 @@ def _quoted(config: str, overrides: Sequence[str], where: str | None, scans: Sel
     )
 
 
-def _track(name: str, key: str, results: SweepResults, folders: Sequence[TrialFolder]) -> TrackedRun:
+def _track(
+    name: str, key: str, results: SweepResults, folders: Sequence[TrialFolder], storage: str | None
+) -> TrackedRun:
     """The sweep's MLflow run, with a child run for each trial."""
-    parent = TrackedRun.start(name, results.facts, {"synthetic": results.synthetic}, key)
+    parent = TrackedRun.start(name, results.facts, {"synthetic": results.synthetic}, key, storage)
     for row, folder in zip(results.trials.to_dict("records"), folders, strict=True):
         params = {column: row[column] for column in (*results.varied, "seed") if column in row}
         tags = {_PARENT: parent.id, "synthetic": results.synthetic}  # Not the error, which can name people.

@@ -3,6 +3,7 @@
 That file is created atomically, and its paths are updated if the home has moved.
 """
 
+import logging
 import os
 import sqlite3
 import threading
@@ -28,6 +29,9 @@ _DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
 }
 _IN_USE = threading.RLock()
+_SHARED_MODELS = "mlflow-artifacts"
+
+logger = logging.getLogger(__name__)
 
 
 class TrackingError(ParcelleError):
@@ -70,7 +74,12 @@ def connect() -> Iterator[Any]:
                     prepare_database()
                 client = MlflowClient(tracking_uri(), os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri())
             yield client
-        except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError) as error:
+        except Exception as error:
+            from_s3 = type(error).__module__.startswith("boto")  # It is slow to import, and seldom used.
+            if not (
+                from_s3 or isinstance(error, MlflowException | SQLAlchemyError | sqlite3.Error | OSError)
+            ):
+                raise
             reason = str(error).replace(tracking_uri(), shown_uri()).splitlines()[0][:300]
             raise TrackingError(f"MLflow at {shown_uri()} failed: {reason}") from error
 
@@ -91,6 +100,48 @@ def database_uri(folder: Path | None = None) -> str:
 
 def artifacts_uri() -> str:
     return (home() / "artifacts").as_uri()
+
+
+def place_for_models(storage: str | None) -> str | None:
+    """Where a new experiment keeps its models. A server has its own place; a database needs one that outlasts us."""
+    if tracking_uri().startswith(("http", "databricks")):
+        return None
+    if tracking_uri() == database_uri():
+        return artifacts_uri()
+    if not (place := _shared_place(storage)):
+        logger.warning(
+            "Models that are registered in %s will be stored in this machine's PARCELLE_HOME. If others must load "
+            "them, or the machine is temporary, pretrain with cluster.storage set to a shared folder or an s3:// URI.",
+            shown_uri(),
+        )
+        return artifacts_uri()
+    if not place.is_local:
+        return place.uri
+    Path(place.uri).mkdir(0o770, parents=True, exist_ok=True)  # Models are patient data.
+    return Path(place.uri).as_uri()
+
+
+def has_better_place(location: str, storage: str | None) -> bool:
+    """Whether an experiment keeps its models in a client's home, apart from its database, and need not."""
+    in_a_home = location.startswith("file:") and location.endswith("/artifacts")
+    with_database = (folder := _database_folder()) and location == (folder / "artifacts").as_uri()
+    served = tracking_uri().startswith(("http", "databricks"))
+    return in_a_home and not with_database and not served and _shared_place(storage) is not None
+
+
+def _shared_place(storage: str | None) -> Location | None:
+    # MLflow would drop a URI's options, such as its endpoint, and send the models to another store.
+    if storage and "?" not in storage:
+        return Location.of(storage) / _SHARED_MODELS
+    return Location.of(folder / _SHARED_MODELS) if (folder := _database_folder()) else None
+
+
+def _database_folder() -> Path | None:
+    """The folder of the tracking database, if that is a SQLite file."""
+    from sqlalchemy import make_url
+
+    file = make_url(tracking_uri()).database if tracking_uri().startswith("sqlite") else None
+    return Path(file).resolve().parent if file else None
 
 
 def prepare_database() -> None:

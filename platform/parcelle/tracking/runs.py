@@ -18,7 +18,7 @@ from filelock import FileLock
 
 from parcelle.core.cache import code_version
 from parcelle.core.storage import home
-from parcelle.tracking.client import EXPERIMENT, TrackingError, artifacts_uri, connect, tracking_uri
+from parcelle.tracking.client import EXPERIMENT, TrackingError, connect, has_better_place, place_for_models
 from parcelle.tracking.registry import BUNDLE_PATH, require_valid_name
 
 if TYPE_CHECKING:
@@ -61,12 +61,16 @@ class TrackedRun:
         params: Mapping[str, Any],
         tags: Mapping[str, Any] | None = None,
         key: str | None = None,
+        storage: str | None = None,
     ) -> "TrackedRun":
-        """Start a run, or reopen the one that was started with the same `key`, which must hold no quote."""
+        """Start a run, or reopen the one that was started with the same `key`, which must hold no quote.
+
+        `storage` is the command's `cluster.storage`, where a database without a server keeps its models.
+        """
         with connect() as client:
             from mlflow.entities import Param
 
-            experiment = _experiment(client)
+            experiment = _experiment(client, storage)
             if key and (earlier := client.search_runs([experiment], f"tags.key = '{key}'", max_results=1)):
                 client.update_run(earlier[0].info.run_id, "RUNNING")
                 return cls(earlier[0].info.run_id)
@@ -128,18 +132,20 @@ class TrackedRun:
             client.set_terminated(self.id, status)
 
 
-def _experiment(client: Any) -> str:
+def _experiment(client: Any, storage: str | None) -> str:
+    """MLflow fixes where an experiment's models go when it is made. One that is of no use is renamed and replaced."""
     with FileLock(home() / "mlflow.lock"):
         if found := client.get_experiment_by_name(EXPERIMENT):
-            if found.lifecycle_stage == "active":
+            deleted = found.lifecycle_stage != "active"
+            if not deleted and not has_better_place(found.artifact_location, storage):
                 return found.experiment_id
-            # A deleted experiment keeps its name, and only a live one can be renamed.
-            client.restore_experiment(found.experiment_id)
-            client.rename_experiment(found.experiment_id, f"{EXPERIMENT}-deleted-{found.experiment_id}")
-            client.delete_experiment(found.experiment_id)
-        # With a database and no server, MLflow would put artifacts in the working directory.
-        served = tracking_uri().startswith(("http", "databricks"))
-        return client.create_experiment(EXPERIMENT, None if served else artifacts_uri())
+            if deleted:  # It keeps its name, and only a live one can be renamed.
+                client.restore_experiment(found.experiment_id)
+            fate = "deleted" if deleted else "earlier"
+            client.rename_experiment(found.experiment_id, f"{EXPERIMENT}-{fate}-{found.experiment_id}")
+            if deleted:
+                client.delete_experiment(found.experiment_id)
+        return client.create_experiment(EXPERIMENT, place_for_models(storage))
 
 
 def _parameter_text(key: str, value: Any) -> str:
@@ -182,9 +188,9 @@ def _valid_key(key: str) -> str:
     return "".join(letter if letter.isalnum() or letter in "_-. " else "_" for letter in key)[:250]
 
 
-def probe_tracking() -> None:
+def probe_tracking(storage: str | None = None) -> None:
     """Try what the end of a run needs: a run, an artifact and the registry. The run is then deleted."""
-    run = TrackedRun.start("doctor", {})
+    run = TrackedRun.start("doctor", {}, storage=storage)
     with connect() as client:
         client.log_text(run.id, "parcelle doctor", "doctor.txt")
         client.search_registered_models(max_results=1)
@@ -204,8 +210,15 @@ class Journal:
     Training goes on whatever happens to MLflow: what could not be written is tried again later.
     """
 
-    def __init__(self, name: str, key: str, params: Mapping[str, Any], tags: Mapping[str, Any]) -> None:
-        self._start = lambda: TrackedRun.start(name, params, tags, key)
+    def __init__(
+        self,
+        name: str,
+        key: str,
+        params: Mapping[str, Any],
+        tags: Mapping[str, Any],
+        storage: str | None = None,
+    ) -> None:
+        self._start = lambda: TrackedRun.start(name, params, tags, key, storage)
         self._run: TrackedRun | None = None
         self._unwritten: dict[int, Mapping[str, float]] = {}
         self._next_write = 0.0
