@@ -14,6 +14,7 @@ from parcelle.cluster.executor import open_executor
 from parcelle.cluster.resources import Allocation, allocate
 from parcelle.core.errors import ParcelleError
 from parcelle.core.parallel import Work
+from parcelle.models.catalogue import load_config
 from parcelle.models.config import ClusterConfig
 from parcelle.training import devices
 from tests.support.servers import addresses, growing_cluster
@@ -115,7 +116,33 @@ def test_rays_own_autoscaler_adds_a_node_and_tasks_see_only_the_gpus_that_they_r
             with pytest.raises(ParcelleError, match="Ray has 2 cores and 1 GPUs"):
                 allocate(ClusterConfig(workers=5, device="cpu"), 32)
             with open_executor() as executor:
+                assert executor.on_gpu("Looking", visible) == "0"
                 seen = [list(executor.map(visible, [0], Work("Looking", gpu=gpu))) for gpu in (True, False)]
             assert seen == [["0"], [""]]
             used = addresses([head.process, *head.process.children(recursive=True)])
     assert used and all(address.is_loopback for address in used), used
+
+
+@pytest.mark.parametrize(
+    ("name", "workers"), [("default", 1), ("transformer", 1), ("autoencoder", 1), ("large", 8)]
+)
+def test_only_a_large_model_takes_every_gpu_unasked(name, workers, cluster):
+    cluster.live, config = [GPUS, GPUS], load_config(name)
+    assert allocate(config.cluster, config.most_workers).workers == workers
+    assert allocate(ClusterConfig(workers=3), config.most_workers).workers == 3
+
+
+@pytest.mark.parametrize(("fits", "share"), [(1, 1), (4, 1), (5, 0.5), (9, 0.25), (100, 0.25)])
+def test_fits_share_a_gpu_only_if_there_are_too_few(fits, share, cluster):
+    cluster.live = [GPUS]
+    assert resources.gpu_share(fits) == share
+    assert Allocation(1, 1, True, share=share).copies() == 4 / share
+
+
+@pytest.mark.parametrize(
+    ("left", "expected"),
+    [([GPUS], (4, 2)), ([{"CPU": 1, "GPU": 1}, CPUS], (1, 1)), ([CPUS], (1, 2)), ([GPUS] * 3, (8, 2))],
+)
+def test_after_a_loss_as_many_workers_start_as_still_fit(left, expected, cluster):
+    cluster.live = left
+    assert Allocation(8, 2, True).on_nodes_left() == Allocation(*expected, True)

@@ -60,6 +60,8 @@ def test_two_workers_give_the_weights_of_one_and_resume_exactly(job, ray_address
         "default": job("g", "default", TWO),
         "zero1": job("c", "hgcl", TWO, "train.zero_stage=1"),
         "zero2": job("d", "gmae", TWO, "train.zero_stage=2"),
+        "gmae in pieces": job("h", "gmae", TWO, "train.zero_stage=2", "train.micro_batch=1"),
+        "gcl in pieces": job("i", "gcl", TWO, "train.zero_stage=2", "train.micro_batch=1"),
         "paused": replace(job("e", "gmae", TWO, "train.zero_stage=2"), pause_after=1),
         "resumed": job("e", "gmae", TWO, "train.zero_stage=2"),
         "handed over": replace(job("f", "gmae", TWO), pause_after=1),
@@ -88,6 +90,8 @@ def test_two_workers_give_the_weights_of_one_and_resume_exactly(job, ray_address
         ("gcl", "gcl"),
         ("zero1", "hgcl"),
         ("zero2", "gmae"),
+        ("gmae in pieces", "gmae"),
+        ("gcl in pieces", "gcl"),
     ):
         assert_same_weights(results[name].weights, alone[plain].weights, atol=2e-5)
         assert results[name].state.scans_seen == alone[plain].state.scans_seen

@@ -7,6 +7,7 @@ last stage of pretraining, and holds only statistics of its training group.
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -25,6 +26,7 @@ from parcelle.model import Model
 from parcelle.models.autoencoder.config import AutoencoderConfig
 from parcelle.models.autoencoder.denoiser import Denoiser, Denoising
 from parcelle.models.config import TrainConfig
+from parcelle.training.engines import local_device
 from parcelle.training.in_memory import fit_in_memory
 
 _PREFIX = "generator:"
@@ -175,7 +177,13 @@ def _fit(model: Autoencoder, training: Selection, validation: Selection) -> Gene
         patience=settings.patience if held_out else None,
     )
     normalised = (latents - centre) / scale
-    fit_in_memory(Denoising(denoiser), train, config.seed, {model.atlas: _features(normalised)}, held_out)
+    fit = partial(
+        _train_denoiser, denoiser, train, config.seed, {model.atlas: _features(normalised)}, held_out
+    )
+    if config.cluster.device == "cpu":
+        denoiser = fit("cpu")
+    else:
+        denoiser = training.executor.on_gpu("Latent diffusion", partial(fit, "auto"))
 
     fresh = denoiser.recentre(_CENTRING_SAMPLES, torch.Generator().manual_seed(config.seed)).numpy()
     fresh = fresh[: min(_CALIBRATION_SAMPLES, most)]
@@ -191,6 +199,18 @@ def _fit(model: Autoencoder, training: Selection, validation: Selection) -> Gene
     )
     covariance = (latents - centre).T @ (latents - centre) / len(latents)
     return Generator(model, denoiser, centre, scale, covariance, residuals)
+
+
+def _train_denoiser(
+    denoiser: Denoiser,
+    train: TrainConfig,
+    seed: int,
+    training: dict[str, Features],
+    validation: dict[str, Features] | None,
+    device: str,
+) -> Denoiser:
+    fit_in_memory(Denoising(denoiser), train, seed, training, validation, local_device(device))
+    return denoiser.cpu()
 
 
 def _features(latents: np.ndarray) -> Features:

@@ -21,7 +21,7 @@ import pyarrow as pa
 
 from parcelle.cluster.session import has_cluster, ray_session
 from parcelle.core.errors import ParcelleError
-from parcelle.core.parallel import LARGE_PASS, LOCAL, Executor, Item, Work, in_background, on_one_core
+from parcelle.core.parallel import LARGE_PASS, LOCAL, Executor, Item, Result, Work, in_background, on_one_core
 from parcelle.core.process import environment, only_errors
 from parcelle.core.storage import Location
 
@@ -73,6 +73,16 @@ class RayExecutor(Executor):
                 logger.warning("This machine does the rest of the work by itself. %s", reason)
                 self.usable = False
         yield from super().map(function, items[done:], work, then)
+
+    def on_gpu(self, name: str, fit: Callable[[], Result]) -> Result:
+        if self.usable and not _in_worker():
+            self.connections.enter_context(ray_session())
+            from parcelle.cluster.resources import total
+
+            if total("GPU"):
+                (result,) = self.map(lambda _: fit(), [None], Work(name, gpu=True))
+                return result
+        return fit()
 
     def _send(self, function: Callable[[Any], Any], items: Sequence[Any], work: Work) -> Iterator[Any]:
         try:
@@ -138,9 +148,9 @@ def _markers(folders: Sequence[Location]) -> Iterator[list[Location]]:
 
 def _run(on_node: Callable[[Task], Any], tasks: Sequence[Task], work: Work) -> Iterator[tuple[str, Any]]:
     """Ray would wait for ever, and in silence, for a core or a GPU that the cluster lacks or has lost."""
-    from parcelle.cluster.resources import find_gpus, places_for, require_room
+    from parcelle.cluster.resources import find_gpus, gpu_share, places_for, require_room
 
-    needs = {"CPU": 1.0, "GPU": 1.0} if work.gpu and find_gpus() else {"CPU": 1.0}
+    needs = {"CPU": 1.0, "GPU": gpu_share(len(tasks))} if work.gpu and find_gpus() else {"CPU": 1.0}
     wait = partial(require_room, [needs], f"a {'GPU' if 'GPU' in needs else 'core'} ({work.name})")
 
     def wait_if_lost() -> None:
@@ -181,11 +191,12 @@ def _as_tasks(
     import ray
 
     from parcelle.cluster.resources import total
+    from parcelle.training.devices import GPU_SHARE
 
     # In a sweep, a task would otherwise have to fit in what its trial has reserved.
     options: dict[str, Any] = {"num_cpus": 1, "scheduling_strategy": "DEFAULT"}
     if "GPU" in needs:
-        options["num_gpus"] = needs["GPU"]
+        options |= {"num_gpus": needs["GPU"], "runtime_env": {"env_vars": {GPU_SHARE: str(needs["GPU"])}}}
     elif total("GPU"):  # Ray shows them all to a task that reserved none.
         options["runtime_env"] = {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}}
     remote, stored = ray.remote(**options)(lambda run, task: run(task)), ray.put(on_node)

@@ -26,6 +26,7 @@ Resources = dict[str, float]
 WAIT_SECONDS = "PARCELLE_WAIT_SECONDS"
 """The environment variable that limits any wait for a cluster's resources."""
 _DEFAULT_WAIT, _FIRST_NOTICE, _NOTICE_EVERY = 900, 5, 60
+LEAST_GPU_SHARE = 0.25
 _NODE_ANSWERS_WITHIN = 90
 """Seconds. Ray declares a silent node dead after about a minute."""
 
@@ -38,6 +39,8 @@ class Allocation:
     cpus: float
     gpu: bool
     placement: str = "PACK"
+    share: float = 1
+    """The part of its GPU that a worker reserves."""
 
     def __str__(self) -> str:
         each = "a GPU" if self.gpu else f"{self.threads} CPU thread{'s' * (self.threads > 1)}"
@@ -51,7 +54,7 @@ class Allocation:
 
     @property
     def each(self) -> Resources:
-        return {"CPU": self.cpus, "GPU": 1} if self.gpu else {"CPU": self.cpus}
+        return {"CPU": self.cpus, "GPU": self.share} if self.gpu else {"CPU": self.cpus}
 
     def copies(self) -> int:
         """How many such allocations fit in the cluster at once."""
@@ -157,6 +160,11 @@ def find_gpus() -> bool:
     return total("GPU") > 0
 
 
+def gpu_share(fits: int) -> float:
+    """The part of a GPU for each of several fits, so that they run at once and no GPU is idle."""
+    return next((share for share in (1, 0.5) if fits * share <= total("GPU")), LEAST_GPU_SHARE)
+
+
 def await_lost_nodes(should_stop: Callable[[], bool]) -> None:
     """Wait until each node has answered, or Ray has declared it dead. Until then, Ray lists a lost one as alive."""
     ping, end = ray.remote(num_cpus=0, max_retries=0)(lambda: None), time.monotonic() + _NODE_ANSWERS_WITHIN
@@ -205,14 +213,14 @@ def on_every_node(
     return dict(zip(running, ray.get(list(running.values())), strict=True))
 
 
-def allocate(config: ClusterConfig, batch_size: int, most_threads: int | None = None) -> Allocation:
-    """A worker per GPU, or else one CPU worker, unless `cluster.workers` says otherwise."""
+def allocate(config: ClusterConfig, most_workers: int, most_threads: int | None = None) -> Allocation:
+    """A worker for each GPU, up to `most_workers`, or else one on CPUs, unless `cluster.workers` is set."""
     if config.device == "auto" and not find_gpus():
         _grow(config, gpu=False)  # The nodes that come may have GPUs after all.
     gpu = config.device == "gpu" or (config.device == "auto" and total("GPU") > 0)
     _grow(config, gpu)
     gpu = gpu and _torch_can_use_gpus(config)
-    workers = config.workers or (min(max(total("GPU"), 1), batch_size) if gpu else 1)
+    workers = config.workers or (min(max(total("GPU"), 1), most_workers) if gpu else 1)
     for cpus in (*range(most_threads or (2 if gpu else MOST_THREADS), 0, -1), 0.5):
         if (allocation := Allocation(workers, cpus, gpu)).copies():
             return allocation
@@ -250,7 +258,7 @@ def _torch_can_use_gpus(config: ClusterConfig) -> bool:
 
 def everywhere(config: ClusterConfig) -> Allocation:
     """A worker on every GPU or, without GPUs, on every node."""
-    found = allocate(config.model_copy(update={"workers": None}), batch_size=sys.maxsize, most_threads=1)
+    found = allocate(config.model_copy(update={"workers": None}), most_workers=sys.maxsize, most_threads=1)
     nodes = sum(node["Resources"].get("CPU", 0) >= 1 for node in live_nodes())
     return found if found.gpu else Allocation(nodes, 1, False, "STRICT_SPREAD")
 

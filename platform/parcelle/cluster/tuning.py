@@ -1,6 +1,7 @@
 """Trials on Ray Tune: a grid, or an Optuna search that stops weak trials early."""
 
 import io
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
@@ -16,6 +17,7 @@ from parcelle.cluster.resources import Wait, hide_unreserved_gpus
 from parcelle.cluster.search_space import Range, SearchConfig
 from parcelle.core.process import environment, keep_freed_memory, only_errors
 from parcelle.core.storage import Location
+from parcelle.training.devices import GPU_SHARE
 
 _SECONDS_TO_START = 60
 """A trial that has found room may take this long to start."""
@@ -90,9 +92,12 @@ def _fit(
     space: Point | None = None,
     **how: Any,
 ) -> None:
+    share = resources.reserved.get("GPU", 1)
+
     def trainable(point: Point) -> None:
         hide_unreserved_gpus()
         keep_freed_memory()
+        os.environ[GPU_SHARE] = str(share)
         for shares, score in trial(point):
             tune.report({"shares": shares, "score": score})
 

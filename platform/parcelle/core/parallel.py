@@ -140,7 +140,7 @@ class Work:
     writes: Sequence["Location"] = ()
     """Folders that every node must share."""
     gpu: bool = False
-    """Whether each fit gets a GPU, if the cluster has any."""
+    """Whether each fit gets a GPU, if the cluster has any. With more fits than GPUs, they share them."""
 
 
 class Executor:
@@ -164,6 +164,10 @@ class Executor:
         in_threads = len(items) > 1  # A lone item can share out its own rows.
         with one_blas_thread():
             yield from map(then, (threaded_map if in_threads else map)(function, items))
+
+    def on_gpu(self, name: str, fit: Callable[[], Result]) -> Result:
+        """`fit()`, on one of a cluster's GPUs if there is any, and otherwise here."""
+        return fit()
 
 
 LOCAL = Executor()

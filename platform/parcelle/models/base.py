@@ -47,9 +47,19 @@ class Objective(nn.Module):
     """A module from a batch to losses. It leaves averaging to the loop, which knows the global batch."""
 
     encoder: Encoder
+    compares_scans = False
+    """Whether a scan's loss depends on the others in its batch. Then `forward` is `across_scans` after `per_scan`."""
 
     def forward(self, batch: GraphBatch) -> Losses:
         raise NotImplementedError
+
+    def per_scan(self, batch: GraphBatch) -> dict[str, Tensor]:
+        """The [B, ...] results that depend on one scan each, and so can be computed a micro-batch at a time."""
+        return self(batch)
+
+    def across_scans(self, parts: dict[str, Tensor], batch: GraphBatch) -> Losses:
+        """The losses, from the `per_scan` results of the whole batch."""
+        return parts
 
     def mask_probability(self, batch: GraphBatch) -> Tensor | None:
         """Each region's chance of being masked or dropped: -> [B, N], or None if diffusion has no say in that."""

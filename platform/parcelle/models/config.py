@@ -23,6 +23,8 @@ class TrainConfig(Section):
     """Passes over the training scans. 0 registers the untrained model."""
     batch_size: PositiveInt = 32
     """The most scans in a step, over all workers. Each atlas is cut into batches of nearly equal size."""
+    micro_batch: PositiveInt | None = None
+    """The most scans that a worker computes at once. Unset, it follows from the device's memory."""
     learning_rate: PositiveFloat = 1e-3
     """AdamW's peak learning rate."""
     betas: tuple[Share, Share] = (0.9, 0.95)
@@ -57,7 +59,7 @@ class ClusterConfig(Section):
     """`deepspeed` trains on Ray, and `torch` in the command's own process. `auto` takes Ray if there is a cluster,
     several workers or GPUs, or ZeRO."""
     workers: PositiveInt | None = None
-    """Training processes. Unset, there is one for each GPU, or just one on CPUs."""
+    """Training processes. Unset, a large model has one for each GPU. A small model, or any on CPUs, has one."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """`auto` uses GPUs if torch can."""
     storage: str | None = None
@@ -112,6 +114,16 @@ class PretrainConfig(Section):
     def shares_weights(self) -> bool:
         """Whether atlases with geometry are placed on the anchors, and have no layers of their own."""
         return False
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a step is worth sharing among GPUs. A small model would leave most of even one GPU idle."""
+        return False
+
+    @property
+    def most_workers(self) -> int:
+        """How many GPUs a run takes if `cluster.workers` is unset, and there are enough."""
+        return self.train.batch_size if self.is_large else 1
 
     @property
     def tuning_rate(self) -> float:

@@ -38,7 +38,14 @@ from parcelle.training.sampler import Pool, Sampler
 logger = logging.getLogger(__name__)
 
 # What may change between an interrupted run and its continuation.
-_INCIDENTAL = ("cluster", "start_from", "train.checkpoint_seconds", "train.compile", "train.zero_stage")
+_INCIDENTAL = (
+    "cluster",
+    "start_from",
+    "train.checkpoint_seconds",
+    "train.compile",
+    "train.micro_batch",
+    "train.zero_stage",
+)
 
 Execute = Callable[[Job, Callbacks], Result]
 """Runs a job, in this process or on Ray."""

@@ -36,7 +36,9 @@ def finish(
 ) -> registry.Version:
     """Do whatever is left of the run in `folder`."""
     tags = {"run": folder.name, "synthetic": run.scans.synthetic, "corpus_fingerprint": run.scans.fingerprint}
-    journal = Journal(name, folder.name, flatten(run.config.model_dump(mode="json")), tags)
+    journal = Journal(
+        name, folder.name, flatten(run.config.model_dump(mode="json")), tags, run.config.cluster.storage
+    )
     with locked(folder.name):
         if is_bundle(folder / "model"):
             logger.info("This run has already finished.")
@@ -92,7 +94,7 @@ def needs_ray(config: PretrainConfig) -> bool:
     cluster = config.cluster
     if cluster.engine != "auto":
         return cluster.engine == "deepspeed"
-    workers = cluster.workers or (1 if cluster.device == "cpu" else usable_gpus())
+    workers = cluster.workers or (1 if cluster.device == "cpu" else min(usable_gpus(), config.most_workers))
     return has_cluster() or workers > 1 or config.train.zero_stage > 0
 
 
@@ -105,7 +107,7 @@ def runner(config: PretrainConfig, threads: int | None = None) -> Iterator[Execu
     with ray_session():
         from parcelle.cluster import resources, training
 
-        allocation = resources.allocate(config.cluster, config.train.batch_size, threads)
+        allocation = resources.allocate(config.cluster, config.most_workers, threads)
         resources.require_shared(run_storage(config.cluster.storage))
         logger.info("Training on %s.", allocation)
         yield partial(training.train, allocation)

@@ -4,7 +4,7 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from parcelle.core.errors import ParcelleError
@@ -75,6 +75,8 @@ class SweepContext:
         if config.cluster.engine == "deepspeed":
             # The workers and the scoring task reserve their own, and Tune refuses a trial that asks for nothing.
             return tuning.TrialResources({"memory": 1}, allocation.copies(), self.root / "ray")
+        if not config.is_large:
+            allocation = replace(allocation, share=resources.LEAST_GPU_SHARE)
         # A cluster that autoscales grows only while trials are waiting, so there they are not limited.
         grows = config.cluster.autoscaling or resources.autoscaler_answers()
         return tuning.TrialResources(

@@ -1,12 +1,15 @@
 """What turns a loss into an update: plain torch in one process, or DeepSpeed across workers."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from parcelle.core.errors import ParcelleError
 from parcelle.graph.batch import GraphBatch
@@ -15,9 +18,13 @@ from parcelle.graph.noise import stream_number
 from parcelle.models.backbone import Backbone
 from parcelle.models.base import Losses, Objective, PerAtlas
 from parcelle.models.config import TrainConfig
-from parcelle.training.devices import cuda_fault
+from parcelle.training.devices import cuda_fault, device_memory
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
+_SHARE_FOR_ACTIVATIONS = 1 / 3
+"""Of a device's memory. The backward pass needs half as much again, and the rest is for features and weights."""
+_MOST_SHAPES = 1024
+"""Each atlas has a few batch sizes. By default, `torch.compile` stops compiling after eight, and only logs it."""
 
 
 def local_device(choice: str = "auto") -> torch.device:
@@ -40,6 +47,46 @@ def compiled(objective: Objective, device: torch.device, **options: Any) -> Any:
     return torch.compile(objective, dynamic=False, mode=mode, **options)
 
 
+def micro_batches(batch: GraphBatch, size: int) -> list[GraphBatch]:
+    """The batch in pieces of nearly equal size, with at most `size` scans each."""
+    size = math.ceil(len(batch) / math.ceil(len(batch) / size))
+    return [
+        replace(
+            batch,
+            matrix=batch.matrix[rows],
+            present=batch.present[rows],
+            extras={name: each[rows] for name, each in batch.extras.items()},
+        )
+        for rows in (slice(start, start + size) for start in range(0, len(batch), size))
+    ]
+
+
+def bytes_per_scan(objective: Objective, batch: GraphBatch) -> float:
+    """The memory that the forward pass keeps for the backward pass, measured on the batch's first two scans."""
+    sample, saved = micro_batches(batch, 2)[0], dict[int, int]()
+
+    def note(tensor: Tensor) -> Tensor:
+        if tensor.layout == torch.strided:
+            saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor.detach()
+
+    device = batch.matrix.device
+    with (
+        torch.random.fork_rng(devices=[device] * (device.type == "cuda")),
+        torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor),
+        torch.enable_grad(),
+    ):
+        objective.per_scan(sample)
+    there_anyway = (*objective.parameters(), *objective.buffers(), batch.matrix, *batch.extras.values())
+    return sum(
+        saved[at] for at in saved.keys() - {each.untyped_storage().data_ptr() for each in there_anyway}
+    ) / len(sample)
+
+
+def _joined(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.cat([each[name] for each in parts]) for name in parts[0]}
+
+
 class Engine(ABC):
     rank = 0
     workers = 1
@@ -53,16 +100,74 @@ class Engine(ABC):
         self.parameters = {name: each for name, each in objective.named_parameters() if each.requires_grad}
         self.optimizer = torch.optim.AdamW(self._groups(), betas=config.betas, fused=True)
         self._model = compiled(self.objective, device) if config.compile else self.objective
+        self._sizes: dict[tuple[str, bool], int] = {}
 
     def step(self, batch: GraphBatch, scans: int, learning_rate: float) -> Losses:
         """One update, from this worker's share of a global batch of `scans`."""
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
+        weights = batch.extras["weight"] / scans
         with fast_products(self.device):
-            return self._step(batch, batch.extras["weight"] / scans)
+            size = self._micro_batch(batch)
+            if size < len(batch) and not self.objective.compares_scans:
+                losses, total = self._accumulate(micro_batches(batch, size), scans)
+            else:
+                losses = self._forward(batch) if size >= len(batch) else self._recomputing(batch, size)
+                total = (losses["loss"] * weights).sum()
+            self._update(total * self.workers)  # DeepSpeed averages over workers.
+        return losses
 
-    @abstractmethod
-    def _step(self, batch: GraphBatch, weights: Tensor) -> Losses: ...
+    @torch.no_grad()
+    def evaluate(self, batch: GraphBatch) -> Losses:
+        with fast_products(self.device):
+            parts = [self.objective.per_scan(each) for each in micro_batches(batch, self._micro_batch(batch))]
+            return self.objective.across_scans(_joined(parts), batch)
+
+    def _micro_batch(self, batch: GraphBatch) -> int:
+        """The most scans to compute at once. All workers take the same, so that their gradients arrive in one order."""
+        if self.config.micro_batch:
+            return self.config.micro_batch
+        if (key := (batch.atlas, batch.second_half)) not in self._sizes:
+            room = _SHARE_FOR_ACTIVATIONS * device_memory(self.device)
+            self._sizes[key] = self._least(max(int(room / max(bytes_per_scan(self.objective, batch), 1)), 1))
+        return self._sizes[key]
+
+    def _forward(self, batch: GraphBatch) -> Losses:
+        if not self.config.compile:
+            return self._model(batch)
+        with torch._dynamo.config.patch(
+            recompile_limit=_MOST_SHAPES, accumulated_recompile_limit=_MOST_SHAPES
+        ):
+            return self._model(batch)
+
+    def _accumulate(self, pieces: list[GraphBatch], scans: int) -> tuple[Losses, Tensor]:
+        """The losses, and a value whose gradient is the sum of the pieces'. DeepSpeed then sees one backward pass."""
+        parameters, sums, parts = list(self.parameters.values()), dict[Tensor, Tensor](), []
+        for piece in pieces:
+            losses = self.objective(piece)
+            total = (losses["loss"] * (piece.extras["weight"] / scans)).sum()
+            for parameter, gradient in zip(
+                parameters, torch.autograd.grad(total, parameters, allow_unused=True), strict=True
+            ):
+                if gradient is not None:
+                    sums[parameter] = sums[parameter] + gradient if parameter in sums else gradient
+            parts.append({name: each.detach() for name, each in losses.items()})
+        return _joined(parts), torch.stack([(each * gradient).sum() for each, gradient in sums.items()]).sum()
+
+    def _recomputing(self, batch: GraphBatch, size: int) -> Losses:
+        """A contrastive loss needs all its negatives at once. So each piece is computed again in the backward pass."""
+
+        def compute(_: Tensor, piece: GraphBatch) -> dict[str, Tensor]:
+            return self.objective.per_scan(piece)  # The tensor tells torch whose random state to restore.
+
+        parts = [
+            checkpoint(compute, each.matrix, each, use_reentrant=False) for each in micro_batches(batch, size)
+        ]
+        return self.objective.across_scans(_joined(parts), batch)
+
+    def _least(self, value: int) -> int:
+        """The least of all workers' values."""
+        return value
 
     def total(self, values: Tensor) -> Tensor:
         """The sum over all workers."""
@@ -122,11 +227,6 @@ class Engine(ABC):
 
 
 class TorchEngine(Engine):
-    def _step(self, batch: GraphBatch, weights: Tensor) -> Losses:
-        losses = self._model(batch)
-        self._update((losses["loss"] * weights).sum())
-        return losses
-
     def _update(self, loss: Tensor) -> None:
         loss.backward()
         self._clip()
@@ -162,11 +262,11 @@ class DeepSpeedEngine(Engine):
             },
         )
         self._engine.enable_backward_allreduce = self.workers > 1 or config.zero_stage > 0
+        self._model = self._engine
 
-    def _step(self, batch: GraphBatch, weights: Tensor) -> Losses:
-        losses = self._engine(batch)
-        self._update((losses["loss"] * weights).sum() * self.workers)  # DeepSpeed averages over workers.
-        return losses
+    def _least(self, value: int) -> int:
+        dist.all_reduce(least := torch.tensor(value, device=self.device), dist.ReduceOp.MIN)
+        return int(least)
 
     def _update(self, loss: Tensor) -> None:
         self._engine.backward(loss)

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from parcelle.core.errors import ParcelleError
 from parcelle.graph.batch import GraphBatch
-from parcelle.graph.cpu import fast_products
 from parcelle.models.base import Losses
 from parcelle.training.checkpoints import Checkpoint, Checkpoints, TrainState
 from parcelle.training.engines import Engine
@@ -141,8 +140,7 @@ class Loop:
         self.objective.eval()
         for step in self.sampler.validation():
             batch = self._load(step, next(features), state.step - 1)
-            with fast_products(self.engine.device):
-                self._record(step, batch, self.objective(batch))
+            self._record(step, batch, self.engine.evaluate(batch))
         if self._pending:
             self._sum_losses(sums["validation"])
         self._require_finite_weights()

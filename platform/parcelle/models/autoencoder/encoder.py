@@ -201,8 +201,9 @@ class GeometryEncoder(Encoder):
             edges = self.edge_input * edges
         bias = torch.zeros_like(matrix[:, 0]).masked_fill_(~batch.present, -torch.inf)
         drop = self.dropout(batch, "encoder")
-        for layer in self.layers:
-            nodes, edges = layer(nodes, edges, bias[:, None, None], drop)
+        with self.mixed_precision(nodes.device):
+            for layer in self.layers:
+                nodes, edges = layer(nodes, edges, bias[:, None, None], drop)
         shares = (self.pool(nodes).squeeze(2) + bias).softmax(dim=1)  # Eq. 12
         summary = (shares.unsqueeze(1) @ nodes).squeeze(1)
         if self.config.dynamics.enabled:

@@ -160,7 +160,8 @@ class Reconstruction(Objective):
     def decode(self, atlas: str, latents: Tensor, drop: KeyedDropout | None = None) -> Tensor:
         """[B, latents] -> symmetric [B, N, N], which need not be positive semi-definite."""
         atlas = self.config.carry_to or atlas
-        matrices = self.decoder(atlas, latents, drop or KeyedDropout())
+        with self.encoder.mixed_precision(latents.device):
+            matrices = self.decoder(atlas, latents, drop or KeyedDropout()).float()
         if not self.config.factors:
             return matrices
         between = 1 - torch.eye(matrices.shape[1], device=matrices.device)

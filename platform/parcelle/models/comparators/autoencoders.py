@@ -50,12 +50,13 @@ class ConvolutionalEncoder(Encoder):
     def encode(self, atlas: str, features: Tensor, operator: Tensor) -> Tensor:
         """-> [B, N, latents]."""
         nodes = self.inputs[atlas](features)
-        for layer in self.layers:
-            if self.own_state:
-                nodes = nodes + F.gelu(layer(torch.cat([nodes, operator @ nodes], dim=2)))
-            else:
-                nodes = F.gelu(layer(operator @ nodes))
-        return self.latent(self.norm(nodes))
+        with self.mixed_precision(nodes.device):
+            for layer in self.layers:
+                if self.own_state:
+                    nodes = nodes + F.gelu(layer(torch.cat([nodes, operator @ nodes], dim=2)))
+                else:
+                    nodes = F.gelu(layer(operator @ nodes))
+        return self.latent(self.norm(nodes.float()))
 
     def embed(self, batch: GraphBatch) -> Tensor:
         nodes = self.encode(batch.atlas, batch.extras["nodes"], propagation(batch.matrix))
@@ -127,7 +128,8 @@ class GateEncoder(Encoder):
         self.latent = nn.Sequential(nn.GELU(), nn.Linear(width, config.latents))
 
     def embed(self, batch: GraphBatch) -> Tensor:
-        return self.latent(self.inputs[batch.atlas](batch))
+        with self.mixed_precision(batch.matrix.device):
+            return self.latent(self.inputs[batch.atlas](batch)).float()
 
 
 class GateDecoder(nn.Module):
@@ -205,8 +207,9 @@ class GraleEncoder(Encoder):
     def embed(self, batch: GraphBatch) -> Tensor:
         matrix, known = correlations(batch)
         nodes, pairs = self.inputs[batch.atlas](batch.extras["nodes"]), self.edges(matrix.unsqueeze(3))
-        for block in self.blocks:
-            nodes, pairs = block(nodes, pairs, batch.present)
+        with self.mixed_precision(nodes.device):
+            for block in self.blocks:
+                nodes, pairs = block(nodes, pairs, batch.present)
         pairs = pairs.flatten(1, 2)
         shares = (self.queries(pairs).mT + known.flatten(1).float().log().unsqueeze(1)).softmax(dim=2)
         return self.latent((shares @ pairs).flatten(1))
@@ -254,7 +257,10 @@ class GraphLevelAutoencoder(Objective):
 
     def forward(self, batch: GraphBatch) -> Losses:
         target, pairs = correlations(batch)
-        loss = weighted_mean((self.decoder(batch.atlas, self.encoder.embed(batch)) - target).square(), pairs)
+        latents = self.encoder.embed(batch)
+        with self.encoder.mixed_precision(latents.device):
+            rebuilt = self.decoder(batch.atlas, latents)
+        loss = weighted_mean((rebuilt - target).square(), pairs)
         return {"loss": loss, "matrix": loss}
 
 

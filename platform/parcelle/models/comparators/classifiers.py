@@ -70,7 +70,11 @@ class RegionConvolution(nn.Module):
 
     def forward(self, nodes: Tensor, edges: Tensor, offered: Tensor) -> tuple[Tensor, Pooling]:
         """Convolve, then keep half of the `offered` regions. The others are zeroed, so shapes never change."""
-        nodes = self.convolve(nodes, restrict(edges, offered))
+        nodes = self.convolve(nodes, restrict(edges, offered)).float()
+        with torch.autocast(nodes.device.type, enabled=False):  # In bf16, regions' scores would tie.
+            return self._pool(nodes, offered)
+
+    def _pool(self, nodes: Tensor, offered: Tensor) -> tuple[Tensor, Pooling]:
         scores, count = nodes @ F.normalize(self.direction, dim=0), offered.sum(dim=1, keepdim=True)
         scores = scores - (scores * offered).sum(dim=1, keepdim=True) / count
         scores = scores / ((scores.square() * offered).sum(dim=1, keepdim=True) / count + 1e-6).sqrt()
@@ -120,7 +124,8 @@ class BrainGNN(Encoder):
         edges = Graph.build(strengths, batch.present, self.config.graph).links * strengths.relu()
         nodes, kept, summaries, poolings = batch.matrix, batch.present, [], []
         for block in self.blocks[batch.atlas].children():
-            nodes, pooling = block(nodes, edges, kept)
+            with self.mixed_precision(nodes.device):
+                nodes, pooling = block(nodes, edges, kept)
             kept = pooling.kept
             poolings.append(pooling)
             summaries += [nodes.sum(dim=1) / kept.sum(dim=1, keepdim=True), nodes.amax(dim=1)]
@@ -183,7 +188,8 @@ class BrainNetTF(Encoder):
         )
 
     def embed(self, batch: GraphBatch) -> Tensor:
-        return self.networks[batch.atlas](batch.matrix, batch.present)
+        with self.mixed_precision(batch.matrix.device):
+            return self.networks[batch.atlas](batch.matrix, batch.present).float()
 
 
 class CompactBrainNetTF(Encoder):
@@ -208,8 +214,9 @@ class CompactBrainNetTF(Encoder):
 
     def embed(self, batch: GraphBatch) -> Tensor:
         nodes = self.inputs[batch.atlas](batch.matrix)
-        for layer in self.layers:
-            nodes = layer(nodes, src_key_padding_mask=~batch.present)
+        with self.mixed_precision(nodes.device):
+            for layer in self.layers:
+                nodes = layer(nodes, src_key_padding_mask=~batch.present)
         members = (nodes @ self.centres.T).softmax(dim=2) * batch.present.unsqueeze(2)
         return self.out(members.mT @ nodes * (len(self.centres) / nodes.shape[1]))
 
@@ -235,7 +242,9 @@ class DiffusionConvolution(Encoder):
         operator = self.operator(Graph.build(batch.matrix, batch.present, self.graph), batch.present)
         nodes = batch.matrix
         for at, layer in enumerate([self.inputs[batch.atlas], *self.layers]):
-            nodes = self.dropout(self.spread(operator, layer(nodes), at).relu())
+            with self.mixed_precision(nodes.device):
+                nodes = layer(nodes)
+            nodes = self.dropout(self.spread(operator, nodes.float(), at).relu())
         return self.readout(nodes, operator, batch.present)
 
     def operator(self, graph: Graph, present: Tensor) -> Tensor:

@@ -84,10 +84,12 @@ class AnchorMasking(Objective):
         (spread, gather), probability = self.encoder.factors(batch.atlas), self.mask_probability(batch)
         kept = drop_regions(probability, batch.present, Noise(batch.extras["key"]).stream("mask"))
         # Kept regions are scaled up, so that a masked scan is on average the whole one that `embed` is given.
-        signals = batch.matrix @ (gather * (kept / (1 - probability)).unsqueeze(2))
+        with self.encoder.mixed_precision(spread.device):
+            signals = (batch.matrix @ (gather * (kept / (1 - probability)).unsqueeze(2))).float()
+            echoes = (2 * batch.matrix @ signals).float()
         # ‖xᵢ − S uᵢ‖² for each region i, expanded so that nothing of size N × N is formed.
         errors = (
             torch.linalg.vector_norm(batch.matrix, dim=2).square()
-            + ((spread @ (signals.mT @ signals) - 2 * batch.matrix @ signals) * spread).sum(dim=2)
+            + ((spread @ (signals.mT @ signals) - echoes) * spread).sum(dim=2)
         ) / batch.present.sum(dim=1, keepdim=True)
         return {"loss": weighted_mean(errors, batch.present & ~kept)}

@@ -176,6 +176,10 @@ class LayersConfig(NodesConfig):
 class TransformerConfig(NodeEncoderConfig):
     model: LayersConfig = LayersConfig()
 
+    @property
+    def is_large(self) -> bool:
+        return 12 * self.model.layers * self.model.width**2 >= 1_000_000  # About the weights in its layers.
+
 
 CONFIGS = {
     "transformer": TransformerConfig,

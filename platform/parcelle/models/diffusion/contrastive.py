@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.diffusion import diffused_adjacency, diffusion_energy, drop_probability, drop_regions
 from parcelle.graph.noise import Noise
-from parcelle.models.base import Losses
 from parcelle.models.diffusion.config import NodeEncoderConfig
 from parcelle.models.diffusion.encoders import NodeEncoder, View
 
@@ -66,7 +65,8 @@ class Contrast(nn.Module):
         super().__init__()
         self.config = config
 
-    def forward(self, encoder: NodeEncoder, batch: GraphBatch, whole: View) -> Losses:
+    def forward(self, encoder: NodeEncoder, batch: GraphBatch, whole: View) -> dict[str, Tensor]:
+        """Each scan's `views`: the [B, 2, E] embeddings of two augmentations."""
         settings, guidance = self.config.gcl, self.config.objective.guidance
         # Without guidance the scores make no difference, so the kernel need not be formed.
         energy, connectivity = batch.present.float(), whole.structure.adjacency
@@ -89,14 +89,9 @@ class Contrast(nn.Module):
             if settings.diffuse_twice and encoder.readout.kind == "diffusion":  # Eq. 22
                 some = whole.kernel @ (some * own.unsqueeze(2))
             embeddings.append(encoder.pool(some, whole, own))
+        return {"views": torch.stack(embeddings, dim=1)}
 
+    def loss(self, views: Tensor, batch: GraphBatch) -> Tensor:
         person, group, weight = (batch.extras[name] for name in ("person", "group", "weight"))
-        loss = nt_xent(
-            torch.stack(embeddings, dim=1),
-            person,
-            group,
-            weight > 0,
-            settings.temperature,
-            settings.denominator,
-        )
-        return {"loss": loss, "contrast": loss}
+        settings = self.config.gcl
+        return nt_xent(views, person, group, weight > 0, settings.temperature, settings.denominator)

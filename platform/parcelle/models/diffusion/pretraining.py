@@ -1,8 +1,8 @@
 """Diffusion-guided pretraining: GCL, GMAE or both, or a plug-in's objective, on one encoder."""
 
 from collections.abc import Callable
+from typing import cast
 
-import torch
 from torch import Tensor, nn
 
 from parcelle.graph.batch import GraphBatch
@@ -40,6 +40,7 @@ class DiffusionPretraining(Objective):
         self.tasks = nn.ModuleDict(
             {name: _task(name, config, fitted) for stage in self.stages for name in stage}
         )
+        self.compares_scans = "gcl" in self.tasks
 
     def mask_probability(self, batch: GraphBatch) -> Tensor | None:
         """Each region's chance of being masked by GMAE or, without GMAE, of being dropped from a view of GCL."""
@@ -51,9 +52,18 @@ class DiffusionPretraining(Objective):
         return drop_probability(energy, batch.present, rate, config.objective.guidance)
 
     def forward(self, batch: GraphBatch) -> Losses:
+        return self.across_scans(self.per_scan(batch), batch)
+
+    def per_scan(self, batch: GraphBatch) -> dict[str, Tensor]:
         whole = self.encoder.view(batch)
         # A lone stage never reads `second_half`, or a compiled model would be compiled again midway.
         stage = self.stages[len(self.stages) > 1 and batch.second_half]
         parts = [self.tasks[name](self.encoder, batch, whole) for name in stage]
-        total = torch.stack([part["loss"] for part in parts]).sum(dim=0)
-        return {name: loss for part in parts for name, loss in part.items()} | {"loss": total}
+        return {name: values for part in parts for name, values in part.items()}
+
+    def across_scans(self, parts: dict[str, Tensor], batch: GraphBatch) -> Losses:
+        losses = {name: values for name, values in parts.items() if name != "views"}
+        if "views" in parts:
+            contrast = cast(Contrast, self.tasks["gcl"]).loss(parts["views"], batch)
+            losses |= {"loss": losses["loss"] + contrast if losses else contrast, "contrast": contrast}
+        return losses
