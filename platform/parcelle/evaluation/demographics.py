@@ -111,18 +111,18 @@ def _units(study: Study) -> dict[str, str]:
     }
 
 
-def compare(values: pd.Series, groups: pd.Series) -> tuple[str | None, float]:
+def compare(values: pd.Series, groups: Any) -> tuple[str | None, float]:
     """The name and p-value of the usual test of a difference between independent groups, if there can be one."""
-    known = values.notna() & groups.notna()
-    values, groups = values[known], groups[known]
-    if values.nunique() < 2 or groups.nunique() < 2:
+    known = values.notna().to_numpy() & pd.notna(groups := np.asarray(groups))
+    (group, names), (category, distinct) = (pd.factorize(each[known]) for each in (groups, values.to_numpy()))
+    if len(names) < 2 or len(distinct) < 2:
         return None, np.nan
     if not pd.api.types.is_numeric_dtype(values):
-        counts = stats.contingency.crosstab(pd.factorize(groups)[0], pd.factorize(values)[0]).count
+        counts = stats.contingency.crosstab(group, category).count
         if counts.shape == (2, 2):
             return "Fisher's exact", float(stats.fisher_exact(counts).pvalue)
         return "chi-square", float(stats.chi2_contingency(counts).pvalue)
-    samples = [each.to_numpy(float) for _, each in values.groupby(groups)]
+    samples = [distinct[category[group == each]].astype(float) for each in range(len(names))]
     if len(samples) > 2:
         return "Kruskal-Wallis", float(stats.kruskal(*samples).pvalue)
     if min(map(len, samples)) < 2:
@@ -165,7 +165,8 @@ def demographics(study: Study) -> pd.DataFrame:
         [(each.site or ALL, each.label or ALL, each.compared) for each in groups],
         columns=["site", "class", "compared"],
     )
-    sizes = [people["person"].iloc[each.units].nunique() for each in groups]
+    ids = pd.factorize(people["person"])[0]
+    sizes = [len(set(ids[each.units])) for each in groups]
     # Everyone and the classes come first, and then the sites from the largest down, so that the least is lost.
     order = sorted(range(len(groups)), key=lambda at: (groups[at].site is not None, -sizes[at]))
     shown = _shown(people, groups, order)
@@ -229,48 +230,49 @@ def _described(
     name: str, values: pd.Series, people: pd.DataFrame, groups: Sequence[_Group], order: Sequence[int]
 ) -> pd.DataFrame:
     """One variable's columns: its mean and spread or the counts of its categories, and its tests."""
-    known, ids = values.notna(), pd.factorize(people["person"])[0]
-    by_person = [per_person(values.iloc[each.units], ids[each.units]) for each in groups]
-    if pd.api.types.is_numeric_dtype(values):
-        moments = [(each.count(), each.mean(), each.std()) for each in by_person]
-        table = pd.DataFrame(moments, columns=[f"{name}_n", f"{name}_mean", f"{name}_sd"])
-        whole = _shown(people[known], groups, order)
-        table = table.astype({f"{name}_n": "Int64"}).where(whole, axis=0)
+    known, numeric, rows = values.notna(), pd.api.types.is_numeric_dtype(values), pd.RangeIndex(len(groups))
+    units = np.concatenate([each.units for each in groups])
+    row = rows.repeat([len(each.units) for each in groups])
+    each = per_person(values.iloc[units], [row, pd.factorize(people["person"])[0][units]])
+    row, person = (each.index.get_level_values(level).to_numpy() for level in (0, 1))
+    if numeric:
+        table = each.groupby(row).agg(n="count", mean="mean", sd="std").reindex(rows).fillna({"n": 0})
+        whole = _shown(people[known], groups, order).to_numpy()
+        table = table.astype({"n": "Int64"}).add_prefix(f"{name}_")[whole].reindex(rows)
     else:
         levels = sorted(values[known].unique()) if values.nunique() <= MAX_LEVELS else []
-        counts = (
-            pd.DataFrame([each.value_counts() for each in by_person])
-            .reindex(columns=levels)
-            .reset_index(drop=True)
+        counts = pd.DataFrame(
+            {level: np.bincount(row[each.eq(level).fillna(False)], minlength=len(rows)) for level in levels},
+            rows,
         )
-        counts = _suppressed(counts.fillna(0).astype("Int64"), values[known], people[known], groups, order)
-        table, whole = counts.add_prefix(f"{name}: "), counts.notna().all(axis=1) & bool(levels)
-    tests: list[tuple[str | None, float]] = [(None, np.nan)] * len(groups)
-    rivals = pd.Series([f"{each.compared} {each.label and each.site}" for each in groups])
-    for rows in rivals.groupby(rivals).indices.values():
-        together = pd.concat({at: by_person[at] for at in rows})
-        if whole[rows].all() and together.index.get_level_values(1).is_unique:
-            test = compare(together, pd.Series(together.index.get_level_values(0), together.index))
-            for at in rows:
-                tests[at] = test
-    return table.join(pd.DataFrame(tests, columns=[f"{name}_test", f"{name}_p"]))
+        shown = _shown_counts(counts, values[known], people[known], groups, order)
+        table, whole = (
+            counts.astype("Int64").where(shown).add_prefix(f"{name}: "),
+            shown.all(axis=1) & bool(levels),
+        )
+    tests, p = np.full(len(rows), None), np.full(len(rows), np.nan)
+    rivals = pd.Series([f"{group.compared} {group.label and group.site}" for group in groups])
+    for compared in rivals.groupby(rivals).indices.values():
+        if whole[compared].all() and len(set(person[inside := np.isin(row, compared)])) == inside.sum():
+            tests[compared], p[compared] = compare(each[inside], row[inside])
+    return table.assign(**{f"{name}_test": tests, f"{name}_p": p})
 
 
-def _suppressed(
+def _shown_counts(
     counts: pd.DataFrame,
     values: pd.Series,
     people: pd.DataFrame,
     groups: Sequence[_Group],
     order: Sequence[int],
-) -> pd.DataFrame:
-    """`counts`, by [group, category], without those that may not be published."""
+) -> np.ndarray:
+    """Which of the `counts`, by [group, category], may be published. A group's largest come first."""
     cells = ShownCells(people["person"], [people["site"], people["class"], values])
-    shown = pd.DataFrame(False, counts.index, counts.columns)
+    shown, largest_first = np.zeros(counts.shape, bool), np.argsort(-counts.to_numpy(), axis=1, kind="stable")
     for at in order:
-        for level in counts.loc[at].sort_values(ascending=False, kind="stable").index:
-            group = groups[at]
-            shown.loc[at, level] = cells.admit(*group.cells, (group.site, group.label, level))
-    return counts.where(shown)
+        group = groups[at]
+        for level in largest_first[at]:
+            shown[at, level] = cells.admit(*group.cells, (group.site, group.label, counts.columns[level]))
+    return shown
 
 
 def flow(study: Study) -> pd.DataFrame:
