@@ -1,10 +1,9 @@
-"""How often `predict` diagnoses junk and real scans, and what `calibrate` does for another pipeline.
+"""Which real, damaged and junk scans `predict` answers, and how far its answers move.
 
-The folder must hold the corpora abide and cni.
+The folder must hold the corpora abide and cni. The heads learn from two thirds of ABIDE, and are tried on the rest.
 """
 
 import argparse
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 import parcelle
-from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.selection import select
 from parcelle.heads.scoring import frozen_recipe, score
 from parcelle.heads.site_calibration import calibrated
 from parcelle.heads.status import OK, counts_of, statuses
 from parcelle.people.training_record import TrainingRecord
+from parcelle.readers.in_memory import select_arrays
 
 JUNK = {
     "white noise": lambda series, random: random.normal(size=series.shape),
@@ -26,74 +25,136 @@ JUNK = {
     "10 volumes": lambda series, random: series[:10],
     "five live regions": lambda series, random: series * (series.std(axis=0).argsort()[::-1].argsort() < 5),
 }
-SCANS, DRAWS, CONTROLS = 100, 50, 20
+DEAD, VOLUMES = (10, 30, 60), (35, 65, 80, 110, 150)
+DRAWS, CONTROLS = 50, 20
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
-    settings = ["train.epochs=0", "targets=[abide]"]
-    model = parcelle.load(parcelle.pretrain("default", folder / "abide", "statuses", settings))
-    new_sites(model, folder / "abide")
-    junk(replace(model, record=TrainingRecord()), parcelle.Corpus(folder / "abide"))
-    another_pipeline(folder)
+    parser.add_argument("models", type=Path, help="a folder that keeps the models between runs")
+    parser.add_argument("parts", nargs="*", default=["checks", "carried", "tuned", "calibration"])
+    options = parser.parse_args()
+    abide = options.folder / "abide"
+    tested = sorted(set(parcelle.Corpus(abide).scans["subject"]))[1::3]
+    carried, *tuned = trained(abide, tested, options.models)
+    scans = select(abide, f"subject in {tested}")
+    if "checks" in options.parts:
+        checks(carried, scans, options.folder / "cni")
+    if "carried" in options.parts:
+        damage("carried heads", carried, carried, scans.on("cc200"))
+    if "tuned" in options.parts:
+        damage("fine-tuned heads", *tuned, scans.on("cc200"))
+    if "calibration" in options.parts:
+        calibration(carried, options.folder / "cni")
 
 
-def new_sites(model, corpus):
-    """A status draws only on the head's mean scan, so a site is left out by taking that mean without it."""
-    head, scans = model.head(), select(corpus)
-    for atlas, own in head.atlases.items():
-        theirs, shares = scans.on(atlas), {}
-        for site in theirs.scans["site"].unique():
-            inside = theirs.scans["site"] == site
-            without = replace(
-                head, atlases={atlas: replace(own, means=mean_connectome(theirs[~inside])[None])}
-            )
-            shares[site] = statuses(model.backbone, without, theirs[inside])["status"] == OK
-        worst = min(shares, key=lambda site: shares[site].mean())
+def trained(abide, tested, folder):
+    """`default` with heads for autism and age, and a model that is fine-tuned for each, on cc200."""
+    others = [f"data.where=subject not in {tested}"]
+    if not (folder / "carried").exists():
+        settings = [*others, "train.epochs=0", "targets=[abide,age]"]
+        parcelle.load(parcelle.pretrain("default", abide, "statuses", settings)).save(folder / "carried")
+    models = [parcelle.load(folder / "carried")]
+    for recipe in ("abide", "age"):
+        if not (folder / recipe).exists():
+            start = replace(models[0], heads={}, record=TrainingRecord())
+            settings = [*others, "data.atlases=[cc200]", "folds.repeats=1"]
+            parcelle.finetune(recipe, start, abide, folder / recipe, settings, register=False)
+        models.append(parcelle.load(folder / recipe / "model"))
+    return [replace(each, record=TrainingRecord()) for each in models]
+
+
+def status_of(model, series, atlas, sites):
+    scans = select_arrays(series, model.atlases, atlas, phenotypes=pd.DataFrame({"site": list(sites)}))
+    return statuses(model.reading(scans), model.heads["abide"], scans)["status"]
+
+
+def checks(model, scans, cni):
+    random, head = np.random.default_rng(0), model.heads["abide"]
+    for atlas in scans.atlases:
+        series, sites = scans.on(atlas).read(series=True).series, scans.on(atlas).scans["site"].to_numpy()
+        names = sorted(set(sites))
+        cases = {
+            "new people of known sites": (series, sites),
+            "the same, as matrices": (list(map(matrix_of, series)), sites),
+            "under the next site's name": (series, np.roll(names, 1)[np.searchsorted(names, sites)]),
+            **{
+                name: ([spoil(each, random) for each in series[::3]], sites[::3])
+                for name, spoil in JUNK.items()
+            },
+        }
+        centres = scans.atlases[atlas].geometry.centres
+        opposite = np.linalg.norm(centres[:, None] * [-1, 1, 1] - centres, axis=-1).argmin(axis=1)
+        swapped = [each[:, opposite] for each in series]
+        cases["swapped hemispheres"] = swapped, sites
+        cases["swapped hemispheres, each scan alone"] = swapped, range(len(sites))
+        for name, (given, named) in cases.items():
+            print(f"{atlas}, {name}: {counts_of(status_of(model, given, atlas, named))}", flush=True)
+        if atlas in parcelle.Corpus(cni).atlases:
+            theirs = select(cni, atlases=[atlas])
+            theirs = theirs[np.arange(len(theirs)) < 60]
+            passed = [
+                (statuses(model.backbone, head, theirs.assign(site=site))["status"] == OK).any()
+                for site in names
+            ]
+            print(f"{atlas}: 60 children of cni pass as {sum(passed)} of {len(names)} sites", flush=True)
+
+
+def matrix_of(series):
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.corrcoef(series.T.astype(float))
+
+
+def damage(title, autism, age, scans):
+    """Every scan loses the same regions, as at a site with poor coverage, so that no bias averages out."""
+    random, read = np.random.default_rng(0), scans.read(series=True)
+    centres, sites = read.atlas.geometry.centres, scans.scans[["site"]]
+
+    def answers(series):
+        said = [
+            model.predict(series, "cc200", target=target, phenotypes=sites)["prediction"]
+            for model, target in ((autism, "abide"), (age, "age"))
+        ]
+        return pd.DataFrame({"share": said[0].map({"ASD": 100, "control": 0}), "age": said[1].astype(float)})
+
+    def without(dead):
+        return [each * ~np.isin(np.arange(len(centres)), dead) for each in read.series]
+
+    def cases():
+        for count in DEAD:
+            yield f"{count} random regions", without(random.permutation(len(centres))[:count])
+            near = np.linalg.norm(centres - random.choice(centres), axis=1).argsort()
+            yield f"{count} adjacent regions", without(near[:count])
+        for count in VOLUMES:
+            yield f"{count} volumes", [each[:count] for each in read.series]
+
+    whole = answers(read.series)
+    print(f"{title}: {whole['share'].count()} of {len(whole)} whole scans are answered")
+    print("| Damage | Answered | Share called autistic, points | Mean age, years |\n|---|---|---|---|")
+    for name, series in cases():
+        moved = answers(series) - whole
         print(
-            f"{atlas}: {pd.concat(shares).mean():.1%} of a new site's scans are ok; "
-            f"the least is {shares[worst].mean():.1%}, at {worst}"
+            f"| {name} | {moved['share'].count()} | {moved['share'].mean():+.1f} | {moved['age'].mean():+.2f} |",
+            flush=True,
         )
 
 
-def junk(model, corpus):
-    random = np.random.default_rng(0)
-    for atlas in corpus.atlases:
-        real = [
-            corpus.series(scan)
-            for scan in corpus.scans.query("atlas == @atlas")["scan"].sample(SCANS, random_state=0)
-        ]
-        for name, spoil in JUNK.items():
-            said = model.predict([spoil(each, random) for each in real], atlas)
-            print(f"{atlas}, {name}: {said['score'].notna().sum()} of {SCANS} get a score")
-
-
-def another_pipeline(folder):
-    start = parcelle.pretrain("default", folder / "abide", "statuses", ["train.epochs=0"])
-    settings = ["data.atlases=[aal]", "data.where=site != 'KKI'", "folds.repeats=1"]
-    with tempfile.TemporaryDirectory() as out:
-        results = parcelle.finetune("abide", start, folder / "abide", out, settings, register=False)
-        model = parcelle.load(Path(out, "model"))
-    head, controls = model.head(), select(folder / "cni", "diagnosis == 'control'", ["aal"])
-    print(f"CNI's controls on aal: {counts_of(model.predict(controls)['status'])}")
+def calibration(model, cni):
+    head, controls = model.heads["abide"], select(cni, "diagnosis == 'control'", ["aal"])
+    print(f"cni's controls on aal: {counts_of(statuses(model.backbone, head, controls)['status'])}")
     recipe, found = frozen_recipe(head), []
     for draw in range(DRAWS):
         chosen = np.random.default_rng(draw).permutation(len(controls)) < CONTROLS
-        few = controls[chosen]
+        few, rest = controls[chosen], controls[~chosen]
         local = calibrated(model.backbone, head, few, pd.Series(0, few.scans.index), recipe)
-        rest = controls[~chosen]
         called = score(model.backbone, local, rest, recipe).argmax(axis=1)
         ok = (statuses(model.backbone, local, rest)["status"] == OK).to_numpy()
-        found.append([(called[ok] == 0).mean(), ok.mean()])
-    (specificity, diagnosed), home = (
-        np.mean(found, axis=0),
-        results.board.estimate("model", "specificity").value,
-    )
+        found.append([(called == 0).mean(), ok.mean()])
+    specificity, diagnosed = np.mean(found, axis=0)
     print(
-        f"Calibrated on {CONTROLS}: {diagnosed:.1%} of the others are ok, "
-        f"with specificity {specificity:.3f}; at home {home:.3f}"
+        f"Calibrated on {CONTROLS}: {diagnosed:.1%} of the others are ok, with specificity {specificity:.3f}; "
+        f"in training {head.evidence.scores['specificity'][0]:.3f}"
     )
 
 

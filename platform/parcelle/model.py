@@ -107,7 +107,7 @@ class Model:
                 `Corpus.atlases`. Leave it out if the number of regions identifies one that the model has seen.
             tr: The seconds between volumes. Only an autoencoder with dynamics needs it.
         """
-        chosen = self._select(scans, atlas, tr)
+        chosen = self._select(scans, atlas, tr=tr)
         backbone = self._encoder_for(chosen)
         _report_unfamiliar(chosen, statuses(backbone, self._own_head(backbone, chosen), chosen))
         blocks = list(backbone.embed_blocks(chosen))
@@ -140,10 +140,12 @@ class Model:
             phenotypes: A row for each array, with its site, or what a model with `confounds.regress` needs.
             overrides: `data.where`, `data.atlases`, and keys that say how phenotypes are read, as `key=value`.
         """
-        head, chosen = self.head(target), self._select(scans, atlas, tr, subjects, phenotypes)
+        head = self.head(target)
         recipe = frozen_recipe(head, overrides)
-        table = chosen.scans[chosen.scans["atlas"].isin(recipe.data.atlases or chosen.atlases)]
-        chosen = at_given_site(replace(chosen, scans=passing(table, recipe.data.where)), site)
+        details = {"tr": tr, "subjects": subjects, "phenotypes": phenotypes}
+        chosen = self._select(scans, atlas, **details)
+        chosen = replace(chosen, scans=passing(chosen.scans, recipe.data.where, recipe.data.atlases))
+        chosen = at_given_site(chosen, site)
         backbone = self.reading(chosen)
         scorable(backbone, head, chosen)
         status = statuses(backbone, head, chosen, self.seen_by(head, chosen), recipe)
@@ -251,12 +253,12 @@ class Model:
         covers = "target" in self.facts and all(self.head().on(name, backbone) for name in scans.atlases)
         return self.head() if covers else None
 
-    def _select(self, scans: Scans, atlas: str | Atlas | None, *details: Any) -> Selection:
+    def _select(self, scans: Scans, atlas: str | Atlas | None, **details: Any) -> Selection:
         if isinstance(scans, Selection):
             return scans
         if isinstance(scans, Corpus | str | os.PathLike):
             return select(scans, atlases=[atlas if isinstance(atlas, str) else atlas.name] if atlas else None)
-        return select_arrays(scans, self.atlases, atlas, *details)
+        return select_arrays(scans, self.atlases, atlas, **details)
 
     def save(self, folder: Place) -> None:
         """Write the model as JSON and safetensors. With heads, it is patient data: to share it, use `export_model`.

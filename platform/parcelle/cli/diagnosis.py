@@ -41,6 +41,7 @@ def register(commands: Commands) -> None:
         parser = add_command(commands, name, run)
         parser.add_argument("model", metavar="MODEL", help=f"a model with a head: {MODEL_HELP}")
         parser.add_argument("--target", metavar="RECIPE", help="the head to use, if the model has several")
+        parser.add_argument("--site", metavar="NAME", help="the site of all the scans, in place of a column")
         _add_common(
             parser, out, about_out, "data.where, data.atlases, and recipe keys that say how columns are read"
         )

@@ -221,14 +221,7 @@ def select(
     places = [data] if isinstance(data, str) or not isinstance(data, Sequence) else data
     corpora = [Corpus(location) for location in dict.fromkeys(map(Location.of, places))]
     scans = _index_of(corpora)
-    if atlases:
-        known = set(scans["atlas"])
-        if unknown := [name for name in atlases if name not in known]:
-            raise ParcelleError(
-                f"data.atlases: no scan is on atlas {unknown[0]}.", suggest(unknown[0], known)
-            )
-        scans = scans[scans["atlas"].isin(atlases)]
-    scans = passing(scans, where)
+    scans = passing(scans, where, atlases)
     sources = tuple(map(Source.of, corpora))
     selection = Selection(sources, scans, executor=executor)
     for name, atlas in selection.atlases.items():
@@ -243,8 +236,15 @@ def _index_of(corpora: Sequence[Corpus]) -> pd.DataFrame:
     return pd.concat(indexes, ignore_index=True).assign(person=people_of)
 
 
-def passing(scans: pd.DataFrame, where: str | None) -> pd.DataFrame:
-    """The rows that pass the filter `data.where`, of which there must be some."""
+def passing(scans: pd.DataFrame, where: str | None, atlases: Sequence[str] | None = None) -> pd.DataFrame:
+    """The rows that are on one of `data.atlases` and pass the filter `data.where`. There must be some."""
+    if atlases:
+        known = set(scans["atlas"])
+        if unknown := [name for name in atlases if name not in known]:
+            raise ParcelleError(
+                f"data.atlases: no scan is on atlas {unknown[0]}.", suggest(unknown[0], known)
+            )
+        scans = scans[scans["atlas"].isin(atlases)]
     if where and (scans := scans[matches(scans, where)]).empty:
         raise ParcelleError(f"No scan passes data.where={where!r}.", "See `parcelle inspect` for the values.")
     return scans

@@ -21,8 +21,6 @@ MOST_FILLED = 0.3
 _SHRINKAGE = 0.02
 _PRIOR_PEOPLE = 10
 """A site's mean is drawn towards its cohort's, as if by this many more people."""
-_NOISE_SHARE = 0.8
-"""Of a dead region's own variance. All of it would be too noisy, being drawn from so few other regions."""
 
 
 def most_masked(regions: int) -> int:
@@ -61,18 +59,19 @@ class RegionFiller:
         whitener = np.linalg.inv(np.linalg.cholesky(mean[np.ix_(alive, alive)]))
         explained = mean[:, alive] @ whitener.T
         residual = mean[np.ix_(dead, dead)] - explained[dead] @ explained[dead].T
-        # A random mix of the whitened live series is unrelated to the regression, but has the scan's sampling noise.
+        # Part of a dead region's own variance is a random mix of the whitened live series. With this share, its chance
+        # correlations with them are as large as theirs are with each other.
+        whitened = whitener @ live @ whitener.T
+        share = 1 - np.trace(whitened) ** 2 / (len(live) * np.vdot(whitened, whitened))
         # The seed is fixed, and NumPy never changes RandomState's numbers, so a scan always gets the same score.
         mix = np.random.RandomState(0).standard_normal((dead.sum(), alive.sum())) @ whitener
-        noise = (
-            np.linalg.cholesky(residual) @ mix * np.sqrt(_NOISE_SHARE / np.vdot(whitener @ live, whitener))
-        )
+        noise = np.linalg.cholesky(residual) @ mix * np.sqrt(max(share, 0) / np.trace(whitened))
         versions = []
         for sign in (1, -1):
             weights = explained @ whitener
             weights[dead] += sign * noise
             whole = weights @ live @ weights.T
-            whole[np.ix_(dead, dead)] += (1 - _NOISE_SHARE) * residual
+            whole[np.ix_(dead, dead)] += (1 - share) * residual
             spreads = np.sqrt(np.maximum(np.diagonal(whole), 1e-6))
             versions.append(pack(whole / np.outer(spreads, spreads)))
         return np.clip(versions, -1, 1).astype(np.float32)

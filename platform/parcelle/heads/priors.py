@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from parcelle.corpus.columns import matrix_kinds
 from parcelle.corpus.selection import Selection
 from parcelle.heads.calibration import Mix, Validity, relative
 from parcelle.heads.feature_sets import FeatureSet, Prior, tangent_features
@@ -43,6 +44,7 @@ class Priors:
     def of(cls, backbone: "Backbone | None", heads: Iterable[Head], study: Study) -> "Priors | None":
         """Those of `heads` that can score some of the study's scans, or None if none can."""
         usable = [head for head in heads if any(head.on(name, backbone) for name in study.scans.atlases)]
+        usable = [head for head in usable if (matrix_kinds(study.scans.scans) == head.matrix_kind).all()]
         matching = [head for head in usable if head.target.same_as(study.target)]
         # A network that trains changes its embeddings, on which the other heads' outputs depend.
         others = [

@@ -107,20 +107,30 @@ def score_blocks(
     for name in scans.atlases:
         own = head.on(name, backbone)
         assert own is not None
-        yield from Scorer(backbone, name, own, parts).blocks(at_sites(own, scans.on(name), recipe))
+        yield from Scorer(backbone, name, own, parts, can_fill(backbone, head, name)).blocks(
+            at_sites(own, scans.on(name), recipe)
+        )
 
 
 class Scorer:
     """A head on one atlas. It computes only the features that have weights, each at one decomposition a scan."""
 
-    def __init__(self, backbone: "Backbone | None", atlas: str, own: AtlasHead, parts: bool = False) -> None:
+    def __init__(
+        self,
+        backbone: "Backbone | None",
+        atlas: str,
+        own: AtlasHead,
+        parts: bool = False,
+        fills: bool = False,
+    ) -> None:
         rules = {"model": own.rule} | ({"network": own.network, "linear": own.linear} if parts else {})
         self._rules = {name: _without_zeros(rule) for name, rule in rules.items() if rule}
         used = {name for rule in self._rules.values() for name in rule.weights}
         self._atlas, self._own, self._parts = atlas, own, parts
         self._tangent = TangentSpace(own.reference) if TANGENT in used and own.reference is not None else None
         self._backbone = on_device(backbone) if backbone and (parts or EMBEDDING in used) else None
-        self._needs_series, self._fillers = not can_fill(backbone, atlas), dict[int, RegionFiller]()
+        self._needs_series = bool(self._backbone and self._backbone.preprocessor(atlas).needs_series)
+        self._fills, self._fillers = fills, dict[int, RegionFiller]()
 
     def __call__(self, scans: Connectomes) -> np.ndarray:
         """The part of the model's scores that depends on the scans, for scans that are in memory."""
@@ -194,16 +204,16 @@ class Scorer:
 
     def _filler(self, site: int) -> RegionFiller | None:
         own = self._own
-        if self._needs_series or not len(own.means) or (site == UNKNOWN and not own.sites_recorded):
+        if not self._fills or not len(own.means) or (site == UNKNOWN and not own.sites_recorded):
             return None
         if site not in self._fillers:
             self._fillers[site] = RegionFiller(own.means, None if site == UNKNOWN else own.sites[site].mean)
         return self._fillers[site]
 
 
-def can_fill(backbone: "Backbone | None", atlas: str) -> bool:
-    """Dead regions are filled in the matrix, which is of no use to a network that reads the series."""
-    return not (backbone and backbone.preprocessor(atlas).needs_series)
+def can_fill(backbone: "Backbone | None", head: Head, atlas: str) -> bool:
+    """Dead regions are filled in the Pearson matrix, which is of no use to a network that reads the series."""
+    return head.matrix_kind == "pearson" and not (backbone and backbone.preprocessor(atlas).needs_series)
 
 
 def _without_zeros(rule: LinearScore) -> LinearScore:

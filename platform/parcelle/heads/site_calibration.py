@@ -16,7 +16,7 @@ from parcelle.corpus.where import matches
 from parcelle.heads.building import people_by_cohort
 from parcelle.heads.calibration import Calibration, relative
 from parcelle.heads.head import AtlasHead, Head
-from parcelle.heads.scoring import Scorer, with_design
+from parcelle.heads.scoring import Scorer, can_fill, with_design
 from parcelle.heads.sites import FEWEST_PEOPLE, Site, describe_sites, grouped_by_site
 from parcelle.study.labels import read_labels
 from parcelle.study.phenotypes import Phenotypes, plain
@@ -100,7 +100,9 @@ def calibrated(
             own = replace(own, means=mean_connectome(theirs, own.atlas)[None])
         batches, sites = zip(*describe_sites(theirs, own.atlas, head.target.outputs)[0].items(), strict=True)
         theirs = theirs.assign(_site=theirs.scans["_batch"].map(batches.index))
-        blocks = Scorer(backbone, name, replace(own, sites=sites)).blocks(theirs)
+        blocks = Scorer(
+            backbone, name, replace(own, sites=sites), fills=can_fill(backbone, head, name)
+        ).blocks(theirs)
         scores, table = np.concatenate([block.model for block in blocks]), theirs.scans
         for place, site in enumerate(sites):
             rows = (table["_site"] == place).to_numpy()

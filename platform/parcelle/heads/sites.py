@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.connectome.correlation import present_pairs
+from parcelle.connectome.correlation import present_pairs, unpack
 from parcelle.corpus.columns import spelled
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.selection import SUMMED_TOGETHER, Selection
@@ -32,6 +32,8 @@ _FARTHEST = 0.07
 
 Within an ABIDE site, patients against controls or old against young give about 0.02. Two sites give about 0.12.
 """
+_RANKED = 8
+"""How many of a site's scans have their rank taken, from the shortest."""
 _LEAST_STRENGTH = 0.6
 """The share of its site's pattern of connections that a group's mean scan must have."""
 
@@ -143,6 +145,10 @@ class Site:
     """None if its scans came as matrices."""
     most_dead: int
     """The most regions without signal in any of its scans."""
+    least_rank: int
+    """The lowest `numerical_ranks` in a sample of its scans."""
+    restorations: Sequence[str]
+    """Each value of `restorations_of` among its scans."""
     calibration: Calibration
     """From the head's scores to this site's."""
 
@@ -190,6 +196,34 @@ def batches(table: pd.DataFrame) -> Iterator[tuple[int, np.ndarray]]:
     return ((number, numbers == number) for number in np.unique(numbers).tolist())
 
 
+def numerical_ranks(scans: Connectomes) -> np.ndarray:
+    """How many eigenvalues hold 99.9% of each matrix. It is all that a matrix shows of its number of volumes."""
+    ranks = []
+    for triangle, alive in zip(scans.triangles, scans.present, strict=True):
+        held = np.linalg.eigvalsh(unpack(triangle)[np.ix_(alive, alive)])[::-1].clip(0).cumsum()
+        ranks.append(held.searchsorted(0.999 * held[-1]) + 1)
+    return np.array(ranks, int)
+
+
+def restorations_of(scans: Selection) -> pd.Series:
+    """What `parcelle restore` did to each scan. It takes noise out, and that moves a head's scores."""
+    table = scans.scans
+    done = pd.Series("as measured", table.index)
+    for number, source in enumerate(scans.sources):
+        if restored := source.restored:
+            own = table["_source"] == number
+            done[own & (table["dead_regions"] > 1)] = "filled in"
+            if (
+                whole := "shrunk"
+                if restored.shrunk_scans
+                else "carried over"
+                if restored.carried_from
+                else None
+            ):
+                done[own] = whole
+    return done
+
+
 def describe_sites(
     scans: Selection, atlas: Atlas, outputs: int, labels: np.ndarray | None = None
 ) -> tuple[dict[int, Site], np.ndarray]:
@@ -201,23 +235,29 @@ def describe_sites(
     known = pd.DataFrame(np.empty((len(table), 0)) if labels is None else labels, table.index)
     contrasts = (known - known.groupby(table["_batch"]).transform("mean")).astype(np.float32)
 
-    def add_up(piece: Selection) -> tuple[dict[int, ScanSums], Any]:
-        sums, effects = defaultdict[int, ScanSums](ScanSums), 0
+    ranked = table.sort_values("volumes", kind="stable").groupby("_batch").head(_RANKED).index
+
+    def add_up(piece: Selection) -> tuple[dict[int, ScanSums], Any, dict[int, int]]:
+        sums, effects, ranks = defaultdict[int, ScanSums](ScanSums), 0, dict[int, int]()
         for block in piece.blocks():
             read = block.read().aligned_to(atlas)
+            sampled = np.flatnonzero(block.scans.index.isin(ranked))
+            ranks |= zip(
+                block.scans.index[sampled], numerical_ranks(read.take(sampled)).tolist(), strict=True
+            )
             for number, own in batches(block.scans):
                 rows = block.scans.index[own]
                 effects += contrasts.loc[rows].to_numpy().T @ sums[number].add(
                     rows, read.take(np.flatnonzero(own))
                 )
-        return sums, effects
+        return sums, effects, ranks
 
-    totals, effects = defaultdict[int, ScanSums](ScanSums), np.zeros(1)
-    for _, (sums, effect) in scans.map("Sites", add_up, scans.blocks(SUMMED_TOGETHER)):
-        effects = effects + effect
+    totals, effects, ranks = defaultdict[int, ScanSums](ScanSums), np.zeros(1), dict[int, int]()
+    for _, (sums, effect, some) in scans.map("Sites", add_up, scans.blocks(SUMMED_TOGETHER)):
+        effects, ranks = effects + effect, ranks | some
         for number, each in sums.items():
             totals[number].merge(each)
-    sites = {}
+    sites, restorations = {}, restorations_of(scans)
     for number, each in sorted(totals.items()):
         own, mean = table.loc[each.rows], each.mean(table)
         volumes, cohort = own["volumes"].dropna().to_numpy(float), str(own["cohort"].iloc[0])
@@ -228,6 +268,8 @@ def describe_sites(
             mean if mean.people >= FEWEST_PEOPLE else None,
             Lengths(float(volumes.min()), typical, float(volumes.max())) if typical else None,
             each.most_dead,
+            min(ranks[row] for row in each.rows if row in ranks),
+            sorted(set(restorations[each.rows])),
             Calibration(np.ones(1), np.zeros(outputs)),
         )
     return sites, (effects / np.maximum(np.abs(effects).max(axis=1, keepdims=True), 1e-9)).astype(np.float16)

@@ -9,15 +9,25 @@ import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.fit import FEWEST_REGIONS, misfits
-from parcelle.connectome.correlation import pack, present_pairs, unpack
+from parcelle.connectome.correlation import pack, present_pairs
 from parcelle.core.wording import examples
-from parcelle.corpus.columns import sites_of
+from parcelle.corpus.columns import matrix_kinds, sites_of
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.selection import SUMMED_TOGETHER, Selection
 from parcelle.heads.damage import MOST_FILLED, most_masked
 from parcelle.heads.head import AtlasHead, Head
 from parcelle.heads.scoring import at_sites, can_fill, frozen_recipe
-from parcelle.heads.sites import FEWEST_PEOPLE, NO_GLOBAL_SIGNAL, UNKNOWN, MeanScan, ScanSums, Site, batches
+from parcelle.heads.sites import (
+    FEWEST_PEOPLE,
+    NO_GLOBAL_SIGNAL,
+    UNKNOWN,
+    MeanScan,
+    ScanSums,
+    Site,
+    batches,
+    numerical_ranks,
+    restorations_of,
+)
 from parcelle.study.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -66,7 +76,8 @@ def statuses(
         if head and own:
             theirs = at_sites(own, theirs, recipe or frozen_recipe(head))
             found, means = _examine(backbone, theirs, own, head.fewest_volumes or FEWEST_VOLUMES)
-            mark(SHIFTED, rows, _shifts(head, own, found, means, can_fill(backbone, name)))
+            found["restoration"] = restorations_of(theirs)
+            mark(SHIFTED, rows, _shifts(head, own, found, means, can_fill(backbone, head, name)))
         elif head:
             status[rows], reason[rows] = UNFAMILIAR, atlas.misfit or f"the model has no head for atlas {name}"
             continue
@@ -75,6 +86,9 @@ def statuses(
             theirs = theirs.assign(_batch=named.groupby(list(named)).ngroup())
             found, _ = _examine(backbone, theirs, None, FEWEST_VOLUMES)
         mark(UNFAMILIAR, rows, found["fault"].to_numpy())
+        if head and len(other := (kinds := matrix_kinds(theirs.scans))[kinds != head.matrix_kind]):
+            reasons = "it is a matrix of kind " + other + f", and the head was trained on {head.matrix_kind}"
+            mark(UNFAMILIAR, rows, reasons.reindex(kinds.index).to_numpy(object))
         met = theirs.scans["person"].isin(seen).to_numpy()
         mark(SEEN, rows, _first_broken({"the head was trained on this person's label": met}))
     return pd.DataFrame({"status": status, "reason": reason}, scans.scans.index, dtype=object)
@@ -144,9 +158,11 @@ class _ScanChecks:
             self._expected = np.array([pack(usual[:, order][:, :, order]) for order in orders], np.float32)
 
     def __call__(self, scans: Connectomes, volumes: np.ndarray) -> pd.DataFrame:
-        """Each scan's `fault`, if any, `dead` regions, `mean_r`, and how `mirrored` it is, where 1 is a fault."""
+        """Each scan's `fault`, `dead` regions, `mean_r`, `rank` if it is a matrix, and how `mirrored` it is."""
         atlas, alive, pairs = self._atlas, scans.present.sum(axis=1), present_pairs(scans.present)
-        mirrored = np.zeros(len(scans))
+        mirrored, ranks = np.zeros(len(scans)), np.full(len(scans), np.nan)
+        matrices = np.flatnonzero(np.isnan(volumes) & (alive > 2 * _FEWEST_RANKS))
+        ranks[matrices] = numerical_ranks(scans.take(matrices))
         if self._expected is not None:
             likeness = self._likeness(scans.triangles, pairs.astype(np.float32))
             right, judged = likeness[:, 0], alive >= FEWEST_REGIONS // 2
@@ -163,7 +179,8 @@ class _ScanChecks:
             strange = np.square(scans.triangles).sum(axis=1) * (volumes - 1) < 1.25 * alive * (alive - 1) / 2
         rules = {
             "fewer than half of its regions have signal": alive < _LEAST_ALIVE * atlas.regions,
-            f"it has fewer than {self._fewest:g} volumes": self._too_short(scans, volumes),
+            f"it has fewer than {self._fewest:g} volumes": (volumes < self._fewest)
+            | ((ranks <= _FEWEST_RANKS) & (self._fewest == FEWEST_VOLUMES)),
             f"its connections are not those of a brain on atlas {atlas.name}: it is noise, or its regions are in "
             "another order": strange,
             self.swapped: mirrored > 1,
@@ -173,20 +190,10 @@ class _ScanChecks:
                 "fault": pd.Series(_first_broken(rules), dtype=object),
                 "dead": atlas.regions - alive,
                 "mean_r": scans.triangles.sum(axis=1) / np.maximum(pairs.sum(axis=1), 1),
+                "rank": ranks,
                 "mirrored": mirrored,
             }
         )
-
-    def _too_short(self, scans: Connectomes, volumes: np.ndarray) -> np.ndarray:
-        short = volumes < self._fewest
-        if (
-            self._fewest == FEWEST_VOLUMES
-        ):  # A matrix does not say its volumes, but its rank is below their number.
-            for row in np.flatnonzero(np.isnan(volumes) & (scans.present.sum(axis=1) > 2 * _FEWEST_RANKS)):
-                alive = np.ix_(scans.present[row], scans.present[row])
-                values = np.linalg.eigvalsh(unpack(scans.triangles[row])[alive])
-                short[row] = values[-_FEWEST_RANKS:].sum() > 0.999 * values.sum()
-        return short
 
     def _likeness(self, triangles: np.ndarray, pairs: np.ndarray) -> np.ndarray:
         """[B, orders]: each scan's correlation with the usual matrix that is most like it, in each order."""
@@ -277,7 +284,7 @@ def _far_from_cohorts(mean: MeanScan, cohorts: np.ndarray) -> bool:
 def _damage_rules(
     head: Head, own: AtlasHead, site: Site, batch: pd.DataFrame, fills: bool
 ) -> dict[str, np.ndarray]:
-    """Scans that are shorter, longer or less whole than the head has seen, or can make up for."""
+    """Scans that differ from their site's in length, wholeness or restoration, by more than is made up for."""
     regions, volumes = own.atlas.regions, batch["volumes"].to_numpy(float)
     repaired = int(MOST_FILLED * regions) if fills else most_masked(regions)
     most_dead = max(repaired, *(each.most_dead for each in (own.sites if fills else [site])))
@@ -285,6 +292,17 @@ def _damage_rules(
         f"it has more than {most_dead} dead regions, which would bias its score": batch["dead"].to_numpy()
         > most_dead
     }
+    short = batch["rank"] < _LENGTH_TOLERANCE * site.least_rank * (1 - batch["dead"] / regions)
+    rules[
+        "its rank is that of a shorter scan than its site's. Give its series, which can be corrected for length"
+    ] = short.to_numpy()
+    for done in set(batch["restoration"]) - {
+        *site.restorations,
+        *(["as measured"] * ("filled in" in site.restorations)),
+    }:
+        rules[f"it is {done}, and its site's scans were {' or '.join(site.restorations)}. {_CALIBRATE}"] = (
+            batch["restoration"] == done
+        ).to_numpy()
     if lengths := site.lengths:
         corrected, reason = (
             own.length_drift is not None,

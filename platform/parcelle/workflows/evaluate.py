@@ -19,6 +19,7 @@ def evaluate(
     overrides: Sequence[str] = (),
     overwrite: bool = False,
     target: str | None = None,
+    site: str | None = None,
 ) -> Evaluation:
     """Score a frozen head on an outside cohort, with its stored threshold, and write a report to `out`.
 
@@ -29,9 +30,10 @@ def evaluate(
         overrides: `data.where`, `data.atlases`, and keys that say how phenotypes are read, as `key=value`.
         overwrite: Whether to replace earlier results.
         target: The recipe whose head to use, if the model has several.
+        site: The site of all the scans, in place of a column of sites.
     """
     loaded = load(model)
     with open_executor() as executor, output_folder(out, "evaluate", overwrite) as location:
-        results = evaluate_outside(loaded, file_name(name_of(model)), data, target, overrides, executor)
+        results = evaluate_outside(loaded, file_name(name_of(model)), data, target, overrides, executor, site)
         write_results(results, location)
     return Evaluation.of(results, loaded)
