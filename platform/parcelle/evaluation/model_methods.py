@@ -80,12 +80,18 @@ class ModelMethods:
 
     def refit(self, everyone: Training) -> tuple[Backbone, Head]:
         """The model and its tangent ridge, fitted on all the study's units."""
-        fit, linear = (
-            everyone.learner(each).fit(everyone.units, self._study.labels)
-            for each in (self._model, self._linear)
+
+        def fit_both() -> tuple[Backbone, Head]:
+            fit, linear = (
+                everyone.learner(each).fit(everyone.units, self._study.labels)
+                for each in (self._model, self._linear)
+            )
+            assert fit.backbone is not None
+            return fit.backbone, build_head(self._study, fit, linear)
+
+        return (
+            self._study.scans.executor.on_gpu("The last fit", fit_both) if self._model.trains else fit_both()
         )
-        assert fit.backbone is not None
-        return fit.backbone, build_head(self._study, fit, linear)
 
     def embeddings(self, refitted: Backbone) -> dict[str, FeatureSet]:
         """The study's embeddings by the refitted backbone. A probe leaves them as they were."""
