@@ -26,6 +26,7 @@ COMMANDS = {
     "ingest": "ingest {own}/files/scans.csv --out {own}/ingested",
     "inspect": "inspect {own}/corpus",
     "pretrain": "pretrain default --data {own}/corpus --name scale train.epochs=1 cluster.workers=2",
+    "pretrain-here": "pretrain default --data {own}/corpus --name here train.epochs=1 cluster.engine=torch",
     "embed": "embed {root}/tuned/model --data {own}/corpus --out {own}/embeddings.parquet",
     "predict": "predict {root}/tuned/model --data {own}/corpus --out {own}/predictions.parquet",
 }
@@ -61,7 +62,15 @@ def cpu_seconds(process: psutil.Process) -> float:
 def measure(command: str, clusters: Sequence[psutil.Process] = (), **places: Path) -> Cost:
     words = [word.format(**places) for word in command.split()]
     before, start = {each: cpu_seconds(each) for each in workers_of(clusters)}, time.perf_counter()
-    driver = psutil.Popen([sys.executable, "-m", "parcelle", *words], stdout=sys.stderr)
+    # Pretraining gets a new home, so that it finds nothing cached.
+    home = (
+        {"PARCELLE_HOME": tempfile.mkdtemp(dir=places["own"])}
+        if words[0] == "pretrain" and "own" in places
+        else {}
+    )
+    driver = psutil.Popen(
+        [sys.executable, "-m", "parcelle", *words], stdout=sys.stderr, env=os.environ | home
+    )
     used, peaks = {}, [0, 0]
     while driver.poll() is None:
         with suppress(psutil.Error):

@@ -28,15 +28,17 @@ S3_KEYS = {
 }
 
 _TWO_NODES = """
-import os, pathlib, sys, time
+import os, pathlib, signal, sys, time
 from ray.cluster_utils import Cluster
 cluster = Cluster()
 node = dict(num_cpus=1, object_store_memory=int(sys.argv[3]), dashboard_agent_listen_port=0)
 cluster.add_node(dashboard_host='127.0.0.1', dashboard_port=int(sys.argv[1]), **node)
 os.environ['AWS_SECRET_ACCESS_KEY'] = 'wrong'  # So that there is storage which only one node can see.
-cluster.add_node(**node)
+second = cluster.add_node(**node)
+signal.signal(signal.SIGUSR1, lambda *_: second.kill_all_processes(check_alive=False))
+signal.signal(signal.SIGUSR2, lambda *_: cluster.add_node(wait=False, **node))
 pathlib.Path(sys.argv[2]).write_text(cluster.address)
-time.sleep(7200)
+time.sleep(86400)
 """
 
 
@@ -97,6 +99,7 @@ def running(command, log, **environment):
 
 @contextmanager
 def two_nodes(folder, object_store=300_000_000):
+    """Its `process` kills the second node on SIGUSR1, and adds another on SIGUSR2."""
     (port,), address = free_ports(1), folder / "address"
     command = [sys.executable, "-c", _TWO_NODES, port, address, object_store]
     with (
@@ -251,6 +254,7 @@ def s3_server(folder):
     command += [
         "-master.telemetry=false",
         "-master.volumeSizeLimitMB=64",
+        "-volume.max=200",
         "-s3.port.iceberg=0",
         "-master.peers=none",
     ]
