@@ -59,6 +59,6 @@ adaptation:                      # Fitting layers for an atlas that the model ha
   learning_rate: 0.001
 
 report:
-  permutations: 0                # Such as 1000, for a permutation test within sites.
+  permutations: 2000             # Shuffles of the labels in the test of chance, up to 10000.
   label_counts: []               # Such as [25, 50, 100], for a curve of score against labels.
   region_names: {}               # By atlas, its label file: {ho: ho_labels.csv}

@@ -11,7 +11,6 @@ from parcelle.cluster.executor import open_executor
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Corpus
-from parcelle.evaluation.chance import p_value
 from parcelle.evaluation.studies import open_study
 from parcelle.heads.adaptation import adapted
 from parcelle.model import Model
@@ -224,11 +223,9 @@ def test_a_label_that_follows_the_site_adds_nothing_and_vanishes_when_the_site_i
     assert validated(study_of(scans, "confounds.regress=true"), model).board.estimate("model").value < 0.6
 
 
-def test_a_real_effect_beats_all_its_permutations_and_grows_with_the_labels(cohort, model):
-    study = study_of(cohort, *QUICK, "report.permutations=19", "report.label_counts=[6,60]")
+def test_a_real_effect_grows_with_the_labels(cohort, model):
+    study = study_of(cohort, *QUICK, "report.label_counts=[6,60]")
     result = validated(study, model, baselines=False)
-    assert result.permuted.mean() == pytest.approx(0.5, abs=0.06)
-    assert p_value(result.board.estimate("model").value, result.permuted, 1) == 1 / 20
     assert result.curve[6].estimate("model").value < result.curve[60].estimate("model").value - 0.05
 
 

@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parcelle.core.errors import ParcelleError
-from parcelle.evaluation.chance import permuted_labels
 from parcelle.study.folds import make_folds, note_on_moved_people
 from tests.support.cohorts import alternating, study_of, table
 
@@ -65,23 +64,3 @@ def test_the_users_folds_are_kept_but_for_a_duplicate_who_would_leak(same_person
 def test_impossible_folds_are_refused_with_the_cause(columns, overrides, message):
     with pytest.raises(ParcelleError, match=message):
         make_folds(study_of(table(**{"diagnosis": alternating(20)} | columns), *overrides))
-
-
-def test_permutations_keep_each_sites_labels_and_each_persons_one_label():
-    person = np.arange(80).repeat(2)
-    diagnosis = np.where((person % 4 == 0) | (person >= 60), "patient", "control")
-    study = study_of(table(subject=person.astype(str), diagnosis=diagnosis, site=person // 40), "unit=scan")
-    for labels in permuted_labels(study, 10):
-        units = study.units.assign(shuffled=labels)
-        assert (units["shuffled"] != units["label"]).any()
-        assert units.groupby("site")["shuffled"].sum().equals(units.groupby("site")["label"].sum())
-        assert units.groupby("person")["shuffled"].nunique().max() == 1
-
-
-def test_tasks_are_permuted_within_each_person():
-    study = study_of(
-        table(subject=np.arange(20).repeat(2).astype(str), diagnosis=alternating(40)), "unit=scan"
-    )
-    (labels,) = permuted_labels(study, 1)
-    assert (labels != study.labels).any()
-    assert (np.bincount(study.groups, labels) == 1).all()

@@ -5,6 +5,7 @@ import pandas as pd
 
 from parcelle.evaluation.anatomy import Anatomy
 from parcelle.evaluation.candidates import Candidate
+from parcelle.evaluation.chance import against_chance
 from parcelle.evaluation.methods import BASELINES, ByMethod, Method
 from parcelle.evaluation.patterns import Pattern
 from parcelle.evaluation.results import Results
@@ -29,7 +30,9 @@ def results_of(study, **scores):
         prior = study.target.prior(study.labels)
         predictions[method] = [Prediction(columns[fold.test], prior) for fold in folds]
     board = Scoreboard(study.target, study.labels, study.groups, folds, by_role(**predictions))
-    return Results(study, by_role(model=Candidate("brain", None, None)), board, None)
+    return Results(
+        study, by_role(model=Candidate("brain", None, None)), board, against_chance(study, board), None
+    )
 
 
 def anatomy_of(matrix, geometry):

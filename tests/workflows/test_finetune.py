@@ -188,7 +188,7 @@ def test_models_are_compared_in_pairs_on_several_atlases_and_classes(cohort, tmp
         "columns.sex=[]",
         "columns.motion=[]",
     ]
-    extras = ["report.permutations=3", "report.label_counts=[20]"]
+    extras = ["report.label_counts=[20]"]
     models = [tmp_path / "apart", tmp_path / "pooled"]
     metrics = finetune(
         "synthetic", models, both, tmp_path / "out", QUICK + sites + extras, register=False
@@ -265,10 +265,9 @@ def test_the_verdict_says_when_the_label_goes_with_the_site(cohort, model, tmp_p
     assert words in " ".join(findings(results, "verdict"))
 
 
-def test_the_permutation_test_is_of_the_printed_score_and_balanced_sites_get_no_warning(
-    cohort, model, tmp_path
-):
-    settings = ["folds.count=3", "folds.repeats=2", "report.permutations=5"]
+def test_the_test_of_chance_is_in_the_methods_and_balanced_sites_get_no_warning(cohort, model, tmp_path):
+    settings = ["folds.count=3", "folds.repeats=2"]
     results = finetune("synthetic", model, cohort, tmp_path / "out", settings, register=False)
-    assert results.metrics()["permutation"]["observed"] == results.metrics()["model"]["auc"]
+    assert results.metrics()["against_chance"]["p"] == 1 / 2001
+    assert "within sites" in (text := (tmp_path / "methods.txt").read_text()) and "p < 0.001" in text
     assert "scanners" not in " ".join(findings(results, "verdict")) and results.site_link.within_sites > 0.6

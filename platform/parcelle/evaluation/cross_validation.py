@@ -10,9 +10,7 @@ import numpy as np
 from parcelle.core.errors import ParcelleError
 from parcelle.core.parallel import Work, threaded_map
 from parcelle.core.progress import with_progress
-from parcelle.evaluation.chance import permuted_labels
 from parcelle.evaluation.methods import Method, Training
-from parcelle.evaluation.metrics import main_metric, measure
 from parcelle.evaluation.scoreboard import Averaged, Scoreboard
 from parcelle.heads.method import Learner
 from parcelle.heads.ridge import MOST_EXACT
@@ -30,8 +28,6 @@ class CrossValidation:
     """The scores with fewer labels, by the number of labelled people."""
     fitted: list[Prediction]
     """The first method's scores of each fold's own training units."""
-    permuted: np.ndarray
-    """The first method's score over all folds, under each shuffle of the labels."""
     shares: list[float]
     """The network's share in the first method, in each fold. Empty if it is no mix of ridge and a network."""
 
@@ -46,8 +42,8 @@ def cross_validate(
 ) -> CrossValidation:
     """Score the methods on the same people in the same folds. The first is the one under test.
 
-    The recipe's `report.permutations` shuffle the labels for the first method. Each of its `report.label_counts` is
-    drawn `draws` times in each fold. `ranks_only` scores by AUC or r alone.
+    Each of the recipe's `report.label_counts` is drawn `draws` times in each fold. `ranks_only` scores by AUC or r
+    alone.
     """
     trains = any(method.trains for method in methods)
     # Exact ridges are small, so memory holds many folds at once, and they can share a task.
@@ -55,9 +51,7 @@ def cross_validate(
     runs = reference_runs(study, folds)
     if not light:
         runs = [(units, [place]) for units, places in runs for place in places]
-    scorer = _FoldScorer(
-        study, methods, permuted_labels(study, study.recipe.report.permutations), draws, light
-    )
+    scorer = _FoldScorer(study, methods, draws, light)
     tasks = [(units, [folds[place] for place in places]) for units, places in runs]
     scored = study.scans.executor.map(scorer.score_folds, tasks, Work("Scoring", gpu=trains))
     done = list(with_progress(chain.from_iterable(scored), "Scoring", len(folds), "folds"))
@@ -74,7 +68,6 @@ def cross_validate(
         board([result.predictions for result in results]),
         {count: point(count) for count in results[0].curve},
         [result.fitted for result in results],
-        np.nanmean([result.permuted for result in results], axis=0),
         [result.share for result in results if result.share is not None],
     )
 
@@ -102,7 +95,6 @@ class _FoldResult:
     predictions: dict[Method, Prediction]
     curve: dict[int, list[dict[Method, Prediction]]]
     fitted: Prediction
-    permuted: list[float]
     share: float | None
 
 
@@ -112,7 +104,6 @@ class _FoldScorer:
 
     study: Study
     methods: Sequence[Method]
-    shuffles: np.ndarray
     draws: int
     light: bool
 
@@ -130,32 +121,20 @@ class _FoldScorer:
 
     def _score_fold(self, fold: Fold, learners: Mapping[Method, Learner]) -> _FoldResult:
         study, first = self.study, learners[self.methods[0]]
-        predictions = {
-            key: self._predict(key, each, fold.train, study.labels, fold) for key, each in learners.items()
-        }
+        predictions = {key: self._predict(key, each, fold.train, fold) for key, each in learners.items()}
         fit = first.fit(fold.train, study.labels)
         fitted = Prediction(fit.fitted[fold.train], study.target.prior(study.labels[fold.train]))
-        permuted = [self._main_score(first, labels, fold) for labels in self.shuffles]
         curved = {method: each for method, each in learners.items() if method.role not in _NOT_IN_CURVES}
         counts = sorted(study.recipe.report.label_counts)
         curve = {count: self._with_fewer_labels(curved, count, fold) for count in counts}
-        return _FoldResult(predictions, curve, fitted, permuted, fit.mix.share if fit.mix else None)
+        return _FoldResult(predictions, curve, fitted, fit.mix.share if fit.mix else None)
 
-    def _predict(
-        self, method: Method, learner: Learner, train: np.ndarray, labels: np.ndarray, fold: Fold
-    ) -> Prediction:
+    def _predict(self, method: Method, learner: Learner, train: np.ndarray, fold: Fold) -> Prediction:
+        labels = self.study.labels
         scores, prior = learner.fit(train, labels).scores, self.study.target.prior(labels[train])
         if prior is not None and method.scores != "likelihoods":
             prior = np.full(len(prior), 1 / len(prior))  # An even prior leaves its probabilities as they are.
         return Prediction(scores[fold.test], prior)
-
-    def _main_score(self, learner: Learner, labels: np.ndarray, fold: Fold) -> float:
-        target, prediction = (
-            self.study.target,
-            self._predict(self.methods[0], learner, fold.train, labels, fold),
-        )
-        scores = measure(target, labels[fold.test], prediction, np.ones((1, len(fold.test))))
-        return scores[main_metric(target)][0]
 
     def _with_fewer_labels(
         self, learners: Mapping[Method, Learner], count: int, fold: Fold
@@ -166,7 +145,5 @@ class _FoldScorer:
         share, drawn = count / _people(study, fold.train), []
         for _ in range(self.draws):
             some = subsample(study, fold.train, study.labels, share, random, least=2)
-            drawn.append(
-                {key: self._predict(key, each, some, study.labels, fold) for key, each in learners.items()}
-            )
+            drawn.append({key: self._predict(key, each, some, fold) for key, each in learners.items()})
         return drawn

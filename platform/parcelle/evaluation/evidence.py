@@ -4,32 +4,35 @@ from dataclasses import astuple
 
 import numpy as np
 
-from parcelle.evaluation.chance import against_chance
+from parcelle.evaluation.chance import AgainstChance, against_chance
 from parcelle.evaluation.methods import Method
 from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.heads.head import Evidence
-from parcelle.people.groups import Groups
 from parcelle.study.folds import Fold
-from parcelle.study.target import Prediction, Target
+from parcelle.study.study import Study
+from parcelle.study.target import Prediction
 
 _RECORDED = ("auc", "balanced_accuracy", "sensitivity", "specificity", "mae", "r")
 
 
-def evidence_on(board: Scoreboard) -> Evidence:
+def evidence_on(board: Scoreboard, chance: AgainstChance) -> Evidence:
     """For the board's first model."""
     scores = {
         metric: astuple(each) for metric, each in board.estimates("model").items() if metric in _RECORDED
     }
     return Evidence(
-        bool(against_chance(board).beats),
+        chance.beats,
         {name: each for name, each in scores.items() if np.isfinite(each).all()},
     )
 
 
-def evidence_of_held_out(target: Target, labels: np.ndarray, groups: Groups, scores: np.ndarray) -> Evidence:
-    """For a head whose only test is its own inner folds, as is that of a pretrained model."""
-    everyone = np.arange(len(labels))
-    said = {Method.of_model("head"): [Prediction(scores, target.prior(labels))]}
-    return evidence_on(
-        Scoreboard(target, labels, groups.renumbered(), [Fold(0, 0, everyone[:0], everyone)], said)
-    )
+def evidence_of_held_out(study: Study, scores: np.ndarray) -> Evidence:
+    """For a head whose only test is its own inner folds, as is that of a pretrained model.
+
+    `scores` are [units, K], and NaN for a unit that took no part.
+    """
+    known = np.flatnonzero(np.isfinite(scores[:, 0]))
+    study, everyone = study.subset(known), np.arange(len(known))
+    said = {Method.of_model("head"): [Prediction(scores[known], study.target.prior(study.labels))]}
+    board = Scoreboard(study.target, study.labels, study.groups, [Fold(0, 0, everyone, everyone)], said)
+    return evidence_on(board, against_chance(study, board))

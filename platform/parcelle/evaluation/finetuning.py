@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from parcelle.evaluation.candidates import check_candidate
+from parcelle.evaluation.chance import against_chance
 from parcelle.evaluation.cross_validation import check_label_counts, cross_validate
 from parcelle.evaluation.evidence import evidence_on
 from parcelle.evaluation.methods import (
@@ -82,14 +83,16 @@ class Finetuning:
         else:
             fit = everyone.learner(tangent.method).fit(everyone.units, study.labels)
             backbone, head, embeddings = None, build_head(study, None, fit), {}
-        head = replace(head, evidence=evidence_on(tested.board))
+        fit = everyone.learner(methods[0]).fit(everyone.units, study.labels)
+        chance = against_chance(study, tested.board, fit)
+        head = replace(head, evidence=evidence_on(tested.board, chance))
         results = Results(
             study,
             self.candidates,
             tested.board,
+            chance,
             head.threshold,
             curve=tested.curve,
-            permuted=tested.permuted,
             shares=tested.shares,
             has_network=bool(models),
             saved_share=next(iter(head.atlases.values())).mix.share,

@@ -11,6 +11,7 @@ from parcelle.core.errors import ParcelleError
 from parcelle.core.parallel import Executor
 from parcelle.corpus.store import Place
 from parcelle.evaluation.candidates import Candidate, check_overlap
+from parcelle.evaluation.chance import against_chance
 from parcelle.evaluation.methods import ByMethod, Method
 from parcelle.evaluation.patterns import region_names
 from parcelle.evaluation.results import Results
@@ -68,6 +69,7 @@ def evaluate_outside(
         study,
         candidates,
         board,
+        against_chance(study, board),
         head.threshold,
         saved_share=share,
         statuses=counts,

@@ -14,11 +14,10 @@ from parcelle.corpus.means import mean_connectome
 from parcelle.evaluation.anatomy import Anatomy
 from parcelle.evaluation.brain_age import BrainAge
 from parcelle.evaluation.candidates import Candidate
-from parcelle.evaluation.chance import AgainstChance, against_chance, p_value
+from parcelle.evaluation.chance import AgainstChance, chance_level
 from parcelle.evaluation.demographics import Participants, label_unit, predicts_age
 from parcelle.evaluation.diagnostics import Diagnostics
 from parcelle.evaluation.methods import BASELINES, ByMethod, Method, Role, Which, table_title
-from parcelle.evaluation.metrics import METRICS
 from parcelle.evaluation.patterns import Pattern, find_patterns
 from parcelle.evaluation.scoreboard import LEVEL, Comparison, Scoreboard
 from parcelle.evaluation.sites import SiteLink, decodable_sites, site_accuracy, site_link
@@ -49,11 +48,11 @@ class Results:
     candidates: ByMethod[Candidate]
     """The user's models, of which the verdict is on the first. Empty if the model is tangent ridge alone."""
     board: Scoreboard
+    against_chance: AgainstChance
     threshold: float | None
     patterns: Sequence[Pattern] = ()
     site_accuracy: Mapping[str, float] = field(default_factory=dict)
     curve: Mapping[int, Scoreboard] = field(default_factory=dict)
-    permuted: np.ndarray = field(default_factory=lambda: np.empty(0))
     shares: Sequence[float] = ()
     """The network's share in the first model's score, in each fold."""
     saved_share: float = 1.0
@@ -172,10 +171,6 @@ class Results:
         return [method for method in self.board.methods if method.role == role]
 
     @property
-    def against_chance(self) -> AgainstChance:
-        return against_chance(self.board)
-
-    @property
     def verdict(self) -> Comparison:
         return self.board.compare("model", self.rival)
 
@@ -196,8 +191,10 @@ class Results:
     @property
     def confounds_below_chance(self) -> bool:
         """Whether they rank the classes the wrong way round, as they do in a matched cohort."""
-        alone = against_chance(self.board, "confounds")
-        return bool(self.study.target.classes) and alone.value < alone.chance
+        board = self.board
+        return bool(self.study.target.classes) and board.mean("confounds").value < chance_level(
+            board, board.metric
+        )
 
     @cached_property
     def answers(self) -> Answers:
@@ -214,7 +211,7 @@ class Results:
         else:
             linear = "no" if self.verdict.outcome == "worse" else shown(self.verdict)
         return Answers(
-            "untested" if np.isnan(chance.value) else "yes" if chance.beats else "not shown",
+            "untested" if np.isnan(chance.value + chance.p) else "yes" if chance.beats else "not shown",
             shown(added) if added else "untested",
             linear,
         )
@@ -259,7 +256,7 @@ class Results:
     def _fold_names(self) -> list[str | int]:
         """A fold that is named after a few people's family or site has its number instead."""
         folds, people = self.board.folds, self.study.units["person"]
-        if not self.study.recipe.folds.column and self.study.recipe.folds.protocol != "site":
+        if self.study.recipe.folds.random:
             return [fold.name for fold in folds]
         return [
             fold.name if people.iloc[fold.test].nunique() >= LEAST_PEOPLE else f"fold {at}"
@@ -280,14 +277,6 @@ class Results:
         atlases = self.study.scans.atlases
         known = self.candidates["model"].model.backbone.covering(atlases).atlases
         return [name for name in atlases if name not in known and self.study.recipe.mode != "scratch"]
-
-    @property
-    def permutation(self) -> dict[str, float] | None:
-        if not len(self.permuted):
-            return None
-        observed = self.board.estimate("model").value
-        p = p_value(observed, self.permuted, METRICS[self.board.metric].sign)
-        return {"observed": observed, "shuffled": self.permuted.mean(), "count": len(self.permuted), "p": p}
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -429,7 +418,6 @@ class Results:
                 "statuses": dict(self.statuses),
                 "added_to_confounds": added and asdict(added),
                 "site_accuracy": accuracy | {"chance": 1 / self.decodable_sites} if accuracy else None,
-                "permutation": self.permutation,
                 "learning_curve": self.learning_curve().to_dict("records"),
                 "pretraining_overlap": {each.name: self._overlap(each) for each in self.candidates.values()},
                 "label": study.target.name,

@@ -32,7 +32,8 @@ class Blend:
         if self._inherited:
             mix = mix.pooled(self._inherited)
         scores, fitted = mix(linear.scores, network.scores), mix(linear.fitted, network.fitted)
-        return replace(network, scores=scores, fitted=fitted, mix=mix, network=network)
+        ridges = linear.ridges + network.ridges
+        return replace(network, scores=scores, fitted=fitted, mix=mix, network=network, ridges=ridges)
 
 
 def supported_mix(

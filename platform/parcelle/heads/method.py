@@ -15,6 +15,16 @@ if TYPE_CHECKING:
     from parcelle.models.backbone import Backbone
 
 
+class RidgePart(Protocol):
+    """A ridge within a model, as it was last fitted. The test of chance tries it on other labels."""
+
+    def smoother(self, penalty: float) -> np.ndarray:
+        """[units, units]: times any labels, it gives each training unit's score from a fit without its group."""
+
+    def carried(self) -> np.ndarray | None:
+        """[units, K]: the scores of a head for the same label that it carries from another cohort, if any."""
+
+
 @dataclass(frozen=True)
 class Fit:
     """A method's scores of all units of a study, after it was trained on some of them."""
@@ -33,6 +43,8 @@ class Fit:
     """With a `mix`, the network alone. The rules are then the network's."""
     references: dict[str, TangentReference] = field(default_factory=dict)
     """For each atlas whose rule takes tangent features, their tangent space."""
+    ridges: tuple[RidgePart, ...] = ()
+    """The ridges that it is made of. A network that trains is none."""
 
 
 class Learner(Protocol):

@@ -20,17 +20,15 @@ from parcelle.heads.linear_score import EMBEDDING, LinearScore
 from parcelle.heads.method import Fit
 from parcelle.heads.ridge import IterativeRidge
 from parcelle.models.backbone import Backbone
-from parcelle.people.groups import Groups
 from parcelle.study.labels import read_labels
 from parcelle.study.phenotypes import Phenotypes
 from parcelle.study.recipe import Recipe
 from parcelle.study.study import Study, build_study
-from parcelle.study.target import Target
 from parcelle.training.engines import on_device
 
 _FEWEST_PEOPLE = 10
 
-Judge = Callable[[Target, np.ndarray, Groups, np.ndarray], Evidence]
+Judge = Callable[[Study, np.ndarray], Evidence]
 """Tests held-out scores against their labels."""
 
 logger = logging.getLogger(__name__)
@@ -124,7 +122,7 @@ def _pooled_head(backbone: Backbone, study: Study, embedded: Mapping[int, np.nda
     by_unit = pd.DataFrame(calibration(held_out)).groupby(table["_unit"].to_numpy()).mean()
     scores = by_unit.reindex(study.units.index).to_numpy()
     head = build_head(study, Fit(scores, scores, rules, backbone=backbone), validity=validity, misses=misses)
-    return replace(head, evidence=judge(target, within_sites, groups, calibration(held_out)))
+    return replace(head, evidence=judge(study, scores))
 
 
 def _within(values: np.ndarray, strata: np.ndarray) -> np.ndarray:

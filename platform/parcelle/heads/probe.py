@@ -10,6 +10,7 @@ from parcelle.heads.feature_sets import FeatureSet
 from parcelle.heads.linear_score import DESIGN, LinearScore, Score
 from parcelle.heads.method import Fit, mean_over_atlases
 from parcelle.heads.priors import prior_weights
+from parcelle.heads.ridge import ExactRidge
 from parcelle.study.confounds import Design
 from parcelle.study.study import Study
 
@@ -58,10 +59,30 @@ class Probe:
             references={
                 atlas: each.reference for atlas, each in self._feature_sets.items() if each.reference
             },
+            ridges=(self,),
         )
 
+    def smoother(self, penalty: float) -> np.ndarray:
+        count = len(self._study.units)
+        total, atlases = np.zeros((count, count), np.float32), np.zeros((count, 1), np.float32)
+        for atlas, solver in self._solvers.items():
+            assert isinstance(solver.ridge, ExactRidge)
+            units = self._feature_sets[atlas].units[solver.rows]
+            total[np.ix_(units, units)] += solver.ridge.smoother(penalty)
+            atlases[units] += 1
+        return total / np.maximum(atlases, 1)
+
+    def carried(self) -> np.ndarray | None:
+        outputs = self._study.target.outputs
+        parts = [
+            (features.units, self._solvers[atlas].heads[:, :outputs])
+            for atlas, features in self._feature_sets.items()
+            if atlas in self._solvers and features.prior and features.prior.validity
+        ]
+        return mean_over_atlases((len(self._study.units), outputs), parts) if parts else None
+
     def _decompose(self, train: np.ndarray) -> None:
-        """The work that needs no labels. It is reused between fits, since a permutation test changes only those."""
+        """The work that needs no labels. It is reused between fits on the same units."""
         self._train, self._design = train, Design.fit(self._confounds.iloc[train])
         nuisance, self._solvers = self._design(self._confounds), {}
         for atlas, features in self._feature_sets.items():
@@ -78,15 +99,16 @@ class _Solver:
         prior = features.prior
         scores = prior.scores if prior else np.empty((len(nuisance), 0))
         self._validity, self._prior_mean = prior.validity if prior else None, scores[rows].mean(axis=0)
-        self._prior, self._people = scores - self._prior_mean, len(set(study.groups[features.units[rows]]))
-        self._ridge = features.ridge(rows, nuisance[rows], study.groups[features.units[rows]])
+        groups, centred = study.groups[features.units[rows]], scores - self._prior_mean
+        self.ridge, self._people = features.ridge(rows, nuisance[rows], groups), groups.count
+        self._explained = self.ridge.explained(centred[rows])
+        self.heads = centred - nuisance @ self._explained
+        """The earlier heads' scores, less what the nuisance explains."""
 
     def fit(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, LinearScore | None]:
         """Calibrated scores of all units as fitted, the same with training units held out, and their rule."""
-        target, rows, features = self._target, self.rows, self._features
-        solution = self._ridge.fit(target.indicators(labels))
-        explained = self._ridge.explained(self._prior[rows])
-        heads = self._prior - self._nuisance @ explained
+        target, rows, features, heads = self._target, self.rows, self._features, self.heads
+        solution = self.ridge.fit(target.indicators(labels))
         own, carried = prior_weights(
             target, labels, solution.held_out, heads[rows], self._validity, self._people
         )
@@ -103,7 +125,7 @@ class _Solver:
 
         weights = solution.weights.astype(float)
         ridge = LinearScore({features.input: weights, DESIGN: -solution.offset}, -features.centre @ weights)
-        prior = LinearScore({DESIGN: -explained}, -self._prior_mean)
+        prior = LinearScore({DESIGN: -self._explained}, -self._prior_mean)
         if features.prior and features.prior.rule:
             prior += features.prior.rule
         return fitted, held_out, calibration(weighted(ridge, prior))

@@ -117,6 +117,12 @@ class ExactRidge(Ridge):
             products = self._gram[:, self._rows] @ dual
         return Solution(weights, products, self.explained(products[self._rows]), scores[penalty], penalty)
 
+    def smoother(self, penalty: float) -> np.ndarray:
+        """[n, n]: times any targets, it gives their held-out scores at one of `PENALTIES`."""
+        half = self._clean(self._vectors * np.sqrt(self._kept(penalty))).astype(np.float32)
+        unexplained = self._held_out(self._clean(np.eye(len(half))), np.inf)
+        return unexplained - self._held_out(half @ half.T, penalty)
+
     def _kept(self, penalty: float) -> np.ndarray:
         """The share of each eigenvector that stays in the residual."""
         return 1 / (1 + self._values / (penalty * self._scale))
@@ -133,6 +139,10 @@ class ExactRidge(Ridge):
 
     def _held_out_residuals(self, projected: np.ndarray, penalty: float) -> np.ndarray:
         residuals = self._clean(self._vectors @ (projected * self._kept(penalty)[:, None]))
+        return self._held_out(residuals, penalty)
+
+    def _held_out(self, residuals: np.ndarray, penalty: float) -> np.ndarray:
+        """Turn the residuals of the whole fit into those of fits without each group, in place."""
         for rows, inverse in zip(self._blocks, self._inverses[penalty], strict=True):
             residuals[rows] = inverse @ residuals[rows]
         return residuals

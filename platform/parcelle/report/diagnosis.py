@@ -8,6 +8,7 @@ import pandas as pd
 
 from parcelle.core.storage import Location
 from parcelle.evaluation.brain_age import PARTS
+from parcelle.evaluation.chance import TESTED_PENALTIES
 from parcelle.evaluation.metrics import METRICS
 from parcelle.evaluation.results import Results
 from parcelle.evaluation.scoreboard import DRAWS, POWER
@@ -28,6 +29,7 @@ _CONSTANTS: dict[str, Any] = {
     "PARTS": PARTS,
     "PENALTIES": PENALTIES,
     "POWER": POWER,
+    "TESTED_PENALTIES": TESTED_PENALTIES,
     "UNITS": diagnosis_tables.UNITS,
 }
 

@@ -98,16 +98,6 @@ def learning_curve(results: Results) -> Figure:
     return figure
 
 
-@styled
-def permutations(results: Results) -> Figure:
-    figure, (axes,) = panels(10, 2.6, (0.7, 1.6), top=0.1)
-    axes.hist(results.permuted, bins=25, color=LIGHT_GREY, label="shuffled labels")
-    axes.axvline(results.board.estimate("model").value, color=COLOURS[0], label="real labels")
-    axes.set(xlabel=metric_title(results), ylabel="shuffles")
-    _legend_beside(axes)
-    return figure
-
-
 def _colours(results: Results) -> dict[Role, str]:
     """The colours of the model and, unless they predict the same, of the linear model."""
     if results.board.same("model", results.plain):

@@ -33,6 +33,8 @@ _REFERENCES = (
     "Lancaster JL, et al. (2000). Automated Talairach atlas labels for functional brain mapping. Human Brain "
     "Mapping 10, 120–131.",
     "Nadeau C, Bengio Y (2003). Inference for the generalization error. Machine Learning 52, 239–281.",
+    "Nichols TE, Holmes AP (2002). Nonparametric permutation tests for functional neuroimaging: a primer with "
+    "examples. Human Brain Mapping 15, 1–25.",
     "Power JD, et al. (2011). Functional network organization of the human brain. Neuron 72, 665–678.",
     "Rubin DB (1981). The Bayesian bootstrap. The Annals of Statistics 9, 130–134.",
     "Schaefer A, et al. (2018). Local-global parcellation of the human cerebral cortex from intrinsic "

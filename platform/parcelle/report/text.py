@@ -85,6 +85,7 @@ _TEMPLATES.globals |= {"version": __version__, "interval": interval}
 _TEMPLATES.tests["finite"] = math.isfinite
 _TEMPLATES.filters |= {
     "number": number,
+    "p_value": p_value,
     "difference": difference,
     "count": "{:,}".format,
     "percent": "{:.0%}".format,

@@ -74,7 +74,7 @@ def reference_runs(study: Study, folds: Sequence[Fold]) -> list[tuple[np.ndarray
     people = pd.factorize(study.units["person"])[0]
     atlases = study.scans.scans.groupby("atlas")["_unit"].unique()
     # A few sites are not a fair sample, so unless folds are random, the reference needs half of the people.
-    share = 0 if _are_random(study) else 0.5
+    share = 0 if study.recipe.folds.random else 0.5
     least = [max(LEAST_FOR_REFERENCE, share * len(np.unique(people[own]))) for own in atlases]
     # Folds of different repeats have more people in common than folds of one, so the repeats take turns.
     repeats = pd.Series([fold.repeat for fold in folds])
@@ -93,11 +93,9 @@ def reference_runs(study: Study, folds: Sequence[Fold]) -> list[tuple[np.ndarray
 def last_reference(study: Study, folds: Sequence[Fold]) -> np.ndarray:
     """The units of the saved model's tangent reference: those of the last folds if folds share one, or else all."""
     runs = reference_runs(study, folds)
-    return runs[-1][0] if len(runs) < len(folds) and _are_random(study) else np.arange(len(study.units))
-
-
-def _are_random(study: Study) -> bool:
-    return not study.recipe.folds.column and study.recipe.folds.protocol != "site"
+    return (
+        runs[-1][0] if len(runs) < len(folds) and study.recipe.folds.random else np.arange(len(study.units))
+    )
 
 
 def note_on_moved_people(study: Study) -> list[Note]:

@@ -65,6 +65,11 @@ class FoldsConfig(Section):
     column: Text | None = None
     """A column that holds your own folds."""
 
+    @property
+    def random(self) -> bool:
+        """Whether the folds are dealt, and not set by sites or by the user."""
+        return not self.column and self.protocol != "site"
+
     @model_validator(mode="after")
     def _one_protocol(self) -> Self:
         if self.column and self.protocol == "site":
@@ -113,8 +118,8 @@ class AdaptationConfig(Section):
 
 
 class ReportConfig(Section):
-    permutations: Annotated[int, Field(ge=0, le=10_000)] = 0
-    """The number of label shuffles for a permutation test, such as 1000."""
+    permutations: Annotated[int, Field(ge=0, le=10_000)] = 2_000
+    """The shuffles of the labels in the test of chance. Fewer than 2,000 count as 2,000."""
     label_counts: Annotated[tuple[Annotated[int, Field(ge=4)], ...], Field(max_length=20)] = ()
     """Also score with only this many labelled people, such as `[25, 50, 100]`."""
     region_names: dict[str, str] = Field(default_factory=dict)
