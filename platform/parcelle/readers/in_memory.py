@@ -1,5 +1,6 @@
 """Arrays in memory as a selection of scans, so that they take the same path as a corpus."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,14 +10,21 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.atlases.catalogue import built_in_candidates
+from parcelle.atlases.catalogue import built_in_candidates, known_sizes
 from parcelle.atlases.fit import infer_geometry
+from parcelle.atlases.matching import require_known_order
 from parcelle.connectome.correlation import pack
 from parcelle.core.errors import ParcelleError, concerning
+from parcelle.core.wording import counted
 from parcelle.corpus.columns import people_of
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.selection import Selection
-from parcelle.readers.formats.matrices import UndeclaredFisherZ, pearson_of
+from parcelle.readers.formats.grid import MAX_REGIONS, MAX_VOLUMES
+from parcelle.readers.formats.matrices import pearson_of
+from parcelle.readers.formats.pearson import OtherKind, UndeclaredFisherZ
+from parcelle.readers.formats.series import false_volumes
+
+logger = logging.getLogger(__name__)
 
 _TO_SETTLE = 32
 
@@ -52,7 +60,9 @@ def select_arrays(
     for name, given in (("subjects", subjects), ("phenotypes", phenotypes)):
         if given is not None and len(given) != len(values):
             raise ParcelleError(f"There are {len(values)} scans, but {name}= has {len(given)} entries.")
+    _refuse_transposed(values, atlas, known)
     chosen = _atlas(atlas, values[0].shape[1], known)
+    require_known_order(chosen)
     scans = Connectomes.concatenate([_connectome(each, at, chosen, tr) for at, each in enumerate(values)])
     if not isinstance(atlas, Atlas) and (not chosen.geometry or len(built_in_candidates(chosen.name)) > 1):
         # A name such as schaefer100 does not say its order, so it is inferred from the scans.
@@ -75,6 +85,7 @@ def select_arrays(
         _digest=scans.digests(),
         _source=0,
     )
+    table = table.drop(columns="matrix_kind", errors="ignore")
     return ArraySelection((), table.assign(person=people_of(table)), scans, values)
 
 
@@ -88,7 +99,32 @@ def _as_numbers(arrays: Any) -> list[np.ndarray]:
         raise ParcelleError("There is no scan.", advice)
     if odd := [each.shape for each in values if each.ndim != 2 or min(each.shape) < 2]:
         raise ParcelleError(f"A scan has shape {odd[0]}.", f"{advice} One scan goes in a list too.")
+    for place, each in enumerate(values):
+        if each.shape[1] > MAX_REGIONS or len(each) > MAX_VOLUMES:
+            raise ParcelleError(
+                f"Scan {place} has shape {each.shape}, and the limits are {MAX_VOLUMES:,} volumes and "
+                f"{MAX_REGIONS:,} regions.",
+                "Parcellate it or split it into runs. If it is region × time, transpose it.",
+            )
     return values
+
+
+def _refuse_transposed(
+    values: Sequence[np.ndarray], atlas: str | Atlas | None, known: Mapping[str, Atlas]
+) -> None:
+    """Refuse series whose rows number the atlas's regions, and whose columns do not."""
+    if atlas is None:
+        sizes = {each.regions for each in known.values()}
+    elif named := atlas if isinstance(atlas, Atlas) else known.get(atlas):
+        sizes = {named.regions}
+    else:
+        sizes = set(known_sizes(str(atlas)))
+    rows, columns = values[0].shape
+    if rows in sizes and columns not in sizes and all(len(each) == rows for each in values):
+        raise ParcelleError(
+            f"Scan 0 has shape {values[0].shape}, so it seems to be region × time, with {rows} regions.",
+            "Transpose each series to time × region. If it is that already, name its own atlas with atlas=.",
+        )
 
 
 def _atlas(atlas: str | Atlas | None, regions: int, known: Mapping[str, Atlas]) -> Atlas:
@@ -116,8 +152,21 @@ def _connectome(array: np.ndarray, place: int, atlas: Atlas, tr: float | None) -
             matrix = pearson_of(array)
         except UndeclaredFisherZ as error:
             raise ParcelleError(error.problem, "If it holds Fisher z, give its np.tanh.") from None
+        except OtherKind as error:
+            raise ParcelleError(
+                error.problem, "Give the series or the whole Pearson matrix, or ingest it with matrix_kind=."
+            ) from None
         if matrix is None:
-            return Connectomes.from_series(atlas, [array], tr)
+            return Connectomes.from_series(atlas, [_true_volumes(array, place)], tr)
     return Connectomes(
         atlas, pack(matrix[0])[None].astype(np.float32), matrix[1][None], [None], np.full(1, np.nan)
     )
+
+
+def _true_volumes(series: np.ndarray, place: int) -> np.ndarray:
+    """The series without censored rows, which have no values, and without `false_volumes`."""
+    series = series[~np.isnan(series).all(axis=1)] if np.isnan(series[:, 0]).any() else series
+    if not (false := false_volumes(series)).any():
+        return series
+    logger.warning("Scan %s: left out %s of zeros, or far from the rest.", place, counted(false.sum(), "row"))
+    return series[~false]

@@ -1,7 +1,6 @@
 import gzip
 import logging
 import shutil
-import subprocess
 import sys
 
 import nibabel
@@ -16,6 +15,7 @@ from nilearn.signal import clean
 from parcelle import Corpus, ParcelleError, ingest, inspect
 from parcelle.cli.main import main
 from parcelle.readers.images import source as image_source
+from tests.support.caps import run_capped
 from tests.support.fmriprep import SPACE, VOLUMES, confounds, write_confounds, write_run, zero_pixdim
 from tests.support.placed_scans import AFFINE, random_atlas, save, series_at
 
@@ -317,10 +317,6 @@ def test_headers_that_declare_huge_images_are_refused_within_a_cap_on_memory_and
         header = nibabel.load(image).header
         header.set_data_shape((side, side, side, VOLUMES))
         image.write_bytes(gzip.compress(header.binaryblock + bytes(1000)))
-    capped = (
-        "import resource as r, sys; r.setrlimit(r.RLIMIT_DATA, (2**30,) * 2); r.setrlimit(r.RLIMIT_CPU, (20, 20));"
-        "from parcelle.cli.main import main; sys.exit(main(sys.argv[1:]))"
-    )
     command = ["ingest", folder, "--geometry", f"mine={tmp_path / 'mine.nii.gz'}", "--out", tmp_path / "c"]
-    done = subprocess.run([sys.executable, "-c", capped, *command], capture_output=True, text=True)
+    done = run_capped(command, seconds=20)
     assert done.returncode and done.stderr.count("header declares") == 3 and "Traceback" not in done.stderr

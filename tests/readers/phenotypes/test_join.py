@@ -1,5 +1,8 @@
 """Tables of people, and how they are joined to scans."""
 
+import sys
+
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -7,8 +10,10 @@ from hypothesis import strategies as st
 from openpyxl import Workbook
 
 from parcelle.core.errors import ParcelleError
+from parcelle.corpus.store import Corpus
 from parcelle.readers.phenotypes.identifiers import match_ids
 from parcelle.workflows.ingest import ingest
+from tests.support.caps import run_capped
 
 
 @pytest.fixture
@@ -258,3 +263,29 @@ def test_a_second_studys_scans_table_is_not_merged_into_the_first(second, series
     add("one,,F,30")
     with pytest.raises(ParcelleError, match="--cohort"):
         add(second)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on memory")
+@pytest.mark.parametrize("columns", [2_000, pytest.param(20_000, marks=pytest.mark.slow)])
+def test_a_biobank_s_many_columns_are_read_within_a_cap_on_memory_and_time(
+    columns, series, save, source, tmp_path
+):
+    kinds = ([0.5, np.nan, 2.25, 7], [1, 2, 3, 4], ["yes", "no", "no", "yes"])
+    table = pd.DataFrame(
+        {f"{field}-0.0": kinds[field % 3] for field in range(columns)}, pd.RangeIndex(4, name="eid")
+    )
+    table.to_csv(tmp_path / "ukb.csv")
+    for subject in table.index:
+        save(f"sub-{subject}_ses-imaging.npy", series())
+    command = [
+        "ingest",
+        source,
+        "--atlas",
+        "toy",
+        "--phenotypes",
+        tmp_path / "ukb.csv",
+        "--out",
+        tmp_path / "c",
+    ]
+    assert run_capped(command, seconds=10 + columns // 1000).returncode == 0
+    assert Corpus(tmp_path / "c").scans[table.columns].to_csv(index=False) == table.to_csv(index=False)

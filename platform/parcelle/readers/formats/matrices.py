@@ -37,15 +37,13 @@ def kind_of(name: str) -> str | None:
     return max(found)[1] if found else None
 
 
-def pearson_of(
-    array: np.ndarray, fisher_z: bool = False, kind: str | None = None
-) -> tuple[np.ndarray, np.ndarray] | None:
+def pearson_of(array: np.ndarray, fisher_z: bool = False) -> tuple[np.ndarray, np.ndarray] | None:
     """What `correlations` gives for a 2-D array that is a connectivity matrix; None for a series.
 
     A matrix that is damaged, or of another measure, is refused with a message that starts at "It".
     """
     matrix = as_matrix(Grid(np.asarray(array, dtype=np.float64)), expected=False)
-    return None if matrix is None else correlations(matrix.values, fisher_z, kind)
+    return None if matrix is None else correlations(matrix.values, fisher_z)
 
 
 def as_matrix(grid: Grid, expected: bool) -> Grid | None:

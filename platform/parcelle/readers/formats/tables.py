@@ -121,8 +121,8 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
     """A DataFrame from Python, as `read_table` would give it."""
     if table.index.name is not None and table.index.name not in table:
         table = table.reset_index()
-    text = table.astype(object).map(_stored_text).rename(columns=cell_text).reset_index(drop=True)
-    return text.where(text != "").astype(object)
+    cells = np.frompyfunc(lambda value: _stored_text(value) or None, 1, 1)(table.to_numpy(object))
+    return pd.DataFrame(cells, columns=list(map(cell_text, table.columns)), dtype=object)
 
 
 def _stored_text(value: object) -> str:
@@ -144,6 +144,33 @@ def cell_text(value: object) -> str:
     )
 
 
+def is_numeric(table: pd.DataFrame) -> np.ndarray:
+    return np.array([dtype.kind in "fiub" for dtype in table.dtypes], dtype=bool)
+
+
+def holds_text(table: pd.DataFrame) -> np.ndarray:
+    """Which columns have a value, and are not numbers."""
+    text = ~is_numeric(table)
+    text[text] = pd.notna(table.loc[:, text].to_numpy(object)).any(axis=0)
+    return text
+
+
+def text_cells(table: pd.DataFrame) -> np.ndarray:
+    """Every cell as text, or None."""
+    cells = table.to_numpy(object, copy=True)
+    cells[missing := pd.isna(cells)] = None
+    numbers = ~missing & is_numeric(table)
+    cells[numbers] = [cell_text(each) for each in cells[numbers]]
+    return cells
+
+
+def in_blocks(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with its text as one block of objects. pandas handles each column of its own `str` type singly."""
+    numeric = is_numeric(table)
+    text = pd.DataFrame(text_cells(table.loc[:, ~numeric]), table.index, table.columns[~numeric], object)
+    return pd.concat([table.loc[:, numeric], text], axis=1)[table.columns]
+
+
 def typed(table: pd.DataFrame) -> pd.DataFrame:
     """A table of text with its columns of numbers as numbers, and every spelling of a missing value as null."""
     if not table.shape[1]:
@@ -154,8 +181,9 @@ def typed(table: pd.DataFrame) -> pd.DataFrame:
     text = cells.to_numpy(zero_copy_only=False).reshape(table.shape)
     codes = pc.match_substring_regex(cells, _CODE).fill_null(False).to_numpy(zero_copy_only=False)
     numeric = numbers.numeric & ~(codes.reshape(table.shape) | np.isinf(numbers.values)).any(axis=0)
+    names = list(table.columns)
     for at in np.flatnonzero(~numbers.numeric):
-        _say_why_text(table.columns[at], text[:, at], numbers.words[:, at], numbers.ambiguous[at])
+        _say_why_text(names[at], text[:, at], numbers.words[:, at], numbers.ambiguous[at])
     values = np.where(np.isin(numbers.values, MISSING_CODES), np.nan, numbers.values)
     parts = [
         pd.DataFrame(values[:, numeric], table.index, table.columns[numeric]),
@@ -288,13 +316,14 @@ def _frame(rows: list[list[str]], key: str) -> pd.DataFrame:
                 "Put quotes around a value that holds the separator.",
             )
         body[line] = [cell or None for cell in cells[: len(header)]] + [None] * (len(header) - len(cells))
-    cells_by_place = pd.DataFrame(list(body.values()), list(body), range(len(header)), dtype=object)
-    columns: dict[str, pd.Series] = {}
-    spelling: dict[str, str] = {}
+    grid = np.array(list(body.values()), dtype=object).reshape(len(body), len(header))
+    places: dict[str, int] = {}
     for place, name in enumerate(header):
-        if not name or re.fullmatch(r"Unnamed: \d+", name):
-            continue
-        name = spelling.setdefault(name.casefold(), name)
-        if not columns.setdefault(name, cells_by_place[place]).equals(cells_by_place[place]):
-            raise ParcelleError(f"It has two columns named {name}, with different values.", "Rename one.")
-    return pd.DataFrame(columns, index=cells_by_place.index)
+        if name and not re.fullmatch(r"Unnamed: \d+", name):
+            first = places.setdefault(name.casefold(), place)
+            if first != place and (grid[:, first] != grid[:, place]).any():
+                raise ParcelleError(
+                    f"It has two columns named {header[first]}, with different values.", "Rename one."
+                )
+    kept = list(places.values())
+    return pd.DataFrame(grid[:, kept], list(body), [header[place] for place in kept], object)

@@ -9,6 +9,7 @@ import pandas as pd
 from parcelle.core.errors import ParcelleError, concerning
 from parcelle.core.wording import counted, examples
 from parcelle.corpus.columns import find_column, find_columns
+from parcelle.readers.formats.tables import in_blocks
 from parcelle.readers.phenotypes.identifiers import subject_columns
 from parcelle.readers.phenotypes.join import GAP, KEYS, Joined, Table, join_table
 from parcelle.readers.phenotypes.merge import combine_tables, refuse_two_diagnoses, update_stored
@@ -74,7 +75,9 @@ def describe_scans(
     updates = None if earlier is None else phenotypes.iloc[len(ids) :].set_axis(earlier.index)
     if before is not None and updates is not None and len(updates):
         if not may_change:
-            update_stored(before, updates, asked=False)  # Now, and not after every scan has been read.
+            update_stored(
+                in_blocks(before), updates, asked=False
+            )  # Now, and not after every scan has been read.
         _check_known_people(ids, everyone[len(ids) :])
     return Described(ids.join(phenotypes), updates)
 

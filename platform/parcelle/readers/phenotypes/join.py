@@ -105,9 +105,10 @@ def join_table(
     if visits:
         # A row that names no visit holds for them all, but only in columns that the person's visits leave empty.
         named = visits.theirs.notna()
-        per_visit = phenotypes.notna().mul(named, axis=0).groupby(table[column]).transform("any")
-        unplaced = table[column].isin(people[scans["visit"].isna()])
-        phenotypes = phenotypes.mask(per_visit.mul(~named & ~unplaced, axis=0))
+        general = ~named & ~table[column].isin(people[scans["visit"].isna()])
+        if general.any():
+            per_visit = phenotypes.notna().mul(named, axis=0).groupby(table[column]).transform("any")
+            phenotypes = phenotypes.mask(per_visit.mul(general, axis=0))
     at, places = _pairs(list(ours.values()), list(theirs.values()))
     matched = phenotypes.iloc[places].set_axis(at)
     if SHEET in matched and matched[SHEET].dtype == object:
@@ -150,18 +151,25 @@ def _pairs(ours: list[pd.Series], theirs: list[pd.Series]) -> tuple[list[int], l
 def _refuse_conflicts(matched: pd.DataFrame, scans: pd.DataFrame, has_visits: bool) -> None:
     """Refuse a scan whose rows give it two values in one column."""
     several = matched[matched.index.duplicated(keep=False)]
-    counts = several.groupby(level=0).nunique()
-    for column in sorted(counts, key=lambda name: name not in find_columns(counts, "label")):
-        if len(clashing := counts.index[counts[column] > 1]):
-            scan = scans.iloc[clashing[0]]
-            values = " and ".join(map(cell_text, several.loc[clashing[0], column].dropna().unique()[:3]))
-            visited = pd.notna(scan["visit"])
-            cure = (
-                "Keep one row for each visit"
-                if has_visits and visited
-                else "Keep one row, or give both the rows and the scans a visit"
-            )
-            raise ParcelleError(
-                f"{scan['subject']} has {column} {values}" + f" at visit {scan['visit']}" * visited + ".",
-                f"{cure} (people affected: {examples(scans['subject'].iloc[clashing].unique(), 10)}).",
-            )
+    cells, firsts = (
+        several.to_numpy(object),
+        several.groupby(level=0).first().loc[several.index].to_numpy(object),
+    )
+    differs = pd.notna(cells) & (cells != firsts)
+    disputed = several.columns[differs.any(axis=0)]
+    if disputed.empty:
+        return
+    column = find_column(disputed, "label") or disputed[0]
+    clashing = several.index[differs[:, several.columns.get_loc(column)]].unique()
+    scan = scans.iloc[clashing[0]]
+    values = " and ".join(map(cell_text, several.loc[clashing[0], column].dropna().unique()[:3]))
+    visited = pd.notna(scan["visit"])
+    cure = (
+        "Keep one row for each visit"
+        if has_visits and visited
+        else "Keep one row, or give both the rows and the scans a visit"
+    )
+    raise ParcelleError(
+        f"{scan['subject']} has {column} {values}" + f" at visit {scan['visit']}" * visited + ".",
+        f"{cure} (people affected: {examples(scans['subject'].iloc[clashing].unique(), 10)}).",
+    )

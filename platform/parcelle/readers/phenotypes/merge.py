@@ -5,13 +5,14 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from parcelle.core.errors import ParcelleError
 from parcelle.core.wording import examples
 from parcelle.corpus.columns import find_columns, plain
-from parcelle.readers.formats.tables import cell_text
+from parcelle.readers.formats.tables import cell_text, holds_text, text_cells
 from parcelle.readers.phenotypes.join import Joined, Table
 
 logger = logging.getLogger(__name__)
@@ -24,19 +25,22 @@ _BOOKKEEPING = re.compile(
 
 
 def merge_columns(old: pd.DataFrame, new: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, pd.Index]]:
-    """`old` with the values that `new` has for its rows, and for each column the rows whose value changed."""
-    merged, changed = {name: old[name] for name in old}, {}
-    spelling = {name.casefold(): name for name in old}
-    for column in new:
-        name, values = spelling.get(column.casefold(), column), new[column].reindex(old.index)
-        if name not in merged or merged[name].isna().all():
-            merged[name] = values
-        elif values.notna().any():
-            before, values = _comparable(merged[name], values)
-            if (differs := before.notna() & values.notna() & (before != values)).any():
-                changed[name] = old.index[differs]
-            merged[name] = values.where(values.notna(), before)
-    return pd.DataFrame(merged, index=old.index), changed
+    """`old` with the values that `new` has for its rows, and for each column the rows whose value changed.
+
+    A column that is text on one side becomes text. It works on whole blocks, as a biobank has 20,000 columns.
+    """
+    spelling = {name.casefold(): name for name in old if name not in new}
+    new = new.rename(columns=lambda name: name if name in old else spelling.pop(name.casefold(), name))
+    new = new.reindex(old.index)
+    shared = old.columns[old.columns.isin(new.columns)]
+    text = holds_text(old[shared]) | holds_text(new[shared])
+    parts, changed = [old.drop(columns=shared), new.drop(columns=shared)], {}
+    for names, cells in ((shared[~text], lambda table: table.to_numpy(float)), (shared[text], text_cells)):
+        before, after = cells(old[names]), cells(new[names])
+        differs = pd.notna(before) & pd.notna(after) & (before != after)
+        changed |= {names[at]: old.index[differs[:, at]] for at in np.flatnonzero(differs.any(axis=0))}
+        parts.append(pd.DataFrame(np.where(pd.notna(after), after, before), old.index, names, before.dtype))
+    return pd.concat(parts, axis=1)[old.columns.union(new.columns, sort=False)], changed
 
 
 def _comparable(first: pd.Series, second: pd.Series) -> tuple[pd.Series, pd.Series]:
@@ -58,7 +62,10 @@ def combine_tables(
     any_asked_for = any(table.asked_for for table, _ in tables)
     for table, joined in sorted(tables, key=lambda each: not each[1].by_visit):
         values, spelling = joined.values.copy(), {name.casefold(): name for name in phenotypes}
-        for column in [name for name in values if name.casefold() in spelling]:
+        disputed = {name.casefold() for name in merge_columns(phenotypes, values)[1]} | (
+            set() if joined.by_visit else by_visit
+        )
+        for column in [name for name in values if name.casefold() in disputed]:
             first, second = phenotypes[spelling[column.casefold()]], values[column]
             differs = second.notna() & pd.Series.ne(*_comparable(first, second))
             if column.casefold() in by_visit and not joined.by_visit and not find_columns([column], "sex"):
@@ -101,7 +108,7 @@ def _recoded(first: pd.Series, second: pd.Series) -> bool:
 def update_stored(stored: pd.DataFrame, new: pd.DataFrame, asked: bool) -> pd.DataFrame:
     """A corpus's index with `new` phenotypes. A stored value changes only if that was `asked` for."""
     index, changed = merge_columns(stored, new)
-    for column in sorted(changed, key=lambda name: not find_columns([name], "label")):
+    for column in dict.fromkeys([*find_columns(changed, "label"), *changed]):
         rows = changed[column]
         people = examples(index.loc[rows, "subject"].unique())
         if not asked:

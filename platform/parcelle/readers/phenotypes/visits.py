@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from parcelle.readers.phenotypes.identifiers import in_one_spelling, match_ids
 
 _FIRST_DATE = date(1900, 1, 1).toordinal()
 _MOST_VISITS = 100
+_PLAIN_NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?")
 
 
 @dataclass(frozen=True)
@@ -75,15 +77,19 @@ def _visit_columns(table: pd.DataFrame, labels: pd.Series) -> list[str]:
     telling = [label for label in labels.dropna().unique() if len(label) > 1 and not label.isdecimal()]
     prefixed = [f"ses-{label}".casefold() for label in labels.dropna().unique()]
 
-    def holds_labels(name: str) -> bool:
-        values = table[name].dropna().unique()
-        if len(values) > _MOST_VISITS and name != SHEET:
-            return False
+    @cache  # Columns share their values, such as yes and no.
+    def is_label(value: str) -> bool:
         with suppress(ParcelleError):
-            return any(value.casefold() in prefixed for value in values) or bool(match_ids(telling, values))
+            return value.casefold() in prefixed or bool(match_ids(telling, [value]))
         return True
 
-    return named + [name for name in table if name not in named and holds_labels(name)]
+    def holds_labels(name: str, cells: np.ndarray) -> bool:
+        values = {cell for cell in cells if isinstance(cell, str)}
+        words = (value for value in values if not _PLAIN_NUMBER.fullmatch(value))
+        return (len(values) <= _MOST_VISITS or name == SHEET) and any(map(is_label, words))
+
+    columns = zip(table.columns, table.to_numpy(object).T, strict=True)
+    return named + [name for name, cells in columns if name not in named and holds_labels(name, cells)]
 
 
 def day_of(label: str) -> float:

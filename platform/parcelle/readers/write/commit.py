@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
@@ -11,7 +12,7 @@ from parcelle.core.wording import counted, examples
 from parcelle.corpus.additions import Addition
 from parcelle.corpus.connectomes import MIN_VOLUMES
 from parcelle.corpus.store import ID_COLUMNS, Corpus
-from parcelle.readers.formats.tables import cell_text
+from parcelle.readers.formats.tables import holds_text, in_blocks, text_cells
 from parcelle.readers.images.source import IMAGE_KEY
 from parcelle.readers.phenotypes.describe import ID_KEYS, Described
 from parcelle.readers.phenotypes.join import KEYS
@@ -42,7 +43,7 @@ def commit_scans(
         logger.info("Cut %s. An event of under %s volumes makes none.", counted(blocks, "block"), MIN_VOLUMES)
     _say_false_volumes(found, rows)
     before = addition.before
-    index = _extend_index(None if before is None else before.index, described, rows, may_change)
+    index = _extend_index(None if before is None else in_blocks(before.index), described, rows, may_change)
     notes, added = ({}, len(index)) if before is None else (before.notes, len(index) - len(before.index))
     tried = {name for scan in found for name in (scan.name, scan.ids.subject)}
     earlier = {file: reason for file, reason in notes.get("skipped", {}).items() if file not in tried}
@@ -101,15 +102,15 @@ def _extend_index(
 def _tidy(index: pd.DataFrame) -> pd.DataFrame:
     """One order of columns and one type for each, however the scans arrived."""
     first = [*ID_COLUMNS, *(key for key in KEYS if index.get(key, pd.Series()).notna().any())]
-    columns = {}
-    for name in [*first, *(name for name in index if name not in (*first, *KEYS, *_STORED)), *_STORED]:
-        values = index[name].infer_objects()
-        if name in first or (not pd.api.types.is_numeric_dtype(values) and values.notna().any()):
-            columns[name] = (
-                values.map(cell_text, na_action="ignore").astype(object).where(values.notna(), None)
-            )
-        else:
-            values = values.astype(float)
-            whole = name not in ("volumes", "tr") and ((values % 1 == 0) & (values.abs() < 2**53)).all()
-            columns[name] = values.astype(int) if whole else values
-    return pd.DataFrame(columns).infer_objects()
+    own = {*first, *KEYS, *_STORED}
+    index = index[[*first, *(name for name in index if name not in own), *_STORED]]
+    index = index.astype(dict.fromkeys(("volumes", "tr", "dead_regions", "_row"), float))
+    text = holds_text(index) | index.columns.isin(first)
+    names, values = index.columns[~text], index.loc[:, ~text].to_numpy(float)
+    whole = ((values % 1 == 0) & (np.abs(values) < 2**53)).all(axis=0) & ~names.isin(["volumes", "tr"])
+    parts = [
+        pd.DataFrame(text_cells(index.loc[:, text]), columns=index.columns[text], dtype=object),
+        pd.DataFrame(values[:, whole].astype(int), columns=names[whole]),
+        pd.DataFrame(values[:, ~whole], columns=names[~whole]),
+    ]
+    return pd.concat(parts, axis=1)[index.columns]
