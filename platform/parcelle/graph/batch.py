@@ -22,6 +22,13 @@ def _square_index(regions: int, device: torch.device) -> Tensor:
         return (index + index.T).flatten().to(device)
 
 
+def to_square(triangles: Tensor, regions: int) -> Tensor:
+    """Packed [B, E] -> symmetric [B, N, N], with zeros on the diagonal."""
+    flat = triangles.gather(1, _square_index(regions, triangles.device).expand(len(triangles), -1))
+    flat[:, :: regions + 1] = 0
+    return flat.view(-1, regions, regions)
+
+
 @dataclass(frozen=True)
 class GraphBatch:
     atlas: str
@@ -52,10 +59,7 @@ class GraphBatch:
             for name, each in moved.items()
         }
         triangle, present = tensors.pop("triangle"), tensors.pop("present")
-        scans, regions = present.shape
-        matrix = triangle.gather(1, _square_index(regions, triangle.device).expand(scans, -1))
-        matrix[:, :: regions + 1] = 0
-        return cls(atlas, matrix.view(scans, regions, regions), present, tensors, second_half)
+        return cls(atlas, to_square(triangle, present.shape[1]), present, tensors, second_half)
 
 
 def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:

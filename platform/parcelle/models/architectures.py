@@ -32,6 +32,8 @@ from parcelle.models.diffusion.encoders import (
 from parcelle.models.diffusion.learned_kernel import KernelMasking
 from parcelle.models.diffusion.pretraining import DiffusionPretraining
 from parcelle.models.preprocessor import Preprocessor
+from parcelle.models.restorer.inputs import RestorerInput
+from parcelle.models.restorer.objective import Restoration
 from parcelle.models.rows import ConnectivityRows
 
 
@@ -66,6 +68,7 @@ ARCHITECTURES = {
     "transformer": _diffusion_guided(GraphTransformer),
     "gdt": _diffusion_guided(GraphDiffusionTransformer),
     "autoencoder": Architecture(CoarseInput, Reconstruction),
+    "restorer": Architecture(RestorerInput, Restoration),
     "braingnn": _classifier(BrainGNN),
     "brainnettf": _classifier(brainnettf),
     "gdc": _classifier(GDC),

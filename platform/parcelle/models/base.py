@@ -1,7 +1,7 @@
 """What every model is made of: an encoder, an objective to train it, and any layers for single atlases."""
 
-from collections.abc import Mapping
-from typing import Generic, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Generic, Self, TypeVar
 from urllib.parse import quote
 
 import numpy as np
@@ -60,6 +60,12 @@ class Objective(nn.Module):
     def across_scans(self, parts: dict[str, Tensor], batch: GraphBatch) -> Losses:
         """The losses, from the `per_scan` results of the whole batch."""
         return parts
+
+    def start(self, batches: Iterable[GraphBatch]) -> None:
+        """Before the loop: solve for any weights that have a closed form, on a sample of the training scans."""
+
+    def settle(self, initial: Self, batches: Iterable[GraphBatch]) -> None:
+        """After the loop: decide what to keep, on a sample of the held-out scans."""
 
     def mask_probability(self, batch: GraphBatch) -> Tensor | None:
         """Each region's chance of being masked or dropped: -> [B, N], or None if diffusion has no say in that."""

@@ -16,13 +16,14 @@ from parcelle.models.comparators.config import CONFIGS as COMPARATORS
 from parcelle.models.config import PretrainConfig
 from parcelle.models.diffusion.config import CONFIGS as DIFFUSION
 from parcelle.models.diffusion.config import KINDS, NodeEncoderConfig
+from parcelle.models.restorer.config import CONFIGS as RESTORER
 
 if TYPE_CHECKING:
     from parcelle.models.architectures import Architecture
     from parcelle.models.base import Fitted, Objective
 
 
-BUILT_IN: dict[str, Any] = AUTOENCODER | COMPARATORS | DIFFUSION
+BUILT_IN: dict[str, Any] = AUTOENCODER | COMPARATORS | DIFFUSION | RESTORER
 """The config type of each `model.encoder`. `architectures.py` has the same keys."""
 
 

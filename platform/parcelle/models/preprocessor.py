@@ -72,5 +72,14 @@ class Preprocessor(ABC, Generic[Config]):
     def __call__(self, scans: Connectomes) -> Features:
         return self.transform(scans.aligned_to(self.atlas))
 
+    @classmethod
+    def for_training(cls, scans: Selection, learned: np.ndarray, fitted: Mapping[str, Any]) -> Selection:
+        """A run's scans, with any columns named `_for_…` that `examples` needs. `learned` marks those in `fit_all`."""
+        return scans
+
+    def examples(self, block: Selection) -> Features:
+        """What pretraining reads. Unlike in `transform`, a scan's features may draw on the rest of its block."""
+        return self.read(block)
+
     def read(self, scans: Selection) -> Features:
         return self(scans.read(series=self.needs_series))

@@ -135,6 +135,15 @@ class FeatureCache:
                 start += count
         return found
 
+    def batches(self, rows: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
+        """Some ascending rows, at most `size` at a time, each time with their features by name."""
+        files = self.layout.file[rows]
+        for number in np.unique(files).tolist():
+            own = rows[files == number]
+            records = self.read(number, own).view(self.record)[:, 0]
+            for part in (slice(start, start + size) for start in range(0, len(own), size)):
+                yield own[part], {name: records[name][part].copy() for name in self.record.names or ()}
+
     def is_sound(self, number: int) -> bool:
         try:
             self.read(number)
@@ -178,14 +187,16 @@ def cache_features(
 ) -> FeatureCache:
     """The features of one atlas's scans, in their order. Files that are there are trusted, unless `verify` is set."""
     layout = Layout.of(len(scans), preprocessor.atlas.regions)
-    inputs = (layout.block, scans.fingerprint, repr(preprocessor.atlas), repr(preprocessor.settings))
+    added = scans.scans.filter(regex="^_for_").to_csv(index=False)
+    inputs = (layout.block, scans.fingerprint, added, repr(preprocessor.atlas), repr(preprocessor.settings))
     folder = cache.within(inputs, sorted(preprocessor.arrays.items())).folder
-    features = FeatureCache(folder, layout, record_type(preprocessor.read(scans[np.arange(len(scans)) == 0])))
+    first = preprocessor.examples(scans[np.arange(len(scans)) == 0])
+    features = FeatureCache(folder, layout, record_type(first))
 
     def write(part: Selection) -> None:
         number = part.scans["_file"].iloc[0]
         if not (verify and features.is_sound(number)):
-            features.write(number, map(preprocessor.read, part.blocks()))
+            features.write(number, map(preprocessor.examples, part.blocks()))
 
     numbered = scans.assign(_file=layout.file)
     numbers = range(layout.files) if verify else features.missing()
