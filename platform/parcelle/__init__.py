@@ -16,7 +16,7 @@ _PUBLIC = {
     **dict.fromkeys(("list_models", "show_model", "promote_model", "export_model"), "workflows.models"),
     **{
         name: f"workflows.{name}"
-        for name in ("demo", "fetch", "ingest", "inspect", "synth", "pretrain", "embed")
+        for name in ("demo", "fetch", "ingest", "inspect", "synth", "pretrain", "embed", "restore")
     },
     **{name: f"workflows.{name}" for name in ("finetune", "predict", "evaluate", "calibrate")},
     **{name: f"workflows.{name}" for name in ("analyze", "generate", "sweep", "benchmark", "doctor")},
@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from parcelle.workflows.models import show_model as show_model
     from parcelle.workflows.predict import predict as predict
     from parcelle.workflows.pretrain import pretrain as pretrain
+    from parcelle.workflows.restore import restore as restore
     from parcelle.workflows.sweep import sweep as sweep
     from parcelle.workflows.synth import synth as synth
 

@@ -1,0 +1,1 @@
+"""What is done with a restorer: restoring scans, and scoring how well that works."""
