@@ -114,6 +114,8 @@ def _inspect(arguments: argparse.Namespace) -> None:
         print(json.dumps(found.to_json(), indent=1))
         return
     print(f"{found.extent}{' (synthetic data)' * found.synthetic}")
+    for restored in filter(None, (corpus.restored for corpus in found.corpora)):
+        print(printable(restored), "Volumes and dead regions are given as they were measured.")
     sites, link = found.counts("site"), found.confounding
     if link:
         sites = sites.join(link.counts.add_prefix("with label ").astype("Int64"), on="site")

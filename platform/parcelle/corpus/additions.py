@@ -46,6 +46,11 @@ class Addition:
             raise ParcelleError(
                 f"{location} is synthetic, and real scans can't be mixed in.", "Choose another --out."
             )
+        if self.before is not None and self.before.restored and of_scans:
+            raise ParcelleError(
+                f"{location} is restored, and measured scans can't be mixed in.",
+                "Add them to the corpus that it was made from, and restore that again.",
+            )
 
     @cached_property
     def atlases(self) -> dict[str, Atlas]:

@@ -34,6 +34,9 @@ METRICS = {
     "mae": Metric("MAE", most=np.inf, sign=-1),
     "r": Metric("r", least=-1.0),
     "r2": Metric("R²", least=-np.inf),
+    "restoration_error": Metric("restoration error", most=np.inf, sign=-1),
+    "fill_error": Metric("hidden regions", most=np.inf, sign=-1),
+    "shrink_error": Metric("short scans", most=np.inf, sign=-1),
 }
 
 

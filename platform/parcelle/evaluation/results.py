@@ -429,6 +429,7 @@ class Results:
                 "atlases": list(study.scans.atlases),
                 "folds": len(self.board.folds),
                 "synthetic": self.synthetic,
+                "restored": self.study.scans.restored,
                 "warnings": study.notes,
                 "recipe": public_recipe(study),
             }

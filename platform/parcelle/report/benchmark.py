@@ -31,6 +31,7 @@ def write_benchmark(results: BenchmarkResults, folder: Location) -> None:
     page = Page(
         "benchmark.html",
         results.synthetic,
+        results.restored,
         results=results,
         draw_curves=_curves,
         with_intervals=_with_intervals,

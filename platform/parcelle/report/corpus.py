@@ -20,6 +20,7 @@ def corpus_page(found: Inspection) -> Page:
     return Page(
         "corpus.html",
         found.synthetic,
+        " ".join(str(each.restored) for each in found.corpora if each.restored),
         found=found,
         draw=SimpleNamespace(labels_by_site=_labels_by_site, fits=_fits, outliers=_outliers, motion=_motion),
         readable=readable,

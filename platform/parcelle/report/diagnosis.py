@@ -51,6 +51,7 @@ def diagnosis_page(results: Results) -> Page:
     page = Page(
         "diagnosis.html",
         results.synthetic,
+        results.study.scans.restored,
         results=results,
         methods=text,
         references=references,

@@ -30,8 +30,9 @@ class Page:
         figures: The figures, by name.
     """
 
-    def __init__(self, template: str, synthetic: bool, **facts: Any) -> None:
-        self.synthetic = synthetic
+    def __init__(self, template: str, synthetic: bool, restored: str | None = None, **facts: Any) -> None:
+        """`restored` is the sentence of `Selection.restored`, for the top of the page."""
+        self.synthetic, self.restored = synthetic, restored
         self.files: dict[str, bytes] = {}
         self.figures: dict[str, Figure] = {}
         flowed = render(template, page=self, **facts)

@@ -36,6 +36,10 @@ class BenchmarkResults:
     by_task: Mapping[str, Scores]
 
     @property
+    def restored(self) -> str:
+        return " ".join(dict.fromkeys(filter(None, (task.job.study.scans.restored for task in self.tasks))))
+
+    @property
     def synthetic(self) -> bool:
         return any(
             task.job.study.scans.synthetic or each.model.synthetic
