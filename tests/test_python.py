@@ -62,7 +62,7 @@ def test_series_matrices_and_a_corpus_give_the_same(placed_model, new):
     mixed = [*series[:15], *matrices[15:]]
     for scans in (series, matrices, np.stack(matrices), mixed, [pd.DataFrame(each) for each in series]):
         np.testing.assert_allclose(model.embed(scans), embeddings, atol=0.02)
-        found = model.predict(scans)
+        found = model.predict(scans, phenotypes=new.scans[["site"]])
         pd.testing.assert_series_equal(found["prediction"], table["prediction"])
         np.testing.assert_allclose(found["score"], table["score"], atol=0.02)
 
@@ -84,7 +84,7 @@ def test_one_scan_on_an_unseen_atlas_is_ranked(placed_model, tmp_path, atlas):
 def test_people_whom_the_head_has_seen_get_no_score(placed_model, new):
     model, corpus = parcelle.load(placed_model.tuned), placed_model.corpus
     scans = [corpus.matrix(corpus.scans["scan"][0]), new.matrix(new.scans["scan"][0])]
-    table = model.predict(scans)
+    table = model.predict(scans, site="site1")
     assert table["status"].tolist() == ["seen", "ok"] and table["score"].isna().tolist() == [True, False]
 
 
@@ -103,9 +103,9 @@ def test_matrices_go_through_a_pipeline(placed_model, new):
         (lambda series: ["sub-01.tsv"], "not an array of numbers"),
         (lambda series: [series.T], "150 regions"),
         (lambda series: [series, series[:, 1:]], r"Scan 1 .*time × 97"),
-        (lambda series: [series, series[:5]], "Scan 1 .*5 volumes"),
-        (lambda series: [np.cov(3 * series.T)], "Scan 0 is no usable matrix"),
-        (lambda series: [np.corrcoef(series.T)[:-3]], "Scan 0 is no usable matrix"),
+        (lambda series: [series, series[:5]], "Scan 1: .*5 volumes"),
+        (lambda series: [np.cov(3 * series.T)], "Scan 0: Its values reach"),
+        (lambda series: [np.corrcoef(series.T)[:-3]], "Scan 0: .*truncated"),
         (lambda series: [np.corrcoef(series.T), np.corrcoef(series.T[1:])], "Scan 1 .*97"),
     ],
 )

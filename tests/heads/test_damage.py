@@ -62,12 +62,13 @@ def model(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("dead", "volumes"), [(6, 200), (17, 200), (0, 60), (0, 400)])
-def test_a_damaged_scan_keeps_its_answer_and_most_of_its_bias_goes(model, dead, volumes):
+def test_a_damaged_scan_keeps_its_answer_and_its_score_hardly_moves(model, dead, volumes):
     series = scans(200, 150, 400)[0]
     whole, damaged = [each[:200] for each in series], without([each[:volumes] for each in series], dead)
     said = model.predict(damaged, site="long")
     assert set(said["status"]) == {"ok"}
-    assert abs((said["score"] - model.predict(whole, site="long")["score"]).mean()) < 1
+    before = model.predict(whole, site="long")["score"]
+    assert abs((said["score"] - before).mean()) < 0.15 * before.std()
 
 
 def test_a_scans_score_does_not_depend_on_the_others(model):

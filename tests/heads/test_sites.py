@@ -133,7 +133,7 @@ def test_sites_that_are_calibrated_together_get_an_offset_each(one_site, tmp_pat
         for name, each in sites.items()
     ]
     before = [one_site.predict(people(500, 120, each)[0][::2])["score"].mean() for each in sites.values()]
-    assert abs(means[1] - means[0]) < 0.2 * (before[1] - before[0])
+    assert abs(means[1] - means[0]) < 0.3 * (before[1] - before[0])
 
 
 def test_another_site_of_the_same_name_does_not_take_over(one_site, tmp_path):

@@ -57,19 +57,24 @@ def post(folder):
         yield post
 
 
+SITE = {"site": "site1"}
 REQUESTS = {
-    "list": lambda scans: {"inputs": scans},
-    "instances": lambda scans: {"instances": scans, "params": {"atlas": "tt"}},
-    "rows": lambda scans: {"inputs": [{"series": each} for each in scans]},
-    "columns": lambda scans: {"inputs": {"series": scans, "atlas": "tt"}},
-    "records": lambda scans: {"dataframe_records": [{"series": each, "atlas": "tt"} for each in scans]},
-    "split": lambda scans: {"dataframe_split": {"columns": ["series"], "data": [[each] for each in scans]}},
+    "list": lambda scans: {"inputs": scans, "params": SITE},
+    "instances": lambda scans: {"instances": scans, "params": {"atlas": "tt", **SITE}},
+    "rows": lambda scans: {"inputs": [{"series": each, **SITE} for each in scans]},
+    "columns": lambda scans: {"inputs": {"series": scans, "atlas": "tt", **SITE}},
+    "records": lambda scans: {
+        "dataframe_records": [{"series": each, "atlas": "tt", **SITE} for each in scans]
+    },
+    "split": lambda scans: {
+        "dataframe_split": {"columns": ["series", "site"], "data": [[each, "site1"] for each in scans]}
+    },
 }
 
 
 @pytest.mark.parametrize("form", REQUESTS)
 def test_rest_gives_predicts_table_for_scans_of_unequal_length(placed_model, post, scans, form):
-    expected = parcelle.load(placed_model.tuned).predict(scans)
+    expected = parcelle.load(placed_model.tuned).predict(scans, site="site1")
     assert expected["status"].tolist() == ["ok", "ok", "unfamiliar"]
     found = pd.DataFrame(post(**REQUESTS[form](scans)))
     pd.testing.assert_frame_equal(

@@ -48,9 +48,10 @@ def results(cohort, model, folder):
 
 
 @pytest.fixture(scope="module")
-def new_site(folder):
-    synth(folder / "new", 60, regions=20, sites=1, effect=2.0, seed=5)
-    return folder / "new"
+def new_people(folder):
+    """The next 60 people of the training sites."""
+    synth(folder / "all", 140, regions=20, effect=2.0)
+    return edited(folder / "all", folder / "new", lambda index: index[80:].replace({"site": AWKWARD}))
 
 
 def test_the_metrics_are_the_mean_over_folds_of_the_written_predictions(results):
@@ -92,29 +93,27 @@ def test_the_report_accounts_for_everyone_and_keeps_users_text_as_text(results, 
     assert "'=1+1" in set(pd.read_csv(results / "tables/by_site.csv")["site"])
 
 
-def test_the_model_is_registered_with_its_parents_version(results, new_site):
+def test_the_model_is_registered_with_its_parents_version(results, new_people):
     assert load("tuned-parent-synthetic").facts["parent"] == "models:/tuned-parent/1"
     pd.testing.assert_frame_equal(
-        predict("tuned-parent-synthetic", new_site), predict(results / "model", new_site)
+        predict("tuned-parent-synthetic", new_people), predict(results / "model", new_people)
     )
 
 
-def test_one_unlabelled_scan_alone_is_predicted_as_it_is_among_others(results, new_site, tmp_path):
-    alone = edited(
-        new_site, tmp_path / "one", lambda index: index[7:8].drop(columns=["diagnosis", "age", "site"])
-    )
+def test_one_unlabelled_scan_alone_is_predicted_as_it_is_among_others(results, new_people, tmp_path):
+    alone = edited(new_people, tmp_path / "one", lambda index: index[7:8].drop(columns=["diagnosis", "age"]))
     predict(results / "model", alone, tmp_path / "one.parquet")
     (one,), among = (
         pd.read_parquet(tmp_path / "one.parquet").itertuples(),
-        predict(results / "model", new_site),
+        predict(results / "model", new_people),
     )
     assert (one.scan, one.prediction) == (among["scan"][7], among["prediction"][7])
     assert one.probability == pytest.approx(among["probability"][7], abs=1e-4)
 
 
-def test_evaluate_scores_what_predict_says_at_the_stored_threshold(results, new_site, tmp_path):
+def test_evaluate_scores_what_predict_says_at_the_stored_threshold(results, new_people, tmp_path):
     recoded = edited(
-        new_site, tmp_path / "data", lambda i: i.assign(dx=i.pop("diagnosis").eq("patient").astype(int))
+        new_people, tmp_path / "data", lambda i: i.assign(dx=i.pop("diagnosis").eq("patient").astype(int))
     )
     evaluate(
         results / "model",
@@ -124,10 +123,10 @@ def test_evaluate_scores_what_predict_says_at_the_stored_threshold(results, new_
     )
     metrics, said = (
         json.loads((tmp_path / "out/metrics.json").read_text()),
-        predict(results / "model", new_site),
+        predict(results / "model", new_people),
     )
     ill, threshold = (
-        Corpus(new_site).scans["diagnosis"] == "patient",
+        Corpus(new_people).scans["diagnosis"] == "patient",
         load(results / "model").facts["threshold"],
     )
     assert metrics["model"]["auc"] == pytest.approx(roc_auc_score(ill, said["probability"]))
@@ -155,7 +154,7 @@ def test_a_saved_model_predicts_exactly_what_was_fitted(cohort, model, tmp_path,
     np.testing.assert_allclose(said, expected[:, -said.shape[1] :], atol=1e-3)
 
 
-def test_a_model_without_its_regressed_confounds_refuses_but_takes_a_new_site(cohort, model, tmp_path):
+def test_a_model_without_its_regressed_confounds_refuses_but_takes_a_new_people(cohort, model, tmp_path):
     refitted(study_of(cohort, "confounds.regress=true"), load(model)).save(tmp_path / "model")
     assert (
         len(predict(tmp_path / "model", edited(cohort, tmp_path / "a", lambda i: i.assign(site="new")))) == 80
@@ -199,7 +198,7 @@ def test_models_are_compared_in_pairs_on_several_atlases_and_classes(cohort, tmp
 
 
 def test_training_from_scratch_needs_no_model_and_replaces_results_only_when_asked(
-    cohort, new_site, tmp_path
+    cohort, new_people, tmp_path
 ):
     (tmp_path / "tiny.yaml").write_text("model: {width: 12, layers: 1}")
     overrides = ["mode=scratch", f"architecture={tmp_path / 'tiny.yaml'}", "train.epochs=1", *QUICK]
@@ -214,8 +213,8 @@ def test_training_from_scratch_needs_no_model_and_replaces_results_only_when_ask
     finetune("age", None, cohort, out, overrides, overwrite=True, register=False)
     assert set(json.loads((out / "metrics.json").read_text())["model"]) == {"mae", "r", "intervals"}
     assert (out / "notes.txt").read_text() == "earlier"
-    ages = Corpus(new_site).scans["age"]
-    assert predict(out / "model", new_site)["prediction"].corr(ages) > 0.5
+    ages = Corpus(new_people).scans["age"]
+    assert predict(out / "model", new_people)["prediction"].corr(ages) > 0.5
 
 
 def test_bad_input_stops_the_command_before_anything_is_written(cohort, model, results, tmp_path):

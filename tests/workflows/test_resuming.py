@@ -9,6 +9,7 @@ import pytest
 import parcelle
 from parcelle.core.cache import Entry
 from parcelle.corpus.additions import Addition
+from parcelle.heads.scoring import Scorer
 from parcelle.models.backbone import Backbone
 from parcelle.readers.write import shards
 from tests.support.large import MODEL, SCANS, write_files
@@ -50,7 +51,9 @@ def test_a_stopped_command_does_only_the_blocks_that_are_left(
     with monkeypatch.context() as stopped, pytest.raises(KeyboardInterrupt):
         stopped.setattr(Entry, "write", lambda *given: write(*given) if next(written) < 4 else stop())
         command(first, large_cohort, out)
-    embedded = calls_of(monkeypatch, Backbone, "embed_features")
+    embedded = calls_of(
+        monkeypatch, *((Backbone, "embed_features") if command is parcelle.embed else (Scorer, "_finish"))
+    )
     command(MODEL, large_cohort, out)
     assert len(embedded) == left and list(tmp_path.iterdir()) == [out]
     model, table = parcelle.load(MODEL), pd.read_parquet(out)

@@ -74,7 +74,7 @@ class MeanScan:
         """Whether `other` is the mean of another site, or of scans whose regions are in another order."""
         distance, strength = self.distance(other, ignored)
         # The sampling error of the distance falls with the number of regions, which is about √(2E).
-        error = 5 * (2 * len(self.pattern)) ** -0.25 * (1 / self.people + 1 / other.people)
+        error = 3 * (2 * len(self.pattern)) ** -0.25 * (1 / self.people + 1 / other.people)
         return strength < _LEAST_STRENGTH or (other.people >= FEWEST_PEOPLE and distance > _FARTHEST + error)
 
 
