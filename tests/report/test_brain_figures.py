@@ -7,7 +7,7 @@ import pytest
 
 from parcelle.atlases.catalogue import built_in
 from parcelle.corpus.store import Corpus
-from parcelle.report.brain_figures import glass_brain
+from parcelle.report.brain_figures import glass_brain, strongest_placed
 from parcelle.workflows.finetune import finetune
 from tests.support.boards import anatomy_of
 from tests.support.cohorts import QUICK, edited, tiny_model
@@ -63,7 +63,7 @@ def test_the_brain_is_drawn_as_nilearn_draws_it():
     geometry, upper = built_in("aal"), np.triu(np.random.default_rng(0).normal(size=(116, 116)), 1)
     anatomy = anatomy_of(upper + upper.T, geometry)
     theirs = plot_connectome(
-        anatomy.strongest_placed(50), geometry.centres, display_mode="lzr", colorbar=False
+        strongest_placed(upper + upper.T, geometry), geometry.centres, display_mode="lzr", colorbar=False
     )
     for own, other in zip(
         glass_brain(anatomy).axes, (each.ax for each in theirs.axes.values()), strict=False

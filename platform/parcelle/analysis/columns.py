@@ -11,12 +11,10 @@ from parcelle.analysis.profiles import LeftOut
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.corpus.columns import find_columns
 from parcelle.study.phenotypes import Phenotypes, as_numbers, plain
-from parcelle.study.recipe import LabelConfig, Recipe
+from parcelle.study.recipe import PLAIN_RECIPE
 
 USUAL_BEHAVIOUR = ("accuracy", "reaction_time", "rt", "cognition", "iq", "fiq")
 MAX_CLASSES = 50
-PLAIN_RECIPE = Recipe(label=LabelConfig(column=()))
-"""Reads columns as a recipe with no settings of its own would."""
 _CLASS_ROLES = ("label", "site", "sex", "visit", "task")
 
 

@@ -45,13 +45,6 @@ class Anatomy:
         means = members.T @ self.pattern.matrix @ members / np.where(pairs > 0, pairs, np.nan)
         return pd.DataFrame(means, index=networks, columns=networks)
 
-    def strongest_placed(self, count: int) -> np.ndarray:
-        """The pattern with only its `count` strongest connections between regions that have a place: [N, N]."""
-        assert self.geometry
-        upper = np.triu(self.pattern.matrix * np.outer(self.geometry.placed, self.geometry.placed))
-        upper.flat[np.argsort(-np.abs(upper), axis=None)[count:]] = 0
-        return upper + upper.T
-
     @cached_property
     def _places(self) -> pd.DataFrame:
         """Each region's name, network and centre in MNI space, in the atlas's order."""

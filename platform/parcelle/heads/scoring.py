@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from parcelle.connectome.matrix_functions import TangentSpace
-from parcelle.core.config import overridden, validate
+from parcelle.core.config import validate
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.resumable import resumed_blocks
@@ -18,32 +18,14 @@ from parcelle.heads.linear_score import DESIGN, EMBEDDING, TANGENT, LinearScore
 from parcelle.heads.sites import UNKNOWN, grouped_by_site, match_sites, site_names
 from parcelle.study.confounds import read_confounds
 from parcelle.study.phenotypes import Phenotypes
-from parcelle.study.recipe import Recipe
+from parcelle.study.recipe import Recipe, with_reading_keys
 
 if TYPE_CHECKING:
     from parcelle.models.backbone import Backbone
 
-_FREE_KEYS = (
-    "data",
-    "columns",
-    "coding",
-    "coding_beside",
-    "missing",
-    "unit",
-    "label.column",
-    "label.also",
-    "label.others",
-    "report.region_names",
-)
-
 
 def frozen_recipe(head: Head, overrides: Sequence[str] = ()) -> Recipe:
     """The recipe that a head stores, changed only in how another cohort is chosen and read."""
-    for key in (override.partition("=")[0] for override in overrides):
-        if not any(key == each or key.startswith(f"{each}.") for each in _FREE_KEYS):
-            raise ParcelleError(
-                f"{key} cannot be set for a frozen model.", f"These can: {', '.join(_FREE_KEYS)}."
-            )
     values = validate(Recipe, head.recipe).portable()
     if classes := head.target.classes:
         values["label"] |= {"classes": classes, "positive": classes[-1]}
@@ -51,7 +33,7 @@ def frozen_recipe(head: Head, overrides: Sequence[str] = ()) -> Recipe:
         site := values["columns"]["site"], str
     ):  # New scans need not have the training scans' column.
         values["columns"]["site"] = [site, "site"]
-    return validate(Recipe, overridden(values, overrides))
+    return with_reading_keys(values, overrides)
 
 
 def scorable(backbone: "Backbone | None", head: Head, scans: Selection) -> Selection:

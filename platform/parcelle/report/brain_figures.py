@@ -14,6 +14,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.path import Path as Outline
 
+from parcelle.atlases.geometry import Geometry
 from parcelle.evaluation.anatomy import Anatomy
 from parcelle.report.figures import panels, room_for, styled
 from parcelle.report.text import short
@@ -25,16 +26,27 @@ _OUTLINE_TO_MNI = {"side": ((0.38, 0.38), (-108, -70)), "top": ((0.36, 0.37), (-
 """The scale and offset with which nilearn places its drawings."""
 
 
-@styled
 def glass_brain(anatomy: Anatomy) -> Figure:
-    """The strongest connections between regions that have a place. A region grows with its share of them."""
     assert anatomy.geometry
+    return connections_on_brain(anatomy.pattern.matrix, anatomy.geometry, _meaning(anatomy))
+
+
+def strongest_placed(matrix: np.ndarray, geometry: Geometry) -> np.ndarray:
+    """[N, N] with only the strongest of the connections between regions that have a place."""
+    upper = np.triu(matrix * np.outer(geometry.placed, geometry.placed))
+    upper.flat[np.argsort(-np.abs(upper), axis=None)[CONNECTIONS_DRAWN:]] = 0
+    return upper + upper.T
+
+
+@styled
+def connections_on_brain(matrix: np.ndarray, geometry: Geometry, meaning: str) -> Figure:
+    """The strongest connections of a matrix, in a glass brain. A region grows with its share of them."""
     figure, (*brains, bar) = panels(
         10, 3.2, (0, 0, 0, 0.2, 0.9), bottom=0.2, top=0.1, shares=(32, 24, 32, 1.2)
     )
-    strongest = anatomy.strongest_placed(CONNECTIONS_DRAWN)
+    strongest = strongest_placed(matrix, geometry)
     reach, degree = np.abs(strongest).max() or 1, np.count_nonzero(strongest, axis=1)
-    centres, pairs = anatomy.geometry.centres, np.argwhere(np.triu(strongest))
+    centres, pairs = geometry.centres, np.argwhere(np.triu(strongest))
     pairs = pairs[np.argsort(np.abs(strongest[*pairs.T]))]  # The strongest lie on top.
     left = centres[:, 0] < 0
     views = (("side", [1, 2], left), ("top", [0, 1], degree > 0), ("side", [1, 2], ~left))
@@ -52,7 +64,7 @@ def glass_brain(anatomy: Anatomy) -> Figure:
     for side, across in (("L", 0.1), ("R", 0.9)):
         brains[1].text(across, 0.95, side, transform=brains[1].transAxes, ha="center", fontsize=12)
     scale = ScalarMappable(Normalize(-reach, reach), _COLOURS)
-    figure.colorbar(scale, bar, label=_meaning(anatomy))
+    figure.colorbar(scale, bar, label=meaning)
     return figure
 
 
@@ -60,14 +72,19 @@ def glass_brain(anatomy: Anatomy) -> Figure:
 def regions_and_networks(anatomy: Anatomy) -> Figure:
     means = anatomy.networks
     figure, axes, bar = _beside_strongest_regions(anatomy.regions, room_for(means.index), bottom=0.9)
+    figure.colorbar(network_cells(axes, means), bar, label="mean correlation with the score")
+    return figure
+
+
+def network_cells(axes: Axes, means: pd.DataFrame) -> ScalarMappable:
+    """Draw a square table of networks, and return what its colour bar needs."""
     # nilearn's plot_matrix would embed pixels. These cells stay shapes.
     reach, places = np.abs(means.fillna(0)).to_numpy().max() or 1, np.arange(len(means))
     cells = axes.pcolormesh(places, places, means.to_numpy(), cmap=_COLOURS, vmin=-reach, vmax=reach)
     axes.set_xticks(places, means.columns, rotation=40, ha="right", rotation_mode="anchor")
     axes.set_yticks(places, means.index)
     axes.set(title="Networks", aspect="equal", ylim=(len(means) - 0.5, -0.5))
-    figure.colorbar(cells, bar, label="mean correlation with the score")
-    return figure
+    return cells
 
 
 @styled

@@ -42,6 +42,10 @@ class Page:
         for file, content in (self.files | {name: self.html.encode()}).items():
             (folder / file).write(content)
 
+    def save_alone(self, file: Location) -> None:
+        """Write the page without the files of its tables and figures, and so without the links to them."""
+        file.write(re.sub(r'<a href="(?:tables|figures)/[^"]*">\w+</a>', "", self.html).encode())
+
     def add_table(self, name: str, table: pd.DataFrame) -> str:
         """Keep `table`, without its index, as tables/NAME.csv, and return that path."""
         file = f"tables/{name}.csv"

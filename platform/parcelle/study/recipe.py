@@ -182,6 +182,32 @@ class Recipe(Section):
         return self.model_dump(mode="json", exclude={"data", "embeddings", "folds", "report"})
 
 
+PLAIN_RECIPE = Recipe(label=LabelConfig(column=()))
+"""Reads columns as a recipe with no settings of its own would."""
+_READING_KEYS = (
+    "data",
+    "columns",
+    "coding",
+    "coding_beside",
+    "missing",
+    "unit",
+    "label.column",
+    "label.also",
+    "label.others",
+    "report.region_names",
+)
+
+
+def with_reading_keys(values: dict[str, Any], overrides: Sequence[str]) -> Recipe:
+    """A recipe's values, with overrides that only say how another cohort is chosen and read."""
+    for key in (override.partition("=")[0] for override in overrides):
+        if not any(key == each or key.startswith(f"{each}.") for each in _READING_KEYS):
+            raise ParcelleError(
+                f"{key} cannot be set for a frozen model.", f"These can: {', '.join(_READING_KEYS)}."
+            )
+    return validate(Recipe, overridden(values, overrides))
+
+
 def load_recipe(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Recipe:
     """From a YAML file, a shipped name, or a dict, whose keys may be nested or dotted."""
     if isinstance(source, Mapping):

@@ -76,7 +76,7 @@ def _write_report(found: Inspection, out: Location) -> Location:
 
     page = corpus_page(found)
     if out.name.lower().endswith(".html"):
-        out.write(page.html.encode())
+        page.save_alone(out)
         return out
     with output_folder(out, "inspect", overwrite=True, shared=True) as folder:
         page.save(folder, REPORT)
