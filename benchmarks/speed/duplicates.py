@@ -11,8 +11,8 @@ import time
 
 import numpy as np
 
-from parcelle.corpus.store import Corpus
-from parcelle.people.duplicates import duplicates_in
+from parcelle.corpus.selection import select
+from parcelle.people.duplicates import similar_people
 from parcelle.workflows.ingest import ingest
 from parcelle.workflows.synth import synth
 
@@ -32,11 +32,13 @@ def main() -> None:
         ingest(series, f"{scratch}/again", atlas=atlas, subjects=chosen["subject"].tolist())
         for search in ("first", "cached"):
             start = time.perf_counter()
-            pairs = duplicates_in([cohort, Corpus(f"{scratch}/again")])
+            found = similar_people(select([cohort, f"{scratch}/again"]))
             print(f"{search} search: {time.perf_counter() - start:.1f} s")
+    pairs = list(found[found["match"]].itertuples())
     true = [pair.similarity for pair in pairs if pair.first.split("/")[1] == pair.second.split("/")[1]]
     print(f"Found {len(true)} of {PLANTED} (cosines {min(true, default=0)} to {max(true, default=0)}).")
     print(f"False pairs among {arguments.scans:,} strangers: {len(pairs) - len(true)}.")
+    print(f"Likely pairs among them: {len(found) - len(pairs)}.")
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10:.0f} MB.")
 
 

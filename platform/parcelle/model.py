@@ -11,7 +11,7 @@ import pandas as pd
 from safetensors import SafetensorError
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.bundle.contents import HEAD, Contents, Part
+from parcelle.bundle.contents import HEAD, ROSTERS, Contents, Part
 from parcelle.bundle.files import read_bundle, write_bundle
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.core.storage import Location
@@ -22,6 +22,7 @@ from parcelle.heads.head import Head
 from parcelle.heads.scoring import frozen_recipe, on_device, scorable, score
 from parcelle.heads.sites import at_given_site
 from parcelle.heads.status import OK, SCORED, UNFAMILIAR, counts_of, statuses
+from parcelle.people.cohorts import tell_apart
 from parcelle.people.training_record import Recognition, TrainingRecord, TrainingSet
 from parcelle.readers.in_memory import select_arrays
 from parcelle.study.target import Prediction, Target
@@ -136,14 +137,14 @@ class Model:
             tr: As for `embed`.
             target: The recipe whose head to use, if the model has several.
             site: The site of all the scans, in place of a column of sites. Leave it out if the head knows only one.
-            subjects: The arrays' IDs. Without them, a training person is recognised only by the very same scan.
+            subjects: The arrays' IDs. They help to recognise a training person whose fingerprint does not match.
             phenotypes: A row for each array, with its site, or what a model with `confounds.regress` needs.
             overrides: `data.where`, `data.atlases`, and keys that say how phenotypes are read, as `key=value`.
         """
         head = self.head(target)
         recipe = frozen_recipe(head, overrides)
         details = {"tr": tr, "subjects": subjects, "phenotypes": phenotypes}
-        chosen = self._select(scans, atlas, **details)
+        chosen = tell_apart(self._select(scans, atlas, **details), recipe.data.shared_ids)
         chosen = replace(chosen, scans=passing(chosen.scans, recipe.data.where, recipe.data.atlases))
         chosen = at_given_site(chosen, site)
         backbone = self.reading(chosen)
@@ -266,10 +267,12 @@ class Model:
         Args:
             folder: Where to write it.
         """
+        people, fingerprints = self.record.to_stored()
+        parts = {**self.parts, **{HEAD + name: Part(*head.stored()) for name, head in self.heads.items()}}
         contents = Contents(
             *(self.network.stored() if self.network else ({}, {}, {}, [])),
-            {**self.parts, **{HEAD + name: Part(*head.stored()) for name, head in self.heads.items()}},
-            self.record.to_json(),
+            parts | ({ROSTERS: Part({}, fingerprints)} if fingerprints else {}),
+            people,
             dict(self.facts),
         )
         write_bundle(contents, Location.of(folder))
@@ -301,7 +304,8 @@ class Model:
             for name, part in contents.parts.items()
             if name not in parts
         }
-        return cls(backbone, heads, parts, TrainingRecord.from_json(contents.people), contents.facts)
+        record = TrainingRecord.from_stored(contents.people, parts.pop(ROSTERS, Part({}, {})).arrays)
+        return cls(backbone, heads, parts, record, contents.facts)
 
 
 def _covering(backbone: "Backbone", scans: Selection) -> "Backbone":

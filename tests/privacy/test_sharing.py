@@ -136,7 +136,7 @@ def test_weights_that_could_not_be_tested_are_patient_data(cohort, tmp_path):
 
 def test_a_model_that_was_chosen_by_labels_keeps_that_record(plain, cohort, tmp_path):
     target, scans = Target("diagnosis", ("control", "patient")), select(cohort)
-    winner = replace(plain, record=plain.record.with_labels([(target.to_json(), scans)], in_weights=True))
+    winner = replace(plain, record=plain.record.with_labels([(target.to_json(), scans)], "encoder"))
     with pytest.raises(ParcelleError, match="chosen by"):
         export_model(winner, tmp_path)
     export_model(winner, tmp_path, as_patient_data=True)

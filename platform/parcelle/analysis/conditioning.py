@@ -82,7 +82,7 @@ class Condition:
         column = column_named(scans.scans, "condition", column)
         labels, scans = _classes_of(scans.scans, column), with_groups(scans)
         least = max(people_to_hide_among(len(generator.centre)) * anonymous, FEWEST_PEOPLE)
-        sizes = scans.scans["_group"][member].groupby(labels).nunique()
+        sizes = scans.scans["_related"][member].groupby(labels).nunique()
         chosen = _chosen(column, sizes, classes, least)
         kept = labels.isin(sizes.index[sizes >= least]).to_numpy()
         labelled = Split(scans.assign(_class=labels)[kept], member[kept])
@@ -187,7 +187,7 @@ def usefulness(condition: Condition, blocks: Iterable[tuple[np.ndarray, ...]], s
         return labelled.scans[table.index.isin(shuffled.groupby("_class").head(most // len(classes)).index)]
 
     training, test = some(labelled.member), some(strangers)
-    sizes = test.scans.groupby("_class")["_group"].nunique().reindex(classes, fill_value=0)
+    sizes = test.scans.groupby("_class")["_related"].nunique().reindex(classes, fill_value=0)
     if len(classes) < 2 or sizes.min() < FEWEST_PEOPLE:
         raise LeftOut(
             f"It needs two or more classes, each with {FEWEST_PEOPLE} unrelated people who were held out."

@@ -54,7 +54,7 @@ class Relation:
 
 def relate(profiles: Profiles, column: str, covariates: Sequence[str], seed: int) -> Relation:
     """Predict `column` in folds that keep each person and family whole."""
-    values, rare = _usable(phenotype_of(profiles.scans, column), profiles.scans["_group"])
+    values, rare = _usable(phenotype_of(profiles.scans, column), profiles.scans["_related"])
     scans, numeric = profiles.scans.loc[values.index], pd.api.types.is_numeric_dtype(values)
     truth, names = (values.to_numpy(float), [column]) if numeric else pd.factorize(values, sort=True)
     splitter = (GroupKFold if numeric else StratifiedGroupKFold)(FOLDS, shuffle=True, random_state=seed)

@@ -28,7 +28,17 @@ def score_in_folds(
     """`scans` has each one's `person` and `_group`. The scikit-learn `splitter` must keep groups whole."""
     units = pd.DataFrame({"person": scans["person"].to_numpy(), "label": labels, "site": None})
     selection = Selection((), units.assign(_unit=units.index, atlas=""))
-    study = Study(PLAIN_RECIPE, target, selection, units, groups_in(scans), units[[]], pd.DataFrame(), {})
+    study = Study(
+        PLAIN_RECIPE,
+        target,
+        selection,
+        units,
+        groups_in(scans),
+        groups_in(scans),
+        units[[]],
+        pd.DataFrame(),
+        {},
+    )
     splits = splitter.split(labels, labels, study.groups)
     return cross_validate(study, methods, [Fold(0, at, *split) for at, split in enumerate(splits)]).board
 

@@ -67,7 +67,7 @@ class Analysis:
             "synthetic": self.synthetic,
             "scans": len(people),
             "people": people.nunique(),
-            "unrelated_groups": self.profiles.scans["_group"].nunique(),
+            "unrelated_groups": self.profiles.scans["_related"].nunique(),
             "people_seen": "unknown" if self.seen is None else len(self.seen),
             "reconstruction": self.reconstruction,
             "phenotypes": self.phenotypes and {each.column: each.to_json() for each in self.phenotypes},

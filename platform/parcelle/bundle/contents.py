@@ -9,6 +9,8 @@ import numpy as np
 Arrays = Mapping[str, np.ndarray]
 HEAD = "head:"
 """The prefix of a head's name among the parts."""
+ROSTERS = "rosters"
+"""The name of the part that holds the fingerprints of the people whose labels the model learned from."""
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,28 @@ def _without_sites(old: Contents) -> Contents:
     return replace(old, parts=parts)
 
 
-BUNDLE = Format("model", [_from_format_1, _without_sites])
+def _with_rosters(old: Contents) -> Contents:
+    """Up to release 0.2.0, the fingerprints of labelled people were in folders of the home, which are still read."""
+
+    def training_set(
+        hashed: Mapping[str, Any], label: Any = None, use: str = "head", folders: Any = ()
+    ) -> Any:
+        return {**hashed, "label": label, "use": use, "rosters": folders}
+
+    labels = [
+        training_set(
+            each["seen"], each["target"], "encoder" if each["in_weights"] else "head", each["fingerprints"]
+        )
+        for each in old.people["labels"]
+    ]
+    # A sweep noted its choice as labels in the weights, and did so before any fine-tuning.
+    if "sweep" in old.facts and not old.config.get("start_from"):
+        next((each for each in labels if each["use"] == "encoder"), {})["use"] = "selection"
+    scans = old.people["scans"] and training_set(old.people["scans"])
+    return replace(old, people={**old.people, "scans": scans, "labels": labels, "rosters": {}})
+
+
+BUNDLE = Format("model", [_from_format_1, _without_sites, _with_rosters])
 
 _MASKING = {"gmae.hide": "region", "gmae.node_loss": "mean", "gmae.structure_loss": "balanced"}
 _CONTRAST = {"gcl.denominator": "all", "gcl.diffuse_twice": False}

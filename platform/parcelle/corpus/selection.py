@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -57,6 +57,13 @@ class Selection:
     """Where work on these scans runs."""
     finished: Cache | None = field(default=None, kw_only=True)
     """Where a long command stores each block's embeddings or scores, so that it can resume."""
+    shared_ids: Literal["same", "different"] | None = field(default=None, kw_only=True)
+    """What the user says of those of its people who share their IDs with another corpus's, or with a model's."""
+
+    @staticmethod
+    def of(corpora: Sequence[Corpus], executor: Executor = LOCAL) -> "Selection":
+        """Every scan of the corpora. Unlike `select`, it accepts two versions of one atlas."""
+        return Selection(tuple(map(Source.of, corpora)), _index_of(corpora), executor=executor)
 
     def __len__(self) -> int:
         return len(self.scans)

@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from parcelle.core.errors import ParcelleError, concerning
 from parcelle.corpus.selection import Selection
 from parcelle.model import Model
+from parcelle.people.shared_ids import SAY_WHICH
+from parcelle.people.training_record import Met
 from parcelle.study.recipe import Recipe
 from parcelle.study.study import Study
 from parcelle.study.target import Target
@@ -28,10 +30,9 @@ class Overlap:
     """Whether people were also sought under other IDs."""
     labels_checked: bool
     """Whether it is known that the model has seen none of their labels."""
-    other_labels_in_weights: dict[str, int]
-    """For each other label that shaped the shared weights, how many of these people's it was."""
     other_labels_in_heads: dict[str, int]
-    """The same for each head. Such a head would hand its labels on, so it is not used."""
+    """For each head of another label, how many of these people or their relatives it was fitted on. Such a head would
+    hand its labels on, so it is not used."""
     subjects_in_heads: Sequence[str] = ()
     """The IDs of the people whom those heads were fitted on."""
 
@@ -48,30 +49,50 @@ class Candidate:
 def check_overlap(
     model: Model, name: str, scans: Selection, target: Target, where: str | None = None
 ) -> Overlap:
-    """Count the people of `scans` who were in pretraining, and refuse if it has seen any one's `target`.
+    """Count the people of `scans` who were in pretraining, and refuse if a test of `target` would score too well.
 
     `where` is the filter that chose the scans, which the advice must keep.
     """
-    met = model.recognition(scans)
-    if labelled := met.labelled(model.labels_like(target)):
-        subjects = _subjects(scans, labelled)
-        raise ParcelleError(
-            f"{name} was trained on, or chosen by, the labels of {len(labelled)} of these people (such as "
-            f"{subjects[0]}), under the same or other IDs, so its score would be too good.",
-            f"Use a model that has not seen their labels, or leave them out with {_without(subjects, where)}.",
-        )
-    shaping = [each for each in model.record.labels if each.in_weights]
-    in_weights = {each.label["name"]: len(met.labelled([each])) for each in shaping if each.label}
-    by_head = {key: met.labelled(model.labels_like(head.target)) for key, head in model.heads.items()}
-    in_heads = {key: len(people) for key, people in by_head.items()}
-    people, whole = met.scanned()
+    recognition = model.recognition(scans)
+    met = recognition.met(model.labels_like(target))
+    _refuse_known_people(met, name, scans, where)
+    by_head = {key: recognition.met(model.labels_like(head.target)) for key, head in model.heads.items()}
+    in_heads = {key: each.seen | each.doubtful | each.relatives for key, each in by_head.items()}
+    people, exact = recognition.scanned()
     return Overlap(
         None if people is None else len(people),
-        whole,
-        model.record.labels_known,
-        *({key: count for key, count in counts.items() if count} for counts in (in_weights, in_heads)),
-        _subjects(scans, set().union(*by_head.values())),
+        exact,
+        model.record.labels_known and met.checked,
+        {key: len(each) for key, each in in_heads.items() if each},
+        _subjects(scans, set().union(*in_heads.values())),
     )
+
+
+def _refuse_known_people(met: Met, name: str, scans: Selection, where: str | None) -> None:
+    def described(people: set[str]) -> tuple[str, str]:
+        subjects = _subjects(scans, people)
+        return f"{len(people)} of these people (such as {subjects[0]})", _without(subjects, where)
+
+    if seen := met.seen - met.doubtful:
+        who, leave_out = described(seen)
+        raise ParcelleError(
+            f"{name} was trained on, or chosen by, the labels of {who}, under the same or other IDs, so its score "
+            "would be too good.",
+            f"Use a model that has not seen their labels, or leave them out with {leave_out}.",
+        )
+    if met.doubtful:
+        raise ParcelleError(
+            f"{name} has seen labels under the same IDs as {described(met.doubtful)[0]}, and their scans and "
+            "phenotypes cannot tell whether those are the same people.",
+            SAY_WHICH,
+        )
+    if met.relatives:
+        who, leave_out = described(met.relatives)
+        raise ParcelleError(
+            f"{name} was trained on, or chosen by, the labels of relatives of {who}, going by their family IDs, so "
+            "its score would be too good.",
+            f"Leave them out with {leave_out}. If these are another study's families, add data.shared_ids=different.",
+        )
 
 
 def _subjects(scans: Selection, people: set[str]) -> list[str]:

@@ -145,6 +145,8 @@ class Finetuning:
             backbone,
             kept | {name: head},
             parent.parts if frozen else {},
-            parent.record.with_labels([(study.target.to_json(), study.scans)], in_weights=not frozen),
+            parent.record.with_labels(
+                [(study.target.to_json(), study.scans)], "head" if frozen else "encoder"
+            ),
             {"scans_seen": 0, "validation_loss": None, "resumed_from_step": 0} | parent.inheritance | facts,
         )

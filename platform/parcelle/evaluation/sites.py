@@ -51,7 +51,7 @@ def site_link(study: Study, board: Scoreboard) -> SiteLink | None:
 
 def decodable_sites(study: Study) -> list[str]:
     """The sites that have enough people to learn from; none unless there are two."""
-    people = pd.Series(study.groups).groupby(study.units["site"]).nunique()
+    people = pd.Series(study.related).groupby(study.units["site"]).nunique()
     sites = people.index[people >= _LEAST_PEOPLE].tolist()
     return sites if len(sites) > 1 else []
 

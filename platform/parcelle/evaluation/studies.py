@@ -18,6 +18,7 @@ from parcelle.corpus.misplaced import misplaced
 from parcelle.corpus.selection import Selection, passing, select
 from parcelle.corpus.store import Corpus, Place
 from parcelle.heads.feature_sets import check_memory
+from parcelle.people.cohorts import tell_apart
 from parcelle.readers.in_memory import select_arrays
 from parcelle.study.publication import public_filter
 from parcelle.study.recipe import Recipe
@@ -104,6 +105,7 @@ def open_study(
 def chosen_scans(data: Scans, recipe: Recipe, executor: Executor = LOCAL) -> tuple[Selection, pd.DataFrame]:
     """The scans that pass the recipe's filter, and a table of the others with their `reason`."""
     everything = data if isinstance(data, Selection) else select(data, None, recipe.data.atlases, executor)
+    everything = tell_apart(everything, recipe.data.shared_ids, must_tell=True)
     scans = replace(everything, scans=passing(everything.scans, recipe.data.where))
     quoted = public_filter(recipe.data.where, everything.scans) if recipe.data.where else ""
     reason = f"it does not pass the filter {textwrap.shorten(quoted, 200, placeholder=' …')}"

@@ -1,7 +1,7 @@
 """Find the columns that say who is related to whom."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import pandas as pd
 
@@ -33,6 +33,27 @@ def find_families(
         if parts := [_families_in(name, own, scans["person"]) for _, own in values.groupby(cohorts)]:
             found[name] = pd.concat(parts)
     return found
+
+
+def family_keys(scans: pd.DataFrame, families: Mapping[str, pd.Series]) -> pd.Series:
+    """Each scan's `families` as a tuple of keys, which are the same in any table that gives the same families."""
+    families = {name: values for name, values in families.items() if len(values)}
+    keys: dict[object, tuple[str, ...]] = dict.fromkeys(scans.index, ())
+    for name, values in families.items():
+        # Two tables may name their only such column differently. Among several, mother 5 is not father 5.
+        column = plain(name) if len(families) > 1 else ""
+        for row, value in values.items():
+            keys[row] += (f"{column}:{str(value).casefold()}",)
+    return pd.Series(list(keys.values()), scans.index, dtype=object)
+
+
+def families_by_person(scans: pd.DataFrame) -> pd.Series:
+    """Each person's `family_keys`. A study has them in a column `_families`, since its recipe may name the columns."""
+    keys = scans["_families"] if "_families" in scans else family_keys(scans, find_families(scans))
+    own: dict[str, set[str]] = {}
+    for person, families in zip(scans["person"], keys, strict=True):
+        own.setdefault(person, set()).update(families)
+    return pd.Series({person: tuple(sorted(families)) for person, families in own.items()}, dtype=object)
 
 
 def may_name_families(column: str) -> bool:

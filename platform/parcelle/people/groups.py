@@ -1,6 +1,8 @@
 """Groups of people whom no split may divide: a person, their other IDs and their relatives."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,8 +10,11 @@ import pandas as pd
 import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 from parcelle.corpus.selection import Selection
-from parcelle.people.duplicates import find_duplicates
+from parcelle.people.duplicates import Pair, similar_people
 from parcelle.people.families import find_families
+
+LARGEST_LIKELY_GROUP = 8
+"""The most unrelated people whom likely pairs may join. In a small study it is a tenth of them."""
 
 
 class Groups(np.ndarray):
@@ -35,22 +40,44 @@ class Groups(np.ndarray):
         return pd.factorize(np.asarray(self))[0].view(Groups)
 
 
-def groups(scans: Selection, families: Mapping[str, pd.Series] | None = None) -> Groups:
-    """Each scan's group, which a person shares with their duplicates and their relatives.
+@dataclass(frozen=True)
+class Kinship:
+    """Who belongs with whom among some scans."""
 
-    `families` has each scan's family under each column of relatives. By default such columns are found by their
-    usual names.
-    """
-    table, links = scans.scans, find_duplicates(scans)
-    for family in (find_families(table) if families is None else families).values():
-        kin = table.loc[family.index]
-        links += zip(kin["person"], kin.groupby(["cohort", family])["person"].transform("first"), strict=True)
-    return _connected(table["person"], links)
+    related: Groups
+    """Each person with their duplicates and relatives. People are counted, and a user's own folds mended, by these."""
+    groups: Groups
+    """Those joined further by likely pairs. Every split that parcelle deals itself keeps these whole."""
+    duplicates: list[Pair]
+
+    @classmethod
+    def of(cls, scans: Selection, families: Mapping[str, pd.Series] | None = None) -> "Kinship":
+        """`families` has each scan's family under each column of relatives, or else such columns are found by name."""
+        table, pairs = scans.scans, similar_people(scans)
+        pairs = pairs[~pairs["overruled"]]
+        duplicates = sorted(_listed(pairs[pairs["match"]]))
+        links = list(duplicates)
+        for family in (find_families(table) if families is None else families).values():
+            kin = table.loc[family.index]
+            links += zip(
+                kin["person"], kin.groupby(["cohort", family])["person"].transform("first"), strict=True
+            )
+        related = _connected(table["person"], links)
+        likely = _within_bounds(
+            _listed(pairs[~pairs["match"]]), dict(zip(table["person"], related, strict=True))
+        )
+        return cls(related, _connected(table["person"], links + likely), duplicates)
+
+
+def groups(scans: Selection, families: Mapping[str, pd.Series] | None = None) -> Groups:
+    """Each scan's group: its person, their duplicates and relatives, and anyone who is likely to be one of them."""
+    return Kinship.of(scans, families).groups
 
 
 def with_groups(scans: Selection, families: Mapping[str, pd.Series] | None = None) -> Selection:
-    """The scans with their groups in a column `_group`, so that the groups follow them into every subset."""
-    return scans.assign(_group=groups(scans, families))
+    """The scans with their `Kinship` in the columns `_group` and `_related`, which follow them into every subset."""
+    kinship = Kinship.of(scans, families)
+    return scans.assign(_group=kinship.groups, _related=kinship.related)
 
 
 def groups_in(scans: pd.DataFrame) -> Groups:
@@ -72,7 +99,30 @@ def stored_groups(scans: Selection, listed: Iterable[Sequence[str]]) -> Groups:
     return _connected(scans.scans["person"], links)
 
 
-def _connected(people: pd.Series, links: Iterable[tuple[str, str]]) -> Groups:
+def _listed(pairs: pd.DataFrame) -> list[Pair]:
+    return list(zip(pairs["first"], pairs["second"], strict=True))
+
+
+def _within_bounds(likely: list[Pair], related: Mapping[str, int]) -> list[Pair]:
+    """The likely pairs, most alike first, that can be joined without making a large group of strangers.
+
+    All of one person's visits resemble each other, while chance pairs form chains. So two groups are joined only if
+    half of the pairs between them are likely.
+    """
+    largest = np.clip(len(set(related.values())) // 10, 2, LARGEST_LIKELY_GROUP)
+    alike = {frozenset((related[first], related[second])) for first, second in likely}
+    members: dict[int, list[int]] = {}
+    joined = []
+    for first, second in likely:
+        one, other = (members.get(related[each], [related[each]]) for each in (first, second))
+        between = [frozenset(pair) in alike for pair in product(one, other)]
+        if one != other and len(one) + len(other) <= largest and 2 * sum(between) >= len(between):
+            members |= dict.fromkeys(one + other, one + other)
+            joined.append((first, second))
+    return joined
+
+
+def _connected(people: pd.Series, links: Iterable[Pair]) -> Groups:
     place, names = pd.factorize(people, sort=True)
     ends = names.get_indexer([person for link in links for person in link]).reshape(-1, 2)
     ends = ends[(ends >= 0).all(axis=1)]

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Callable
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -21,6 +22,7 @@ from parcelle.model import Model
 from parcelle.models.backbone import Backbone, fitted_arrays
 from parcelle.models.catalogue import architecture
 from parcelle.models.config import PretrainConfig
+from parcelle.people.cohorts import tell_apart
 from parcelle.people.groups import groups, list_groups, stored_groups
 from parcelle.people.training_record import TrainingRecord
 from parcelle.pretraining.request import Request
@@ -57,17 +59,20 @@ def plan_run(request: Request, scans: Selection, name: str) -> tuple["Pretrainin
     runs = run_storage(config.cluster.storage) / "runs"
     stopped = [each for each in runs.children() if each.name.startswith(f"{name}-") and _is_stopped(each)]
     former = former_config(request.source, request.overrides) if stopped and not request.parent else None
+    apart = tell_apart(scans, config.data.shared_ids)
     for folder in stopped:
         linked = record["groups"] if (record := read_run_record(folder)) else []  # It keeps its split.
-        for each in [former, config] if former and former != config else [config]:
-            run = Pretraining(each, scans, linked, request.parent)
+        configs = [former, config] if former and former != config else [config]
+        # Earlier releases took two cohorts of one name for one.
+        for each, people in product(configs, [apart, scans] if apart.sources != scans.sources else [apart]):
+            run = Pretraining(each, people, linked, request.parent)
             if folder.name == f"{name}-{run.key}":
                 if each != config:
                     logger.info(
                         "This resumes a run of an earlier release, with the settings that it began with."
                     )
                 return run, folder
-    run = Pretraining(config, scans, parent=request.parent)
+    run = Pretraining(config, apart, parent=request.parent)
     return run, runs / f"{name}-{run.key}"
 
 
@@ -183,7 +188,7 @@ class Pretraining:
             "resumed_from_step": state.resumed_from_step,
             "corpora": [source.fingerprint for source in self.scans.sources],
         }
-        if self.linked:
+        if self.linked or any(source.renamed for source in self.scans.sources):
             facts["split"] = split_digest(self.scans, self.held_out)
         if parent and "version" in parent.facts:
             facts["parent"] = f"models:/{parent.facts['name']}/{parent.facts['version']}"

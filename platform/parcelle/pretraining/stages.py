@@ -19,7 +19,8 @@ from parcelle.core.storage import Location, locked, run_storage
 from parcelle.heads.pooled_heads import fit_heads
 from parcelle.model import Model
 from parcelle.models.config import PretrainConfig
-from parcelle.people.duplicates import save_fingerprints
+from parcelle.people.roster import save_fingerprints
+from parcelle.pretraining.chosen_settings import with_choices
 from parcelle.pretraining.preparation import Execute, Pretraining
 from parcelle.tracking import registry
 from parcelle.tracking.client import TrackingError
@@ -160,10 +161,8 @@ def complete(run: Pretraining, model: Model, folder: Location) -> Model:
         logger.info("Fitting heads for %s.", ", ".join(run.studies))
         labelled = [(each.target.to_json(), each.scans) for each in run.studies.values()]
         heads = fit_heads(model.backbone, run.scans, run.studies, evidence_of_held_out)
-        model = replace(
-            model, heads=heads, record=model.record.with_labels(labelled, folder=f"runs/{folder.name}")
-        )
-    return replace(model, facts={**model.facts, "run": folder.name})
+        model = replace(model, heads=heads, record=model.record.with_labels(labelled))
+    return replace(with_choices(model), facts={**model.facts, "run": folder.name})
 
 
 def _save(model: Model, folder: Location) -> None:

@@ -8,6 +8,7 @@ from pathlib import PurePath
 from parcelle.core.errors import ParcelleError
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
+from parcelle.people.training_record import TrainingRecord
 from parcelle.privacy.membership import LIMIT, Membership, worst_test
 from parcelle.privacy.stored_parts import ALIGNMENT, WEIGHTS
 
@@ -24,7 +25,7 @@ def prepare_export(
     backbone, people = model.network and _without_paths(model.network), model.record
     facts = {key: value for key, value in model.facts.items() if key not in _PRIVATE_FACTS}
     if as_patient_data:
-        people = replace(people, labels=tuple(replace(record, fingerprints=()) for record in people.labels))
+        people = people.for_export()
     else:
         traced = sorted({test.atlas for test in tests if test.part == ALIGNMENT and test.verdict != "passed"})
         tests = [test for test in tests if test.part != ALIGNMENT or test.atlas not in traced]
@@ -34,7 +35,7 @@ def prepare_export(
                 "To export it for those who may hold its training scans, add --as-patient-data. To share "
                 "freely, pretrain `default` with no `targets` and with some people held out, and export that.",
             )
-        people = replace(people, scans=None)
+        people = TrainingRecord(None, labels_known=people.labels_known and not people.labels)
         if traced:
             backbone, facts["unaligned"] = _unaligned(_without_paths(model.backbone), traced), traced
     heads = {
@@ -62,7 +63,8 @@ def _with_own_head(model: Model) -> Model:
 def _reason_to_refuse(model: Model, tests: Sequence[Membership]) -> str | None:
     if model.heads:
         return f"its heads ({', '.join(model.heads)}) show whose scans and labels they were fitted on"
-    if model.record.labels:
+    # A setting that another model's sweep chose says nothing of anyone.
+    if any(each.use != "selection" or "sweep" in model.facts for each in model.record.labels):
         return "it was trained on, or chosen by, people's labels, and must keep its record of them"
     # Statistics of a small group always identify it, so they must pass. Weights must have been tested, and not failed.
     must_pass = (

@@ -22,6 +22,7 @@ from parcelle.models.backbone import Backbone
 from parcelle.models.config import DataConfig
 from parcelle.models.preprocessor import Preprocessor
 from parcelle.models.rows import ConnectivityRows
+from parcelle.people.cohorts import tell_apart
 from parcelle.people.groups import groups, stored_groups
 from parcelle.privacy.membership import (
     FEWEST_PEOPLE,
@@ -91,7 +92,7 @@ def split_of(model: Model, at_hand: Sequence[Source] = ()) -> Split | None:
     It is None if they cannot be found, or no longer hold the same people.
     """
     data, places, run = model.config.data, {}, model.facts.get("run")
-    # Only a run that kept several people together has a `split`.
+    # Only a run that kept people together, or told two cohorts apart, has a `split`.
     linked: list[list[str]] | None = None if "split" in model.facts else []
     if run and (record := read_run_record(run_storage(model.config.cluster.storage) / "runs" / run)):
         data, places = DataConfig(**record["config"]["data"]), record["corpora"]
@@ -105,6 +106,7 @@ def split_of(model: Model, at_hand: Sequence[Source] = ()) -> Split | None:
         return None
     try:
         scans = select(list(places.values()), data.where, data.atlases)
+        scans = tell_apart(scans, data.shared_ids) if "split" in model.facts else scans
         grouped = groups(scans) if linked is None else stored_groups(scans, linked)
         used, held_out = partition(scans, grouped, data, model.config.seed)
     except ParcelleError:  # The corpora have been moved or changed.

@@ -1,13 +1,14 @@
 """Folds and random samples that keep each person, with their duplicates and family, on one side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from parcelle.core.errors import ParcelleError
 from parcelle.core.wording import counted, examples
+from parcelle.people.groups import Groups
 from parcelle.study.study import Note, Study
 
 MAX_FOLDS = 1_000
@@ -29,14 +30,23 @@ class Fold:
 
 def make_folds(study: Study) -> list[Fold]:
     """The recipe's folds. Folds that could not be trained or scored are refused here, before any work."""
+    if study.recipe.folds.column or study.recipe.folds.protocol == "site":
+        return _make_folds(study, study.related)
+    _require_people(study, study.recipe.folds.count)
+    try:
+        return _make_folds(study, study.groups)
+    except ParcelleError:  # Pairs that are only likely must not be why a study is refused.
+        return _make_folds(replace(study, groups=study.related), study.related)
+
+
+def _make_folds(study: Study, groups: Groups) -> list[Fold]:
     settings, units = study.recipe.folds, study.units
     _require_classes_on_each_atlas(study)
     if settings.column:
-        assignments = [units["fold"].groupby(study.groups).transform("first").to_numpy()]
+        assignments = [units["fold"].groupby(groups).transform("first").to_numpy()]
     elif settings.protocol == "site":
         assignments = [units["site"].to_numpy()]
     else:
-        _require_people(study, settings.count)
         assignments = [
             _deal(study, settings.count, np.random.default_rng([study.recipe.seed, repeat]))
             for repeat in range(settings.repeats)
@@ -52,7 +62,7 @@ def make_folds(study: Study) -> list[Fold]:
         for name in np.unique(assignment).tolist():
             test = np.flatnonzero(assignment == name)
             # Someone scanned at two sites is tested at each, and never trained on at the other.
-            folds.append(Fold(repeat, name, np.flatnonzero(~np.isin(study.groups, study.groups[test])), test))
+            folds.append(Fold(repeat, name, np.flatnonzero(~np.isin(groups, groups[test])), test))
     _check(study, folds)
     return folds
 
@@ -102,7 +112,7 @@ def note_on_moved_people(study: Study) -> list[Note]:
     """A note on the people whom `make_folds` takes out of the user's fold, to join duplicates or family."""
     units = study.units
     people = units["subject"][
-        units["fold"].notna() & (units["fold"] != units["fold"].groupby(study.groups).transform("first"))
+        units["fold"].notna() & (units["fold"] != units["fold"].groupby(study.related).transform("first"))
     ]
     text = f"Moved to the fold of a duplicate or relative: {counted(people.nunique(), 'person', 'people')}."
     return [Note(text, f"They are {examples(people.unique(), 10)}.")] if len(people) else []
@@ -115,7 +125,7 @@ def _deal(study: Study, count: int, random: np.random.Generator) -> np.ndarray:
 
 
 def _people_by_class(study: Study, units: np.ndarray) -> dict[str, int]:
-    labels, groups = study.labels[units], study.groups[units]
+    labels, groups = study.labels[units], study.related[units]
     if not study.target.classes:
         return {f"a value of {study.target.name}": len(set(groups))}
     return {f"class {name}": len(set(groups[labels == at])) for at, name in enumerate(study.target.classes)}

@@ -11,8 +11,8 @@ from parcelle.core.errors import ParcelleError
 from parcelle.core.wording import counted, examples
 from parcelle.corpus.columns import find_columns
 from parcelle.corpus.selection import Selection
-from parcelle.people.duplicates import find_duplicates
-from parcelle.people.groups import Groups, groups
+from parcelle.people.families import family_keys
+from parcelle.people.groups import Groups, Kinship
 from parcelle.study.confounds import USUAL_CONFOUNDS, read_confounds
 from parcelle.study.labels import read_labels
 from parcelle.study.phenotypes import Phenotypes
@@ -44,6 +44,8 @@ class Study:
     """A row for each person, visit or recording: its IDs, `label`, `site`, `sex` and `fold`."""
     groups: Groups
     """For each unit, the group that no split may divide."""
+    related: Groups
+    """The same without pairs that are only likely: each person with their duplicates and relatives."""
     confounds: pd.DataFrame
     """A row for each unit, and a column for each confound that varies."""
     left_out: pd.DataFrame
@@ -89,7 +91,7 @@ class Study:
             return (
                 "No column of families is in use. If there are relatives, name it with columns.family=NAME."
             )
-        sizes = self.units["person"].groupby(self.groups).nunique()
+        sizes = self.units["person"].groupby(self.related).nunique()
         return (
             f"People with the same {' or '.join(columns)} are taken as relatives, and share a fold: "
             f"{sizes[sizes > 1].sum():,} people in {counted((sizes > 1).sum(), 'group')}."
@@ -106,6 +108,7 @@ class Study:
             scans=scans.assign(_unit=units.searchsorted(scans.scans["_unit"])),
             units=self.units.iloc[units].reset_index(drop=True),
             groups=self.groups[units].renumbered(),
+            related=self.related[units].renumbered(),
             confounds=self.confounds.iloc[units].reset_index(drop=True),
         )
 
@@ -132,7 +135,8 @@ def build_study(
     target, rows, confounds, reason = _read(phenotypes, table, recipe, atlases)
     used = reason.isna()
     # All the scans take part: an unlabelled person may be the link between two others.
-    grouped = groups(scans, phenotypes.families("columns.family", recipe.columns.family))
+    families = phenotypes.families("columns.family", recipe.columns.family)
+    kinship = Kinship.of(scans, families)
     unit, first = rows["_unit"], np.unique(rows["_unit"], return_index=True)[1]
     columns = [*_UNIT_KEYS[recipe.unit], "cohort", "subject", "label", "site", "sex", "fold"]
     units = rows.groupby("_unit").first()[columns].astype({"label": int if target.classes else float})
@@ -147,14 +151,15 @@ def build_study(
     study = Study(
         recipe,
         target,
-        replace(scans, scans=table[used].assign(_unit=unit)),
+        replace(scans, scans=table.assign(_families=family_keys(table, families))[used].assign(_unit=unit)),
         units.reset_index(drop=True),
-        grouped[used.to_numpy()][first].renumbered(),
+        kinship.groups[used.to_numpy()][first].renumbered(),
+        kinship.related[used.to_numpy()][first].renumbered(),
         _per_unit(confounds.loc[used, kept], unit),
         left_out[["cohort", "subject", "scan", "reason"]].reset_index(drop=True),
         {key: names for key, names in phenotypes.used.items() if names},
     )
-    return study.noting(*_about_duplicates(units, find_duplicates(scans)))
+    return study.noting(*_about_duplicates(units, kinship.duplicates))
 
 
 def labelled_scans(scans: Selection, recipe: Recipe) -> Selection:

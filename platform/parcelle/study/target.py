@@ -51,7 +51,9 @@ class Target:
         if learned.label is None:
             return True
         other = Target(learned.label["name"], tuple(learned.label["classes"]))
-        return self.same_as(other) or (learned.in_weights and self.name.casefold() == other.name.casefold())
+        # An encoder that was trained on one label knows its people, and so any label that goes with that one.
+        same_column = self.name.casefold() == other.name.casefold()
+        return self.same_as(other) or learned.use == "encoder" or (learned.use == "selection" and same_column)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

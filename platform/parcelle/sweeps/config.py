@@ -69,6 +69,12 @@ class Sweep(Section):
                 raise ValueError(f"In grid, method must be one of {', '.join(map(str, METHODS[1:]))}.")
         return self
 
+    @property
+    def varied(self) -> set[str]:
+        """The keys that differ between trials."""
+        in_grid = {key for axis in self.grid.values() for changes in axis.values() for key in changes}
+        return in_grid | set(self.search.space if self.search else ())
+
     def rows(
         self, atlases: Sequence[str], more: Mapping[str, Changes], by_atlas: bool = True
     ) -> list[tuple[dict[str, str], Changes]]:
@@ -134,9 +140,7 @@ def load_sweep(
         else:
             (own if section in Sweep.model_fields else pretraining).append(override)
     sweep = load_settings(Sweep, "sweeps", source, own)
-    varied = {key for axis in sweep.grid.values() for changes in axis.values() for key in changes}
-    varied |= set(sweep.search.space if sweep.search else ())
-    if fixed := sorted(varied & {override.partition("=")[0] for override in overrides}):
+    if fixed := sorted(sweep.varied & {override.partition("=")[0] for override in overrides}):
         raise ParcelleError(
             f"The sweep varies {fixed[0]}, so it cannot also be set.", "Edit a copy of the sweep's file."
         )

@@ -13,6 +13,7 @@ from parcelle.core.storage import Location, run_storage
 from parcelle.corpus.selection import Selection, select
 from parcelle.evaluation.candidates import check_overlap
 from parcelle.models.config import PretrainConfig
+from parcelle.people.cohorts import tell_apart
 from parcelle.pretraining.preparation import Pretraining
 from parcelle.sweeps.config import Sweep
 from parcelle.sweeps.scoring import TrialScorer
@@ -43,7 +44,7 @@ class SweepContext:
         return config.model_copy(update={"cluster": cluster})
 
     def scans(self, config: PretrainConfig) -> Selection:
-        return select(self.data, config.data.where, config.data.atlases)
+        return tell_apart(select(self.data, config.data.where, config.data.atlases), config.data.shared_ids)
 
     def checked(self, config: PretrainConfig) -> Pretraining:
         """The trial's pretraining run. Refuses one that could not be trained, or not be scored fairly."""

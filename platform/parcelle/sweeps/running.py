@@ -20,6 +20,8 @@ from parcelle.evaluation.methods import table_title
 from parcelle.evaluation.studies import open_study
 from parcelle.heads.feature_sets import table_features
 from parcelle.model import Model
+from parcelle.models.catalogue import load_config
+from parcelle.pretraining.chosen_settings import note_choice
 from parcelle.pretraining.preparation import Pretraining
 from parcelle.pretraining.stages import complete, record, register
 from parcelle.study.folds import make_folds
@@ -77,7 +79,7 @@ class SweepRun:
             if swept.best_model is not None:
                 chosen = swept.folders[swept.best_model]
                 run = self.context.checked(Model.load(chosen.location / "model").config)
-                return _register_winner(run, chosen, swept.judged_by, self.name, self.key, parent)
+                return _register_winner(run, chosen, swept.judged_by, self, parent)
         except TrackingError as error:
             logger.warning("%s\nThe results are kept. Repeat the command to register the winner.", error)
         return None
@@ -153,15 +155,17 @@ def _track(
 
 
 def _register_winner(
-    run: Pretraining, trial: TrialFolder, judged_by: Study, name: str, key: str, parent: TrackedRun
+    run: Pretraining, trial: TrialFolder, judged_by: Study, sweep: SweepRun, parent: TrackedRun
 ) -> str:
     """Register the winning trial. Its training record notes that the labels of `judged_by` chose it."""
+    name, key, plan = sweep.name, sweep.key, sweep.context.plan
     folder = run_storage(run.config.cluster.storage) / "runs" / f"{key}-{trial.location.name}"
     if not is_bundle(folder / "model"):
         record(run, folder)
         model = complete(run, Model.load(trial.location / "model"), folder)
-        chosen = model.record.with_labels([(judged_by.target.to_json(), judged_by.scans)], in_weights=True)
+        chosen = model.record.with_labels([(judged_by.target.to_json(), judged_by.scans)], "selection")
         replace(model, record=chosen, facts={**model.facts, "sweep": key}).save(folder / "model")
+    note_choice(folder, run.config, plan.varied, load_config(plan.base))
     journal = Journal(
         name,
         f"{key}-{trial.location.name}",

@@ -11,6 +11,7 @@ from parcelle.core.output_folder import output_folder
 from parcelle.core.parallel import one_blas_thread
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Place
+from parcelle.people.cohorts import tell_apart
 from parcelle.report.analysis import write_analysis
 from parcelle.tracking.models import ModelLike, load, name_of
 
@@ -46,7 +47,9 @@ def analyze(
         family: The column of families, which folds keep whole. The default is any with a usual name.
     """
     with open_executor() as executor:
-        autoencoder, scans = analysed_scans(load(model), select(data, where, executor=executor), atlas)
+        autoencoder, scans = analysed_scans(
+            load(model), tell_apart(select(data, where, executor=executor)), atlas
+        )
         columns = Columns.find(scans.scans, task, behaviour, covariates, phenotypes, family)
         with output_folder(out, "analyze", overwrite) as location, one_blas_thread():
             analysis = Analysis(name_of(model), autoencoder, scans, columns, seed)
