@@ -14,7 +14,7 @@ from scipy import stats
 from parcelle.corpus.columns import find_columns
 from parcelle.evaluation.demographics import MAX_LEVELS, compare, per_person
 from parcelle.evaluation.scoreboard import LEVEL, Scoreboard
-from parcelle.study.disclosure import shown_sizes
+from parcelle.study.disclosure import shown_sizes, without_rare
 from parcelle.study.phenotypes import Phenotypes
 from parcelle.study.study import Study
 
@@ -94,7 +94,7 @@ def gap_by_group(study: Study, corrected: pd.Series, groups: pd.DataFrame) -> pd
     people = study.units["person"][tested.index]
     gap, rows = per_person(tested, people), []
     for name, values in groups.items():
-        group_of = per_person(values[tested.index], people)
+        group_of = per_person(without_rare(values[tested.index], people), people)
         sizes = shown_sizes(gap.index.to_series(), group_of)
         test, p = (None, math.nan) if sizes.hasnans else compare(gap, group_of)
         for group, own in gap.groupby(group_of):

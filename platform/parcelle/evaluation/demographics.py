@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import stats
 
 from parcelle.corpus.columns import find_columns, in_months, people_of
-from parcelle.study.disclosure import ShownCells, shown_sizes
+from parcelle.study.disclosure import ShownCells, shown_sizes, without_rare
 from parcelle.study.recipe import Column
 from parcelle.study.study import Study
 
@@ -139,6 +139,8 @@ def per_person(values: pd.Series, people: Any) -> pd.Series:
 def variables(study: Study) -> pd.DataFrame:
     """For each unit: the confounds other than the site, the sex even if all have one, and a measured label."""
     found = study.confounds.drop(columns="site", errors="ignore")
+    for name in found.select_dtypes(exclude="number").columns.difference(["sex"]):
+        found[name] = without_rare(found[name], study.units["person"])
     if study.units["sex"].nunique() == 1:
         found = found.assign(sex=study.units["sex"])
     return found if study.target.classes else found.assign(**{study.target.name: study.labels})

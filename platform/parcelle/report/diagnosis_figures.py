@@ -129,7 +129,7 @@ def _confusion(axes: Axes, results: Results, names: list[str]) -> None:
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-9)
     axes.pcolormesh(places, places, shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), share in np.ndenumerate(shares) if len(names) <= 8 else ():
-        count = f"{counts[row, column]:,.1f}".removesuffix(".0")
+        count = f"{counts[row, column]:,.0f}"
         # Counts would give away the size of a class that is too small to be published.
         text = f"{count}\n{share:.0%}" if results.participants.classes else f"{share:.0%}"
         colour, size = "white" if share > 0.55 else "black", 9 if len(names) <= 4 else 6

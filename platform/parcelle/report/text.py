@@ -33,7 +33,7 @@ def paragraphs(markup: str) -> list[str]:
 
 def number(value: float, sign: str = "") -> str:
     """Three decimals, with a real minus sign. A `sign` of "+" marks positive numbers too."""
-    return f"{value:{sign}.3f}".replace("-", "−") if math.isfinite(value) else MISSING
+    return f"{value:{sign}z.3f}".replace("-", "−") if math.isfinite(value) else MISSING
 
 
 def interval(value: float, low: float, high: float, sign: str = "", label: str = "") -> str:
@@ -80,6 +80,7 @@ _TEMPLATES = Environment(
     extensions=["jinja2.ext.do"],
     keep_trailing_newline=True,
     auto_reload=False,
+    optimized=False,  # Folding constants takes longer than it saves, since a template is used once.
 )
 _TEMPLATES.globals |= {"version": __version__, "interval": interval}
 _TEMPLATES.tests["finite"] = math.isfinite

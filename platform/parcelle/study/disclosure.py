@@ -57,6 +57,13 @@ def shown_sizes(people: pd.Series, groups: pd.Series) -> pd.Series:
     return sizes.astype("Int64").where(sizes.index.isin(shown))
 
 
+def without_rare(values: pd.Series, people: pd.Series) -> pd.Series:
+    """With one name for all the values that fewer than five people have, such as rare diagnoses."""
+    return values.mask(
+        people.groupby(values, observed=True).transform("nunique") < LEAST_PEOPLE, "another value"
+    )
+
+
 def identifies(values: pd.Series, people: pd.Series) -> bool:
     """Whether a column's values mostly belong to fewer than five people each, as IDs and exact ages do."""
     return not people.groupby(values, observed=True).nunique().median() >= LEAST_PEOPLE

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from parcelle.core.errors import ParcelleError, suggest
-from parcelle.study.disclosure import LEAST_PEOPLE
+from parcelle.study.disclosure import without_rare
 from parcelle.study.phenotypes import Phenotypes, as_numbers, plain
 from parcelle.study.recipe import LabelConfig
 from parcelle.study.target import Target
@@ -43,10 +43,8 @@ def read_labels(phenotypes: Phenotypes, label: LabelConfig) -> tuple[Target, pd.
             "label.classes, or leave those scans out with label.others=leave_out.",
         )
     # Reasons are published, so a diagnosis that only a few people have is not named.
-    rare = phenotypes.people[others.index].groupby(others).transform("nunique") < LEAST_PEOPLE
-    reasons = f"{name} is " + others.mask(rare, "another value").reindex(text.index[labels.isna()]).fillna(
-        "missing"
-    )
+    named = without_rare(others, phenotypes.people[others.index])
+    reasons = f"{name} is " + named.reindex(text.index[labels.isna()]).fillna("missing")
     return target, labels, reasons
 
 
