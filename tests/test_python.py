@@ -101,7 +101,7 @@ def test_matrices_go_through_a_pipeline(placed_model, new):
         (lambda series: [], "no scan"),
         (lambda series: None, "Give a list"),
         (lambda series: ["sub-01.tsv"], "not an array of numbers"),
-        (lambda series: [series.T], "150 regions"),
+        (lambda series: [series.T], "region × time"),
         (lambda series: [series, series[:, 1:]], r"Scan 1 .*time × 97"),
         (lambda series: [series, series[:5]], "Scan 1: .*5 volumes"),
         (lambda series: [np.cov(3 * series.T)], "Scan 0: Its values reach"),

@@ -146,7 +146,7 @@ class Model:
         details = {"tr": tr, "subjects": subjects, "phenotypes": phenotypes}
         chosen = tell_apart(self._select(scans, atlas, **details), recipe.data.shared_ids)
         chosen = replace(chosen, scans=passing(chosen.scans, recipe.data.where, recipe.data.atlases))
-        chosen = at_given_site(chosen, site)
+        chosen = at_given_site(chosen, site).sharing_tangents(head.references)
         backbone = self.reading(chosen)
         scorable(backbone, head, chosen)
         status = statuses(backbone, head, chosen, self.seen_by(head, chosen), recipe)

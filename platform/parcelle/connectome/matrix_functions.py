@@ -69,9 +69,10 @@ class TangentSpace:
 
     def __init__(self, mean: np.ndarray, shrinkage: float = 0.5) -> None:
         self._shrinkage = shrinkage
-        positive = _floored(mean.astype(np.float64), lambda values: values)
-        self._reference = (1 - shrinkage) * positive + shrinkage * np.eye(len(mean))
-        self._whitener = _floored(self._reference, lambda values: values**-0.5).astype(np.float32)
+        values, vectors = eigh(mean.astype(np.float64))
+        values = (1 - shrinkage) * np.maximum(values, _SMALLEST_EIGENVALUE) + shrinkage
+        self._reference = (vectors * values) @ vectors.T
+        self._whitener = ((vectors * values**-0.5) @ vectors.T).astype(np.float32)
 
     def __call__(self, triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
         """Packed Pearson matrices [B, E] to packed tangent matrices [B, E], zero for dead regions."""

@@ -6,8 +6,8 @@ import numpy as np
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.connectome.correlation import MeanConnectome
-from parcelle.connectome.matrix_functions import TangentSpace
 from parcelle.corpus.selection import SUMMED_TOGETHER, Selection
+from parcelle.corpus.shared_tangents import TangentReference
 
 
 def mean_connectome(
@@ -32,12 +32,7 @@ def mean_connectome(
     return mean.matrix()
 
 
-def tangent_of(atlas: Atlas, mean: np.ndarray) -> Callable[[Selection], np.ndarray]:
-    """Tangent features at a `mean` Pearson matrix whose regions are in the order of `atlas`."""
-    tangent = TangentSpace(mean)
-
-    def extract(block: Selection) -> np.ndarray:
-        read = block.read().aligned_to(atlas)
-        return tangent(read.triangles, read.present)
-
-    return extract
+def tangent_of(scans: Selection, atlas: Atlas, mean: np.ndarray) -> Callable[[Selection], np.ndarray]:
+    """For blocks of `scans`: tangent features at a `mean` Pearson matrix whose regions are in the order of `atlas`."""
+    tangent = scans.tangents.map_at(TangentReference(atlas, mean))
+    return lambda block: tangent(block.read())

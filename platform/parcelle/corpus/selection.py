@@ -18,6 +18,7 @@ from parcelle.corpus.columns import people_of
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.restored import MEASURED, Restored
 from parcelle.corpus.shards import read_shard, scans_per_block
+from parcelle.corpus.shared_tangents import SharedTangents, TangentReference
 from parcelle.corpus.store import Corpus, Place
 from parcelle.corpus.where import matches
 
@@ -59,6 +60,8 @@ class Selection:
     """Where a long command stores each block's embeddings or scores, so that it can resume."""
     shared_ids: Literal["same", "different"] | None = field(default=None, kw_only=True)
     """What the user says of those of its people who share their IDs with another corpus's, or with a model's."""
+    tangents: SharedTangents = field(default_factory=SharedTangents, kw_only=True)
+    """The tangent features that this command's passes share."""
 
     @staticmethod
     def of(corpora: Sequence[Corpus], executor: Executor = LOCAL) -> "Selection":
@@ -179,6 +182,10 @@ class Selection:
             parts.append(part.aligned_to(atlas))
             order.append(places)
         return Connectomes.concatenate(parts).take(np.argsort(np.concatenate(order)))
+
+    def sharing_tangents(self, references: Mapping[str, TangentReference]) -> "Selection":
+        """The same scans, whose tangent features at these references, by atlas, are computed only once."""
+        return replace(self, tangents=self.tangents.at(references))
 
     def assign(self, **columns: Any) -> "Selection":
         return replace(self, scans=self.scans.assign(**columns))

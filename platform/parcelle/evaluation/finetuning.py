@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from parcelle.corpus.means import mean_connectome
+from parcelle.corpus.shared_tangents import TangentReference
 from parcelle.evaluation.candidates import check_candidate
 from parcelle.evaluation.chance import against_chance
 from parcelle.evaluation.cross_validation import check_label_counts, cross_validate
@@ -28,7 +30,7 @@ from parcelle.heads.feature_sets import table_features
 from parcelle.heads.head import Head
 from parcelle.heads.linear_score import EMBEDDING
 from parcelle.model import Model
-from parcelle.study.folds import last_reference, make_folds, note_on_moved_people
+from parcelle.study.folds import Fold, last_reference, make_folds, note_on_moved_people
 from parcelle.study.study import Study
 
 if TYPE_CHECKING:
@@ -49,13 +51,24 @@ def compared_methods(study: Study, models: Sequence["ModelMethods"], tangent: Ta
     return methods + confound_methods(study, methods[0])
 
 
+def _sharing_last_tangents(study: Study, folds: Sequence[Fold]) -> Study:
+    """The saved model's record takes its fingerprints from the tangent features of the refit."""
+    chosen = study.scans_of(last_reference(study, folds))
+    references = {
+        name: TangentReference(atlas, mean_connectome(chosen.on(name)))
+        for name, atlas in study.scans.atlases.items()
+    }
+    return replace(study, scans=study.scans.sharing_tangents(references))
+
+
 class Finetuning:
     """The constructor checks the study against the models, so that a mistake is refused before any work."""
 
     def __init__(
         self, study: Study, models: Mapping[str, Model], estimators: Mapping[str, Any] | None = None
     ) -> None:
-        self.folds, self.study = make_folds(study), study.noting(*note_on_moved_people(study))
+        self.folds = make_folds(study)
+        self.study = _sharing_last_tangents(study.noting(*note_on_moved_people(study)), self.folds)
         check_label_counts(study, self.folds)
         self.parent, self.estimators = next(iter(models.values()), Model(None)), estimators
         if estimators:
@@ -146,7 +159,8 @@ class Finetuning:
             kept | {name: head},
             parent.parts if frozen else {},
             parent.record.with_labels(
-                [(study.target.to_json(), study.scans)], "head" if frozen else "encoder"
+                [(study.target.to_json(), study.scans.sharing_tangents(head.references))],
+                "head" if frozen else "encoder",
             ),
             {"scans_seen": 0, "validation_loss": None, "resumed_from_step": 0} | parent.inheritance | facts,
         )

@@ -48,7 +48,7 @@ def evaluate_outside(
     head = model.head(target)
     recipe = frozen_recipe(head, overrides)
     scans, excluded = chosen_scans(data, recipe, executor)
-    scans, backbone = at_given_site(scans, site), model.reading(scans)
+    scans, backbone = at_given_site(scans, site).sharing_tangents(head.references), model.reading(scans)
     scorable(backbone, head, scans)
     status = statuses(backbone, head, scans, recipe=recipe)
     _log.info("Scans: %s.", counts_of(status["status"]))
@@ -119,7 +119,7 @@ def calibrated_model(
     name = model.head_name(target)
     head, recipe = model.heads[name], frozen_recipe(model.heads[name], overrides)
     scans = at_given_site(chosen_scans(data, recipe, executor)[0], site)
-    backbone = model.reading(scans)
+    scans, backbone = scans.sharing_tangents(head.references), model.reading(scans)
     labels = known_labels(head, scorable(backbone, head, scans), recipe, controls)
     scans = scans[scans.scans.index.isin(labels.index)]
     status = statuses(backbone, head, scans, model.seen_by(head, scans), recipe)

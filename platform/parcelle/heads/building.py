@@ -119,9 +119,7 @@ def _measure_drift(
     order = np.argsort(study.labels[table["_unit"]], kind="stable")
     count = min(int(np.clip(len(table) // 8, *_SCANS_FOR_DRIFT)), len(table))
     sample = table.index[order[(2 * np.arange(count) + 1) * len(table) // (2 * count)]]
-    return length_drift(
-        scans[scans.scans.index.isin(sample)].read(series=True), Scorer(backbone, own.atlas.name, own)
-    )
+    return length_drift(scans[scans.scans.index.isin(sample)].read(series=True), Scorer(backbone, scans, own))
 
 
 def _describe_training(study: Study, atlases: list[AtlasHead]) -> dict[str, Any]:

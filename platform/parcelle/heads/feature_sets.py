@@ -16,6 +16,7 @@ from parcelle.core.storage import local_path
 from parcelle.core.wording import examples
 from parcelle.corpus.means import tangent_of
 from parcelle.corpus.selection import Selection
+from parcelle.corpus.shared_tangents import TangentReference
 from parcelle.heads.calibration import Validity
 from parcelle.heads.linear_score import EMBEDDING, TANGENT, LinearScore
 from parcelle.heads.ridge import MOST_EXACT, ExactRidge, IterativeRidge, Ridge
@@ -36,14 +37,6 @@ class Prior:
     validity: Validity | None
     rule: LinearScore | None
     """The weights that give `scores`."""
-
-
-@dataclass(frozen=True)
-class TangentReference:
-    """The mean Pearson matrix at which a tangent space lies, and the atlas that orders its regions."""
-
-    atlas: Atlas
-    mean: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -132,7 +125,9 @@ def pearson_features(scans: Selection) -> FeatureSet:
 
 def tangent_features(scans: Selection, atlas: Atlas, mean: np.ndarray) -> FeatureSet:
     """Tangent features at a `mean` Pearson matrix whose regions are in the order of `atlas`."""
-    features = FeatureSet.of(*unit_means(scans, scans.map("Tangent features", tangent_of(atlas, mean))))
+    features = FeatureSet.of(
+        *unit_means(scans, scans.map("Tangent features", tangent_of(scans, atlas, mean)))
+    )
     return replace(features, reference=TangentReference(atlas, mean))
 
 

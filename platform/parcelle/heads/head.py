@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from parcelle.atlases.atlas import Atlas
+from parcelle.corpus.shared_tangents import TangentReference
 from parcelle.heads.calibration import Mix, Validity
 from parcelle.heads.linear_score import DESIGN, EMBEDDING, TANGENT, LinearScore
 from parcelle.heads.sites import Site
@@ -116,6 +117,15 @@ class Head:
     @property
     def threshold(self) -> float | None:
         return float(self.shares[1]) if self.shares is not None and self.target.binary else None
+
+    @property
+    def references(self) -> dict[str, TangentReference]:
+        """The tangent space of its ridge on each atlas that has one."""
+        return {
+            name: TangentReference(own.atlas, own.reference)
+            for name, own in self.atlases.items()
+            if own.reference is not None
+        }
 
     def on(self, name: str, backbone: "Backbone | None") -> AtlasHead | None:
         """The head for one of the backbone's atlases, if it can score scans on that."""

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from parcelle.corpus.shared_tangents import TangentReference
 from parcelle.heads.calibration import Mix
-from parcelle.heads.feature_sets import TangentReference
 from parcelle.heads.linear_score import LinearScore
 from parcelle.study.confounds import Design
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from parcelle.connectome.matrix_functions import TangentSpace
 from parcelle.core.config import validate
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.resumable import resumed_blocks
 from parcelle.corpus.selection import Selection
+from parcelle.corpus.shared_tangents import TangentReference
 from parcelle.heads.damage import RegionFiller, most_masked
 from parcelle.heads.head import AtlasHead, Head
 from parcelle.heads.linear_score import DESIGN, EMBEDDING, TANGENT, LinearScore
@@ -89,9 +89,8 @@ def score_blocks(
     for name in scans.atlases:
         own = head.on(name, backbone)
         assert own is not None
-        yield from Scorer(backbone, name, own, parts, can_fill(backbone, head, name)).blocks(
-            at_sites(own, scans.on(name), recipe)
-        )
+        theirs = at_sites(own, scans.on(name), recipe)
+        yield from Scorer(backbone, theirs, own, parts, can_fill(backbone, head, name)).blocks(theirs)
 
 
 class Scorer:
@@ -100,7 +99,7 @@ class Scorer:
     def __init__(
         self,
         backbone: "Backbone | None",
-        atlas: str,
+        scans: Selection,
         own: AtlasHead,
         parts: bool = False,
         fills: bool = False,
@@ -108,8 +107,11 @@ class Scorer:
         rules = {"model": own.rule} | ({"network": own.network, "linear": own.linear} if parts else {})
         self._rules = {name: _without_zeros(rule) for name, rule in rules.items() if rule}
         used = {name for rule in self._rules.values() for name in rule.weights}
+        (atlas,) = scans.atlases
         self._atlas, self._own, self._parts = atlas, own, parts
-        self._tangent = TangentSpace(own.reference) if TANGENT in used and own.reference is not None else None
+        self._tangent = None
+        if TANGENT in used and own.reference is not None:
+            self._tangent = scans.tangents.map_at(TangentReference(own.atlas, own.reference))
         self._backbone = on_device(backbone) if backbone and (parts or EMBEDDING in used) else None
         self._needs_series = bool(self._backbone and self._backbone.preprocessor(atlas).needs_series)
         self._fills, self._fillers = fills, dict[int, RegionFiller]()
@@ -174,8 +176,7 @@ class Scorer:
 
     def _features(self, scans: Connectomes) -> tuple[Any, np.ndarray | None]:
         inputs = self._backbone.preprocessor(self._atlas)(scans) if self._backbone else None
-        aligned = scans.aligned_to(self._own.atlas)
-        return inputs, self._tangent(aligned.triangles, aligned.present) if self._tangent else None
+        return inputs, self._tangent(scans) if self._tangent else None
 
     def _scores(self, features: tuple[Any, np.ndarray | None], design: np.ndarray) -> dict[str, np.ndarray]:
         inputs: dict[str, Any] = {DESIGN: design, TANGENT: features[1]}

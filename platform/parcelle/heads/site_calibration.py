@@ -101,7 +101,7 @@ def calibrated(
         batches, sites = zip(*describe_sites(theirs, own.atlas, head.target.outputs)[0].items(), strict=True)
         theirs = theirs.assign(_site=theirs.scans["_batch"].map(batches.index))
         blocks = Scorer(
-            backbone, name, replace(own, sites=sites), fills=can_fill(backbone, head, name)
+            backbone, theirs, replace(own, sites=sites), fills=can_fill(backbone, head, name)
         ).blocks(theirs)
         scores, table = np.concatenate([block.model for block in blocks]), theirs.scans
         for place, site in enumerate(sites):

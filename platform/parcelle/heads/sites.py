@@ -14,6 +14,7 @@ import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.connectome.correlation import present_pairs, unpack
+from parcelle.core.parallel import by_rows
 from parcelle.corpus.columns import spelled
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.selection import SUMMED_TOGETHER, Selection
@@ -32,6 +33,7 @@ _FARTHEST = 0.07
 
 Within an ABIDE site, patients against controls or old against young give about 0.02. Two sites give about 0.12.
 """
+_MOST_RANKED_REGIONS = 200
 _RANKED = 8
 """How many of a site's scans have their rank taken, from the shortest."""
 _LEAST_STRENGTH = 0.6
@@ -198,11 +200,18 @@ def batches(table: pd.DataFrame) -> Iterator[tuple[int, np.ndarray]]:
 
 def numerical_ranks(scans: Connectomes) -> np.ndarray:
     """How many eigenvalues hold 99.9% of each matrix. It is all that a matrix shows of its number of volumes."""
-    ranks = []
-    for triangle, alive in zip(scans.triangles, scans.present, strict=True):
-        held = np.linalg.eigvalsh(unpack(triangle)[np.ix_(alive, alive)])[::-1].clip(0).cumsum()
-        ranks.append(held.searchsorted(0.999 * held[-1]) + 1)
-    return np.array(ranks, int)
+
+    def in_turn(triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
+        ranks = []
+        for triangle, alive in zip(triangles, present, strict=True):
+            some = np.flatnonzero(alive & spaced)
+            held = np.linalg.eigvalsh(unpack(triangle)[np.ix_(some, some)])[::-1].clip(0).cumsum()
+            ranks.append(np.count_nonzero(held < 0.999 * held.max(initial=0)) + 1)
+        return np.array(ranks, int)
+
+    # A finer atlas's further regions would cost the cube of their number, and tell little more.
+    spaced = np.arange(scans.atlas.regions) % -(-scans.atlas.regions // _MOST_RANKED_REGIONS) == 0
+    return by_rows(in_turn, scans.triangles, scans.present)
 
 
 def restorations_of(scans: Selection) -> pd.Series:

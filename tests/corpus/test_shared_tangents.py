@@ -1,0 +1,34 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from parcelle.connectome import matrix_functions
+from parcelle.connectome.matrix_functions import TangentSpace
+from parcelle.corpus.means import mean_connectome, tangent_of
+from parcelle.corpus.selection import select
+from parcelle.corpus.shared_tangents import TangentReference
+
+
+@pytest.fixture
+def decomposed(monkeypatch):
+    """The number of matrices in each call of `eigh`."""
+    counts, real = [], matrix_functions.eigh
+    monkeypatch.setattr(
+        matrix_functions, "eigh", lambda each: counts.append(each.size // each.shape[-1] ** 2) or real(each)
+    )
+    return counts
+
+
+def test_only_features_at_the_shared_reference_are_kept(cohort, decomposed):
+    scans = select(cohort)
+    ((name, atlas),), mean, read = scans.atlases.items(), mean_connectome(scans), scans.read()
+    shared = scans.sharing_tangents({name: TangentReference(atlas, mean)})
+    size, some = len(pickle.dumps(shared)), np.arange(80) % 3 == 0
+    for reference, again in ((mean, 0), (mean * 0.9 + 0.1 * np.eye(20), 1 + some.sum())):
+        expected = TangentSpace(reference)(read.triangles, read.present)
+        tangent_of(shared, atlas, reference)(shared)
+        decomposed.clear()
+        np.testing.assert_array_equal(tangent_of(shared, atlas, reference)(shared[some]), expected[some])
+        assert sum(decomposed) == again
+    assert len(pickle.dumps(shared)) < 1.1 * size
