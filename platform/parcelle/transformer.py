@@ -80,7 +80,7 @@ class Embedder(TransformerMixin, BaseEstimator):
     def __sklearn_clone__(self) -> Self:
         """Clones share the frozen model, where scikit-learn would copy its weights for every fold."""
         clone = copy.deepcopy(self, {id(each): each for each in (self.model, self.atlas)})
-        vars(clone).pop("atlas_", None)
+        clone.__dict__.pop("atlas_", None)
         return clone
 
     def __sklearn_tags__(self) -> Tags:

@@ -83,7 +83,7 @@ def test_matrices_reach_the_estimator_where_there_are_no_series(given, cohort):
     assert found.scores.loc["mine", "auc"] > 0.7
 
 
-@pytest.mark.parametrize("ids", ["column", "index"])
+@pytest.mark.parametrize("ids", ["column", "index", "none"])
 def test_a_persons_scans_are_never_split(given, ids):
     """Without IDs, the copies are found as duplicates."""
     table = pd.concat([given["phenotypes"]] * 2).rename(columns={"subject": "participant_id"})
@@ -94,6 +94,14 @@ def test_a_persons_scans_are_never_split(given, ids):
     person = found.study.scans.scans.groupby("_unit")["scan"].first().astype(int).to_numpy() % 80
     assert len(person) == 160
     assert all(set(person[fold.train]).isdisjoint(person[fold.test]) for fold in found.board.folds)
+
+
+def test_nothing_is_written_without_out(given, tmp_path, monkeypatch):
+    monkeypatch.setenv("PARCELLE_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    found = parcelle.finetune(DIAGNOSIS | {"data": {"where": "age > 20"}}, **given)
+    assert found.study.people == (given["phenotypes"]["age"] > 20).sum() < 80
+    assert not [file for file in tmp_path.rglob("*") if file.is_file()]
 
 
 def test_arrays_go_with_a_pretrained_model_and_give_a_report(given, cohort, tmp_path):
