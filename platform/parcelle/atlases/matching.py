@@ -47,6 +47,16 @@ def region_number(label: str) -> int | None:
     return int(found[1]) if found else None
 
 
+def best_names(labels: Sequence[str] | None, atlas: Atlas) -> list[str]:
+    """What to call each region: its label, unless that is only a number and the atlas's geometry has a name."""
+    labels = labels or [str(number + 1) for number in range(atlas.regions)]
+    names = (atlas.trusted_geometry and atlas.trusted_geometry.names) or [""] * len(labels)
+    return [
+        name if name and region_number(label) is not None else label
+        for label, name in zip(labels, names, strict=False)
+    ]
+
+
 def in_order_of(atlas: Atlas, geometry: Geometry) -> Geometry | None:
     """The geometry in the order of the atlas's regions, or None if those are not the geometry's regions."""
     order = order_by_names(geometry, atlas.labels)

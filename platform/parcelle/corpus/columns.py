@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ NO_ANSWER = ("", "n/a", "na", "nan", "-999", "-9999", "Do not know", "Prefer not
 """What tables usually hold in place of a value."""
 
 
+@lru_cache(maxsize=2**16)  # A biobank's table has 20,000 columns, and is searched for many roles.
 def plain(name: str) -> str:
     """A name without its capitals, spaces and punctuation: `Subject ID` and `subject_id` are one."""
     return re.sub(r"[\W_]+", "", name).casefold() or name
@@ -81,7 +83,8 @@ def find_columns(columns: Iterable[str], role: str) -> list[str]:
     """The columns that have one of the role's usual names, or else the role's own, likeliest first."""
     plainly = {column: plain(column) for column in columns}
     names = dict.fromkeys(map(plain, USUAL_NAMES.get(role, (role,))))
-    found = [column for name in names for column in plainly if plainly[column] == name]
+    usual = [column for column, name in plainly.items() if name in names]
+    found = [column for name in names for column in usual if plainly[column] == name]
     if pattern := _PATTERNS.get(role):
         others = [c for c, name in plainly.items() if len(name) <= _LONGEST_NAME and pattern.fullmatch(name)]
         # An age on entering the study is the last resort.

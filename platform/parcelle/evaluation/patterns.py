@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.atlases.matching import region_number
+from parcelle.atlases.matching import best_names
 from parcelle.connectome.correlation import unpack
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.evaluation.scoreboard import Scoreboard
@@ -47,9 +47,8 @@ def region_names(study: Study, known: dict[str, Atlas]) -> dict[str, list[str]]:
     atlases, files = study.scans.atlases, study.recipe.report.region_names
     names = {}
     for name, atlas in atlases.items():
-        labels = atlas.labels or known.get(name, atlas).labels or range(1, atlas.regions + 1)
-        own = (atlas.trusted_geometry and atlas.trusted_geometry.names) or [""] * len(labels)
-        names[name] = [_name(str(label), named) for label, named in zip(labels, own, strict=False)]
+        labels = best_names(atlas.labels or known.get(name, atlas).labels, atlas)
+        names[name] = [f"region {label}" if label.isdecimal() else label for label in labels]
     for name, file in files.items():
         if name not in atlases:
             raise ParcelleError(
@@ -57,13 +56,6 @@ def region_names(study: Study, known: dict[str, Atlas]) -> dict[str, list[str]]:
             )
         names[name] = read_region_names(Path(file), atlases[name])
     return names
-
-
-def _name(label: str, in_atlas: str) -> str:
-    """The region's label or, if that is only a number such as ROI_12, its name in the atlas."""
-    if in_atlas and region_number(label) is not None:
-        return in_atlas
-    return f"region {label}" if label.isdecimal() else label
 
 
 def find_patterns(

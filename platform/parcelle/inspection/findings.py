@@ -10,7 +10,7 @@ from scipy.stats import chi2_contingency, random_table
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.fit import measure_fit
-from parcelle.atlases.matching import describe_geometry
+from parcelle.atlases.matching import best_names, describe_geometry
 from parcelle.connectome.correlation import pack, present_pairs
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.core.parallel import LOCAL, Executor
@@ -293,7 +293,7 @@ def inspect_corpora(
             place = {"corpus": corpus.location.name, "atlas": name}
             atlases.append(place | _summary(parts[-1], atlas.regions))
             geometry.append(place | _fit(parts[-1], atlas, scans.scans))
-            names = atlas.labels or [str(number + 1) for number in range(atlas.regions)]
+            names = best_names(atlas.labels, atlas)
             regions += [
                 place | {"region": n, "scans": int(count)}
                 for n, count in zip(names, dead, strict=True)

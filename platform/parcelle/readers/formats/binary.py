@@ -17,6 +17,7 @@ from parcelle.readers.formats.matrices import kind_of
 
 _LABELS = re.compile(r"(roi|region|parcel|node)?_?(labels|names)", re.IGNORECASE)
 _FISHER_Z = re.compile(r"z|z_?(fc|corr|mat)|.*fisher_?z.*", re.IGNORECASE)
+_SMALL_BYTES = 2**24
 _PARSING = threading.Lock()
 """NumPy parses a header as Python source, and Python 3.11 can fail when two threads parse at once."""
 _MATLAB_NUMBERS = re.compile(r"double|single|u?int\d+")
@@ -42,14 +43,15 @@ def pickle_error() -> ParcelleError:
 
 
 def read_numpy(path: Path, wanted: str | None) -> Grid:
-    """A .npy file is mapped, so its size is checked before its values are read."""
+    """A large .npy file is mapped, so that its shape is checked before its values are read."""
+    large = path.stat().st_size > _SMALL_BYTES
     try:
         with _PARSING:
-            loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+            loaded = np.load(path, mmap_mode="r" if large else None, allow_pickle=False)
     except ValueError as error:
         raise (pickle_error() if re.search("pickle|objects", str(error)) else error) from None
     if isinstance(loaded, np.ndarray):
-        return Grid(np.array(real_values(loaded)))
+        return Grid(np.array(real_values(loaded)) if large else real_values(loaded))
     with loaded:
         return read_variable(_npz_variables(loaded), wanted)
 

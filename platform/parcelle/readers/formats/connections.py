@@ -41,7 +41,8 @@ def evident_edges(grid: Grid) -> Edges | None:
     side = math.isqrt(count := grid.values.shape[1])
     if side * side != count or side < MIN_REGIONS:
         return None
-    first = grid.values[np.argmax(np.nanstd(np.nan_to_num(grid.values[:_ROWS_TO_TRY], posinf=0), axis=1) > 0)]
+    rows = grid.values[:_ROWS_TO_TRY]
+    first = next((row for row in rows if np.ptp(np.where(np.isfinite(row), row, 0))), rows[0])
     whole = is_symmetric(first.reshape(side, side)) and len(np.unique(first)) > MIN_REGIONS
     return Edges(np.arange(count).reshape(side, side)) if whole else None
 

@@ -97,22 +97,22 @@ def correlations(
     """
     others = matrix.copy()
     np.fill_diagonal(others, 0)
-    present = (np.nan_to_num(others) != 0).any(axis=1)
+    present = (np.abs(others) > 0).any(axis=1)
     if present.sum() < MIN_REGIONS:
         raise ParcelleError(
             f"Its matrix has values for {present.sum()} regions, but needs {MIN_REGIONS} or more."
         )
-    others = np.where(np.outer(present, present), others, 0.0)
+    others[~present], others[:, ~present] = 0, 0
     if np.isnan(others).any():
         raise ParcelleError(
             f"Its matrix lacks {np.isnan(others).sum() // 2:,} connections between regions that have others.",
             "Export it without a threshold.",
         )
-    largest, values = np.abs(others).max(), np.tanh(others) if fisher_z else others
+    values = np.tanh(others) if fisher_z else others
     if kind is None:
         _check_scale(matrix, others, present, fisher_z)
         require_pearson(values if present.all() else values[np.ix_(present, present)])
-    elif not fisher_z and largest > 1 + 1e-5:
+    elif (largest := np.abs(values).max()) > 1 + 1e-5:
         raise ParcelleError(
             f"Its values reach {largest:.4g}, and a matrix of any kind must lie within ±1.",
             "Scale all the matrices by one number; if they hold Fisher z, add --fisher-z.",
@@ -122,7 +122,7 @@ def correlations(
 
 def _check_scale(matrix: np.ndarray, others: np.ndarray, present: np.ndarray, fisher_z: bool) -> None:
     """Refuse a matrix whose diagonal, or whose `others` off it, are not those of r or of declared Fisher z."""
-    diagonal, largest = np.diagonal(matrix)[present], np.abs(others).max()
+    diagonal, largest = np.diagonal(matrix)[present], max(others.max(), -others.min())
     if largest > _MOST_Z and others.min() >= 0 and np.median(others) < 0.5 * others.mean():
         raise OtherKind.like("streamline counts", f"its values reach {largest:.4g}, and none is negative")
     ones = np.all(np.abs(diagonal - 1) < _ROUNDING)
@@ -143,7 +143,7 @@ def _check_scale(matrix: np.ndarray, others: np.ndarray, present: np.ndarray, fi
             "It is declared to be Fisher z, but with a diagonal of 1 and no value above 1 it looks like r.",
             "Ingest it without --fisher-z; if it is z, set its diagonal to 0.",
         )
-    if np.count_nonzero(np.abs(others) > _MOST_Z) > max(0.01 * present.sum() ** 2, 2):
+    if largest > _MOST_Z and np.count_nonzero(np.abs(others) > _MOST_Z) > max(0.01 * present.sum() ** 2, 2):
         raise ParcelleError(
             f"Its values reach {largest:.4g}, too high for r or Fisher z. They may be z statistics, as "
             "FSLNets makes by default, or counts of fibres.",
@@ -156,6 +156,8 @@ def _check_scale(matrix: np.ndarray, others: np.ndarray, present: np.ndarray, fi
 
 def is_hollow(matrix: np.ndarray) -> bool:
     """Whether the diagonal is empty, so that it can't tell r from Fisher z. A dead region may have a 1."""
+    if np.all(np.diagonal(matrix) > _ROUNDING):
+        return False
     sizes = np.abs(np.nan_to_num(matrix, posinf=20))
     return bool(np.all(np.diagonal(sizes)[(sizes > 0).sum(axis=1) > 1] <= _ROUNDING * min(sizes.max(), 1)))
 
@@ -163,17 +165,18 @@ def is_hollow(matrix: np.ndarray) -> bool:
 def _completed(square: np.ndarray) -> np.ndarray:
     """A matrix that was saved as one triangle, made whole."""
     for values in (square, square.T):
-        if not np.nan_to_num(values[1:, 0]).any() and not np.nan_to_num(pack(values.T)).any():
+        if not (np.abs(values[1:, 0]) > 0).any() and not (np.abs(pack(values.T)) > 0).any():
             return np.triu(values) + np.triu(values, 1).T
     return square
 
 
 def is_symmetric(square: np.ndarray) -> bool:
-    # Nearly every series fails on its first row, which spares the rest.
-    pairs = ((square[0], square[:, 0]), (square, square.T))
-    return all(
-        np.allclose(one, other, rtol=1e-6, atol=_ROUNDING * _scale(square), equal_nan=True)
-        for one, other in pairs
+    # Nearly every series fails on its first few values, and most matrices are exact. Both are far quicker to see.
+    pairs = zip(square[0, 1:5].tolist(), square[1:5, 0].tolist(), strict=True)
+    if any(abs(one - other) > _ROUNDING + 1e-6 * abs(other) for one, other in pairs):
+        return False
+    return np.array_equal(square, square.T) or np.allclose(
+        square, square.T, rtol=1e-6, atol=_ROUNDING * _scale(square), equal_nan=True
     )
 
 

@@ -12,6 +12,7 @@ from parcelle.core.errors import ParcelleError
 _LOWEST_EIGENVALUE = -0.4
 """Times √N. Moving each connection's mean and spread by site, as ComBat does, reached -0.28 on real cohorts."""
 _NEAR_ZERO, _COARSEST_ROUNDING = 0.05, 0.1
+_MOST_TO_FACTOR = 400
 _FEWEST_FOR_SHAPE = 20
 """With fewer regions or values, the shape of their distribution is mostly chance."""
 
@@ -43,7 +44,7 @@ def declared_kind(word: str | None) -> str | None:
 
 def require_pearson(matrix: np.ndarray) -> None:
     """Refuse an [N, N] matrix of live regions, within ±1 and with a zero diagonal, that cannot be Pearson's r."""
-    values, regions = pack(matrix), len(matrix)
+    values = pack(matrix)
     if values.min() >= 0:
         _refuse_unsigned(values)
     _refuse_partial(matrix, values)
@@ -51,11 +52,16 @@ def require_pearson(matrix: np.ndarray) -> None:
         raise OtherKind.like(
             "a thresholded matrix", f"{np.mean(values == 0):.0%} of its values are exactly 0"
         )
+    # Any of a Pearson matrix's regions make one too, and the time grows with the cube of their number.
+    step = -(-len(matrix) // _MOST_TO_FACTOR)
+    matrix = matrix[::step, ::step]
     if _eigenvalues_exceed(matrix, -1e-3):
         return
-    if not _eigenvalues_exceed(matrix, _LOWEST_EIGENVALUE * np.sqrt(regions)):
+    if not _eigenvalues_exceed(matrix, _LOWEST_EIGENVALUE * np.sqrt(len(matrix))):
         lowest = 1 + np.linalg.eigvalsh(matrix)[0]
-        raise OtherKind.like("another measure, or shuffled values", f"it has an eigenvalue of {lowest:.3g}")
+        raise OtherKind.like(
+            "another measure, or shuffled values", f"it has an eigenvalue of {lowest:.3g} or less"
+        )
     # A scan with fewer volumes than regions has many eigenvalues of exactly 0, which no other change restores.
     if _eigenvalues_exceed(r := np.tanh(matrix), -1e-4) and 1 + np.linalg.eigvalsh(r)[1] < 1e-4:
         raise UndeclaredFisherZ.since("it has negative eigenvalues, and its tanh has none")
@@ -68,6 +74,12 @@ def _eigenvalues_exceed(matrix: np.ndarray, least: float) -> bool:
     except np.linalg.LinAlgError:
         return False
     return True
+
+
+def _top_eigenvalue_bound(matrix: np.ndarray) -> float:
+    """A cheap lower bound: the Rayleigh quotient after two steps of the power method."""
+    vector = matrix @ (matrix @ matrix[0])
+    return float(vector @ matrix @ vector / (vector @ vector or 1))
 
 
 def _refuse_unsigned(values: np.ndarray) -> None:
@@ -92,7 +104,7 @@ def _refuse_partial(matrix: np.ndarray, values: np.ndarray) -> None:
     """
     regions = len(matrix)
     slack = 0.005 * np.sqrt(regions)  # What rounding to two decimals can add.
-    if not _eigenvalues_exceed(-matrix, -slack):
+    if _top_eigenvalue_bound(matrix) > 1 + slack or not _eigenvalues_exceed(-matrix, -slack):
         return
     eigenvalues = np.linalg.eigvalsh(matrix)
     scores = (values - values.mean()) / (values.std() or 1)

@@ -162,7 +162,9 @@ def extracting_series(
 
     Every run is checked before the first is read. The cached series are removed if the block ends without an error.
     """
-    sources = _sources(scans)
+    if not (sources := _sources(scans)):
+        yield Extracted(dict(enumerate(scans)), pd.DataFrame(), addition.atlases)
+        return
     atlases = _with_image_atlases(
         {str(scans[at].atlas): each.atlas for at, each in sources.items()}, addition
     )
@@ -170,23 +172,18 @@ def extracting_series(
     done = set(stored["_place"])
 
     def sound() -> dict[int, FoundScan]:
-        return {
-            at: scan
-            for at, scan in enumerate(scans)
-            if at not in sources or scan.name not in problems.reasons
-        }
+        return {at: scan for at, scan in enumerate(scans) if scan.name not in problems.reasons}
 
-    if sources:
-        pending = [scan for at, scan in sound().items() if at not in done]
-        for _ in _each_image("Checking", 1, _check_run, pending, problems, executor):
-            pass
-        problems.check(len(sound()))
-        one_for_each_scan(sound())
-        pending = [scan for at, scan in sound().items() if at not in done and not sources[at].file.exists()]
-        # Series are a thousandth of their image, so workers hand them back, and need not share the cache.
-        for group, series in _each_image("Reading", _SCANS_PER_IMAGE, _read_run, pending, problems, executor):
-            for source, values in zip(group, series, strict=True):
-                source.cached.write(values)
+    pending = [scan for at, scan in sound().items() if at not in done]
+    for _ in _each_image("Checking", 1, _check_run, pending, problems, executor):
+        pass
+    problems.check(len(sound()))
+    one_for_each_scan(sound())
+    pending = [scan for at, scan in sound().items() if at not in done and not sources[at].file.exists()]
+    # Series are a thousandth of their image, so workers hand them back, and need not share the cache.
+    for group, series in _each_image("Reading", _SCANS_PER_IMAGE, _read_run, pending, problems, executor):
+        for source, values in zip(group, series, strict=True):
+            source.cached.write(values)
     yield Extracted({at: scan for at, scan in sound().items() if at not in done}, stored, atlases)
     for source in sources.values():
         source.file.remove()
@@ -209,7 +206,7 @@ def _with_image_atlases(applied: Mapping[str, ImageAtlas], addition: Addition) -
 
 def _stored_rows(keys: Mapping[int, tuple[str | None, str]], addition: Addition) -> pd.DataFrame:
     """The scans that the corpus has, undamaged, under each cohort and key, with that key's `_place`."""
-    index = addition.before.index if addition.before and keys else pd.DataFrame()
+    index = addition.before.index if addition.before else pd.DataFrame()
     index = index.reindex(columns=["cohort", IMAGE_KEY, "scan", "acquisition", "block", "trial_type"]).astype(
         object
     )

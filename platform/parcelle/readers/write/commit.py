@@ -104,7 +104,6 @@ def _tidy(index: pd.DataFrame) -> pd.DataFrame:
     first = [*ID_COLUMNS, *(key for key in KEYS if index.get(key, pd.Series()).notna().any())]
     own = {*first, *KEYS, *_STORED}
     index = index[[*first, *(name for name in index if name not in own), *_STORED]]
-    index = index.astype(dict.fromkeys(("volumes", "tr", "dead_regions", "_row"), float))
     text = holds_text(index) | index.columns.isin(first)
     names, values = index.columns[~text], index.loc[:, ~text].to_numpy(float)
     whole = ((values % 1 == 0) & (np.abs(values) < 2**53)).all(axis=0) & ~names.isin(["volumes", "tr"])

@@ -132,11 +132,14 @@ def _continuity(values: np.ndarray) -> float:
     values = values if np.isfinite(values.sum()) else np.nan_to_num(values, posinf=0, neginf=0)
     centred = values - values.mean(axis=0)
     centred -= centred.mean(axis=1, keepdims=True)
-    lengths = np.linalg.norm(centred, axis=1)
-    rows = centred[lengths > 0] / lengths[lengths > 0, None]
-    if len(rows) < 2:
+    lengths = np.sqrt(np.einsum("tn,tn->t", centred, centred))
+    if not lengths.all():
+        centred, lengths = centred[lengths > 0], lengths[lengths > 0]
+    if len(lengths) < 2:
         return 0.0
-    return max(float(np.quantile((rows[1:] * rows[:-1]).sum(axis=1), 0.1)), 0.0)
+    likeness = np.sort(np.einsum("tn,tn->t", centred[1:], centred[:-1]) / (lengths[1:] * lengths[:-1]))
+    # np.quantile gives the same, and takes as long as all the rest.
+    return max(float(np.interp(0.1 * (len(likeness) - 1), np.arange(len(likeness)), likeness)), 0.0)
 
 
 def _stray_column(grid: Grid, atlas: str, settled: bool) -> int | None:
