@@ -53,7 +53,7 @@ def test_the_methods_say_what_was_done_and_list_what_they_cite(placed_cohort, tm
         assert words in text
     assert "describe their denoising" not in text
     authors = [line.split()[0] for line in references.strip().splitlines()]
-    assert authors == ["Abraham", "Dadi", "Haufe", "Nadeau", "Rubin", "Tzourio-Mazoyer", "Wei", "Yeo"]
+    assert " ".join(authors) == "Abraham Dadi Haufe Nadeau Nichols Rubin Tzourio-Mazoyer Wei Yeo"
 
 
 PRIVATE = ("tables/left_out.csv", "tables/brain_age.csv", "predictions.parquet", "all_predictions.parquet")

@@ -51,7 +51,8 @@ def table(**columns):
     """A selection with phenotypes and no arrays: one scan a person, unless `subject` says otherwise."""
     scans = pd.DataFrame(columns)
     ids = pd.Series([f"s{row:04d}" for row in range(len(scans))])
-    usual = {"subject": ids, "scan": ids, "acquisition": ids, "cohort": "c", "atlas": "a", "_source": 0}
+    usual = {"subject": ids, "scan": ids, "acquisition": ids, "cohort": "c", "atlas": "a"}
+    usual |= {"_source": 0, "_digest": ids}
     scans = scans.assign(**{name: value for name, value in usual.items() if name not in scans})
     return Selection((), scans.assign(person=people_of(scans)))
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from parcelle.core.errors import ParcelleError, concerning
+from parcelle.core.wording import file_name
 from parcelle.corpus.selection import Selection
 from parcelle.model import Model
 from parcelle.people.shared_ids import SAY_WHICH
@@ -117,7 +118,7 @@ def starting_points(models: Mapping[str, Model], recipe: Recipe) -> dict[str, Mo
         from parcelle.models.catalogue import load_config
 
         configs = {name: each.config for name, each in models.items()}
-        configs = configs or {recipe.architecture: load_config(recipe.architecture)}
+        configs = configs or {file_name(recipe.architecture): load_config(recipe.architecture)}
         return {f"{name} from scratch": Model(Backbone.blank(config)) for name, config in configs.items()}
     if not models and (recipe.mode == "full" or not recipe.linear_start):
         key = "mode=full" if recipe.mode == "full" else "linear_start=false"

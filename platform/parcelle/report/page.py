@@ -77,7 +77,8 @@ class Page:
             return "yes" if value else "no"
         if isinstance(value, float | np.floating):
             size = abs(float(value))
-            return f"{value:.2g}" if 0 < size < 0.001 else f"{value:,.{3 if size < 100 else 1}f}"
+            text = f"{value:.2g}" if 0 < size < 0.001 else f"{value:z,.{3 if size < 100 else 1}f}"
+            return text.replace("-", "−")
         return f"{value:,}" if isinstance(value, int | np.integer) else str(value)
 
 
