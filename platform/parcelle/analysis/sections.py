@@ -35,6 +35,7 @@ class Analysis:
 
     def __init__(self, name: str, model: Autoencoder, scans: Selection, columns: Columns, seed: int) -> None:
         require_within("--seed", seed)
+        scans.require_measured("score reconstructions against")
         logger.info("Analysing %d %sscans on %s.", len(scans), "synthetic " * scans.synthetic, model.atlas)
         self.name, self.model, self.columns = name.rstrip("/").rpartition("/")[2], model, columns
         self.seen = model.bundle.recognition(scans).scanned()[0]

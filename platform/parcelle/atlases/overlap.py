@@ -39,6 +39,7 @@ def region_maps(geometry: Geometry) -> np.ndarray:
         for _ in range(_ROUNDS):  # Sinkhorn's scaling.
             claims /= claims.sum(axis=1, keepdims=True)
             claims *= wanted / claims.sum(axis=0)
+        claims /= claims.sum(axis=1, keepdims=True).clip(1)
         maps[np.ix_(inside, regions)] = claims[:, :-1]
     return maps
 

@@ -2,11 +2,12 @@
 
 import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from parcelle.bundle.files import is_bundle
@@ -17,9 +18,11 @@ from parcelle.core.errors import ParcelleError, suggest
 from parcelle.core.storage import Location, run_storage
 from parcelle.corpus.misplaced import misplaced
 from parcelle.corpus.selection import Selection
+from parcelle.graph.batch import GraphBatch
 from parcelle.heads.pooled_heads import labelled_study
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone, fitted_arrays
+from parcelle.models.base import Objective
 from parcelle.models.catalogue import architecture
 from parcelle.models.config import PretrainConfig
 from parcelle.people.cohorts import tell_apart
@@ -48,6 +51,8 @@ _INCIDENTAL = (
     "train.micro_batch",
     "train.zero_stage",
 )
+_SAMPLE, _SAMPLE_BATCH = 256, 8
+"""The most scans of an atlas that an objective sees outside the loop, and how many at a time."""
 
 Execute = Callable[[Job, Callbacks], Result]
 """Runs a job, in this process or on Ray."""
@@ -96,6 +101,7 @@ class Pretraining:
                 f"model.encoder={config.model.encoder} learns from labels alone, so it cannot be pretrained.",
                 "Use `parcelle finetune RECIPE --data CORPUS --out DIR mode=scratch architecture=CONFIG`.",
             )
+        scans.require_measured("pretrain on")
         self.config = config
         if config.shares_weights and len(faults := misplaced(scans)):
             logger.warning("Left out %s scans. For each, %s.", f"{len(faults):,}", faults.iloc[0])
@@ -151,14 +157,21 @@ class Pretraining:
             return self.parent.backbone.extended(fitted, self.config)
         return Backbone.untrained(self.config, fitted)
 
+    @cached_property
+    def _started(self) -> Objective:
+        """The initial network, with whatever it solves for in closed form."""
+        objective = self.initial.to("cpu").objective
+        objective.start(self._sample(held_out=False))
+        return objective
+
     @property
     def untrained(self) -> Result:
         """What a run of no epochs ends with."""
-        return Result(TrainState(), self.initial.objective.state_dict(), True)
+        return Result(TrainState(), self._started.state_dict(), True)
 
     def job(self, checkpoints: Location, pause_after: int | None = None) -> Job:
         """What the workers are sent. This fills the cache of features."""
-        fitted, weights = fitted_arrays(self.initial.preprocessors), self.initial.objective.state_dict()
+        fitted, weights = fitted_arrays(self.initial.preprocessors), self._started.state_dict()
         feed = Feed(self.sampler, self._features(), self.config.cluster.feed == "stream")
         return Job(self.config, fitted, weights, feed, Checkpoints(checkpoints), pause_after)
 
@@ -175,6 +188,8 @@ class Pretraining:
         """The model with a result's weights, and a record of how it came about."""
         backbone, state, parent = self.initial.to("cpu"), result.state, self.parent
         backbone.objective.load_state_dict(result.weights)
+        if state.step:
+            backbone.objective.settle(self._started, self._sample(held_out=True))
         facts = {
             "kind": "pretrained",
             "synthetic": self.scans.synthetic or bool(parent and parent.synthetic),
@@ -198,10 +213,21 @@ class Pretraining:
 
     def _features(self, verify: bool = False) -> dict[str, FeatureCache]:
         cache = Cache.of("features", self.config.cluster.storage)
+        fitted, inherited = self.initial.preprocessors, list(self.parent.atlases if self.parent else ())
+        learned = ~self.held_out & ~self.scans.scans["atlas"].isin(inherited)
+        scans = self.initial.inputs.for_training(self.scans, learned.to_numpy(), fitted)
         return {
-            atlas: cache_features(self.initial.preprocessors[atlas], self.scans.on(atlas), cache, verify)
+            atlas: cache_features(fitted[atlas], scans.on(atlas), cache, verify)
             for atlas in self.sampler.pools
         }
+
+    def _sample(self, held_out: bool) -> Iterator[GraphBatch]:
+        """Batches of evenly spaced scans from each atlas. Nothing is read until one is asked for."""
+        for atlas, cached in self._features(verify=True).items():
+            pool = self.sampler.pools[atlas]
+            rows = np.flatnonzero(pool.held_out == held_out)
+            for some, features in cached.batches(rows[:: len(rows) // _SAMPLE + 1], _SAMPLE_BATCH):
+                yield GraphBatch.unpack(atlas, features | {"key": some, "person": pool.person[some]})
 
     def _sampler(self) -> Sampler:
         config, scans = self.config, self.scans.scans

@@ -8,6 +8,7 @@ from pathlib import PurePath
 from parcelle.core.errors import ParcelleError
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
+from parcelle.models.restorer.inputs import RestorerInput
 from parcelle.people.training_record import TrainingRecord
 from parcelle.privacy.membership import LIMIT, Membership, worst_test
 from parcelle.privacy.stored_parts import ALIGNMENT, WEIGHTS
@@ -27,6 +28,8 @@ def prepare_export(
     if as_patient_data:
         people = people.for_export()
     else:
+        if backbone:
+            backbone, tests = _without_optional_parts(backbone, tests)
         traced = sorted({test.atlas for test in tests if test.part == ALIGNMENT and test.verdict != "passed"})
         tests = [test for test in tests if test.part != ALIGNMENT or test.atlas not in traced]
         if reason := _reason_to_refuse(model, tests):
@@ -73,6 +76,29 @@ def _reason_to_refuse(model: Model, tests: Sequence[Membership]) -> str | None:
     if test := worst_test(must_pass):
         return f"what it holds must pass a membership test, with an AUC of {LIMIT} at most ({test})"
     return None
+
+
+def _without_optional_parts(
+    backbone: Backbone, tests: Sequence[Membership]
+) -> tuple[Backbone, list[Membership]]:
+    """A restorer without the means and transports that did not pass, and the tests of what is left."""
+    inputs = {name: each for name, each in backbone.preprocessors.items() if isinstance(each, RestorerInput)}
+    failed = {
+        (test.atlas, test.part)
+        for test in tests
+        if test.atlas in inputs and test.part != WEIGHTS and test.verdict != "passed"
+    }
+    if failed:
+        logger.warning(
+            "The export leaves behind what did not pass the membership test: %s. Geometry and the scans at hand "
+            "stand in for it, and --as-patient-data keeps it.",
+            ", ".join(f"the {part} of {atlas}" for atlas, part in sorted(failed)),
+        )
+    kept = {
+        name: each.without([part for atlas, part in failed if atlas == name]) for name, each in inputs.items()
+    }
+    left = [test for test in tests if (test.atlas, test.part) not in failed]
+    return replace(backbone, preprocessors={**backbone.preprocessors, **kept}), left
 
 
 def _without_paths(backbone: Backbone) -> Backbone:

@@ -21,6 +21,7 @@ from parcelle.models.autoencoder.coarse_input import CoarseInput
 from parcelle.models.backbone import Backbone
 from parcelle.models.config import DataConfig
 from parcelle.models.preprocessor import Preprocessor
+from parcelle.models.restorer.inputs import RestorerInput
 from parcelle.models.rows import ConnectivityRows
 from parcelle.people.cohorts import tell_apart
 from parcelle.people.groups import groups, stored_groups
@@ -129,6 +130,8 @@ def statistics_of(preprocessor: Preprocessor[Any]) -> list[str]:
     Arrays of only a few numbers, and those that are computed from the mean, are not tested.
     """
     arrays = preprocessor.arrays
+    if isinstance(preprocessor, RestorerInput):
+        return preprocessor.parts
     if not isinstance(preprocessor, ConnectivityRows | CoarseInput):
         return ["preprocessing"] if arrays else []
     found = [name for name in _TRACED if name in arrays and arrays[name].size > 1]
@@ -166,7 +169,9 @@ class _Sample:
 
     @cached_property
     def features(self) -> Features:
-        return read_features(self.preprocessor, self.split.scans)
+        # A restorer's mean is tested by itself, and would otherwise show in the test of its weights.
+        own = self.preprocessor
+        return read_features(own.unlearned() if isinstance(own, RestorerInput) else own, self.split.scans)
 
     def statistic(self, part: str) -> Statistic | None:
         if part == WEIGHTS:
@@ -174,7 +179,8 @@ class _Sample:
             return lambda reference: -losses
         if isinstance(self.preprocessor, CoarseInput):
             return self._of_coarse(self.preprocessor, part)
-        return self._of_rows(part) if isinstance(self.preprocessor, ConnectivityRows) else None
+        tested = part == "mean" or isinstance(self.preprocessor, ConnectivityRows)
+        return self._of_rows(part) if tested else None
 
     def _losses(self) -> np.ndarray:
         count, backbone = len(self.split.member), on_device(self.backbone)

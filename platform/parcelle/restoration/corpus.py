@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.core.errors import ParcelleError
 from parcelle.core.parallel import LOCAL
 from parcelle.core.storage import Location
 from parcelle.corpus.restored import MEASURED, NOTE, Restored
@@ -17,7 +16,7 @@ from parcelle.corpus.shards import write_shard
 from parcelle.corpus.store import Corpus, commit_corpus
 from parcelle.models.backbone import Backbone
 from parcelle.models.restorer.inputs import site_numbers, tally_of
-from parcelle.restoration.estimates import Estimator, no_geometry, route_to, unusable
+from parcelle.restoration.estimates import Estimator, no_geometry, route_to, usable_scans
 
 _MOST_PEERS = 500
 """A larger site is restored in parts, which workers can share. The mean of so many has next to no noise."""
@@ -29,17 +28,9 @@ def restore_corpus(
 ) -> None:
     """Write the restored corpus, and inside it the matrices as they were measured, by which its people are known."""
     (source,) = scans.sources
-    if shrink and scans.scans["volumes"].isna().all():
-        raise ParcelleError(
-            f"--shrink measures a scan's noise in its time series, and {source.location} has only matrices.",
-            "Ingest the series, or leave out --shrink.",
-        )
     if target:
         scans = _that_can_reach(scans, target)
-    reasons = unusable(backbone, scans).dropna()
-    usable = scans[~scans.scans.index.isin(reasons.index)]
-    if not len(usable):
-        raise ParcelleError(f"No scan can be restored. The first is left out because {reasons.iloc[0]}.")
+    usable, reasons = usable_scans(backbone, scans, shrink)
     chosen = _one_for_each_recording(backbone, usable, target) if target else usable
     written = pd.concat(
         part
@@ -98,14 +89,7 @@ def _restore_atlas(
             found = estimator.restore(block.read(series=shrink), site)
             restored = replace(found.scans, atlas=target) if target else found.scans
             stored = write_shard(out, [restored]).set_index(block.scans.index)
-            parts.append(
-                stored[_STORED].assign(
-                    expected_error=found.errors,
-                    filled_regions=found.filled,
-                    missing_regions=stored["dead_regions"],
-                    shrunk=found.shrunk,
-                )
-            )
+            parts.append(stored[_STORED].assign(**found.columns))
         return pd.concat(parts)
 
     sites = scans.scans.groupby(site_numbers(scans.scans)).indices.values()

@@ -45,6 +45,16 @@ class Estimates(NamedTuple):
     shrunk: np.ndarray
     """[B] bool. A scan that came as a matrix does not show its noise, and is not shrunk."""
 
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        """As users see them."""
+        return {
+            "expected_error": self.errors,
+            "filled_regions": self.filled,
+            "missing_regions": (~self.scans.present).sum(axis=1),
+            "shrunk": self.shrunk,
+        }
+
 
 @dataclass(frozen=True)
 class Site:
@@ -295,8 +305,18 @@ def target_atlas(name: str, geometry: Geometry | None, known: Iterable[Atlas]) -
     return Atlas(name, geometry.regions, geometry=geometry)
 
 
-def unusable(backbone: Backbone, scans: Selection) -> pd.Series:
-    """Why each scan can't be restored, or None: it is noise, misordered, too short, or lacks half of its regions."""
+def usable_scans(backbone: Backbone, scans: Selection, shrink: bool) -> tuple[Selection, pd.Series]:
+    """The scans that can be restored, and why each other can't: it is noise, misordered, too short or half dead."""
+    if "matrix_kind" in scans.scans and (kinds := scans.scans["matrix_kind"].dropna()).size:
+        raise ParcelleError(
+            f"Only Pearson correlations can be restored, and these matrices are {kinds.iloc[0]}.",
+            "Ingest the series.",
+        )
+    if shrink and scans.scans["volumes"].isna().all():
+        raise ParcelleError(
+            "Shrinking measures a scan's noise in its time series, and these scans came as matrices.",
+            "Ingest the series, or restore without shrinking.",
+        )
     inputs = {name: inputs_for(backbone, atlas) for name, atlas in scans.atlases.items()}
     reasons = statuses(replace(backbone, preprocessors=inputs), None, scans)["reason"]
     for name, own in inputs.items():
@@ -305,7 +325,9 @@ def unusable(backbone: Backbone, scans: Selection) -> pd.Series:
             # Only the other scans can show that this one's regions are in another order.
             fitted = replace(backbone, preprocessors={name: RestorerInput.fit(own.config, rest)})
             reasons[rest.scans.index] = statuses(fitted, None, rest)["reason"]
-    return reasons
+    if reasons.notna().all():
+        raise ParcelleError(f"No scan can be restored. The first is left out because {reasons.iloc[0]}.")
+    return scans[reasons.isna()], reasons.dropna()
 
 
 def _moments(series: np.ndarray, centre: Tensor) -> Moments:

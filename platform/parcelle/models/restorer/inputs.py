@@ -87,6 +87,15 @@ class RestorerInput(Preprocessor[RestorerConfig]):
         return self.unfitted(self.config, self.atlas)
 
     @property
+    def parts(self) -> list[str]:
+        """What it holds of its training scans, for the membership test."""
+        return sorted(set(map(_part_of, self.arrays)))
+
+    def without(self, parts: Sequence[str]) -> Self:
+        kept = {name: each for name, each in self.arrays.items() if _part_of(name) not in parts}
+        return type(self)(self.config, self.atlas, kept)
+
+    @property
     def settings(self) -> Any:
         return self.config.seed, self.config.examples.regions, self.config.examples.stretches
 
@@ -285,6 +294,10 @@ def paired_recordings(scans: Selection, source: Atlas, target: Atlas) -> tuple[S
     most = max(_PAIRED_VALUES // (source.regions**2 + target.regions**2), 4 * _FEWEST_PAIRS)
     both = both.iloc[:: max(-(-len(both) // most), 1)]
     return replace(scans, scans=table.loc[both["label_x"]]), replace(scans, scans=table.loc[both["label_y"]])
+
+
+def _part_of(array: str) -> str:
+    return "transport" if "/" in array else "mean"
 
 
 def _recordings(table: pd.DataFrame) -> pd.DataFrame:
