@@ -18,6 +18,7 @@ def sweep_page(results: SweepResults, lines: bool) -> Page:
     return Page(
         "sweep.html",
         results.synthetic,
+        results.restored,
         results=results,
         lines=lines,
         draw=SimpleNamespace(grid=_grid, search=_search),
@@ -44,8 +45,8 @@ def summary_table(results: SweepResults) -> pd.DataFrame:
         shown[METRICS[name].title] = summary[name]
     if (errors := results.reconstruction_errors).notna().any():
         shown["MSE, unseen people"] = _formatted(errors, ".4f")
-    shown["tangent ridge"] = summary["tangent"]
-    for rival, name in (("reference", results.reference), ("tangent", "tangent ridge")):
+    shown[results.baseline] = summary["tangent"]
+    for rival, name in (("reference", results.reference), ("tangent", results.baseline)):
         parts = summary[[f"{rival}_{part}" for part in ("difference", "low", "high")]].to_numpy(float)
         shown[f"minus {name}"] = [interval(value, low, high, "+") for value, low, high in parts]
     return shown

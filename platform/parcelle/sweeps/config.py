@@ -45,7 +45,8 @@ class Sweep(Section):
     settings: Changes = Field(default_factory=dict)
     """Pretraining keys to change in every trial."""
     recipe: str | None = None
-    """The recipe that scores trials. Unset, it is `abide`, or `synthetic` for synthetic scans."""
+    """The recipe that scores trials. Unset, it is `abide`, or `synthetic` for synthetic scans. A restorer is
+    then scored by its error at held-out sites, with no labels."""
     seeds: tuple[NonNegativeInt, ...] = Field((0, 1, 2), min_length=1)
     """Each combination of a grid runs under each of these seeds."""
     grid: dict[str, Annotated[dict[str, Changes], Field(min_length=1)]] = Field(default_factory=dict)

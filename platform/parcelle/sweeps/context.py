@@ -11,13 +11,11 @@ from parcelle.core.errors import ParcelleError
 from parcelle.core.progress import time_left
 from parcelle.core.storage import Location, run_storage
 from parcelle.corpus.selection import Selection, select
-from parcelle.evaluation.candidates import check_overlap
 from parcelle.models.config import PretrainConfig
 from parcelle.people.cohorts import tell_apart
 from parcelle.pretraining.preparation import Pretraining
 from parcelle.sweeps.config import Sweep
-from parcelle.sweeps.scoring import TrialScorer
-from parcelle.sweeps.trials import TrialFolder
+from parcelle.sweeps.trials import Scorer, TrialFolder
 
 if TYPE_CHECKING:
     from parcelle.cluster.tuning import TrialResources
@@ -32,7 +30,7 @@ class SweepContext:
     plan: Sweep
     overrides: Sequence[str]
     data: Sequence[Location]
-    scorer: TrialScorer
+    scorer: Scorer
     root: Location
 
     def config(self, changes: Mapping[str, Any]) -> PretrainConfig:
@@ -44,7 +42,9 @@ class SweepContext:
         return config.model_copy(update={"cluster": cluster})
 
     def scans(self, config: PretrainConfig) -> Selection:
-        return tell_apart(select(self.data, config.data.where, config.data.atlases), config.data.shared_ids)
+        return self.scorer.for_pretraining(
+            tell_apart(select(self.data, config.data.where, config.data.atlases), config.data.shared_ids)
+        )
 
     def checked(self, config: PretrainConfig) -> Pretraining:
         """The trial's pretraining run. Refuses one that could not be trained, or not be scored fairly."""
@@ -58,9 +58,7 @@ class SweepContext:
         run = Pretraining(config, self.scans(config))
         self.scorer.atlases_for(run.scans.atlases)
         if run.parent:
-            check_overlap(
-                run.parent, str(config.start_from), self.scorer.study.scans, self.scorer.study.target
-            )
+            self.scorer.check_parent(run.parent, str(config.start_from))
         return run
 
     def trial_resources(self) -> "TrialResources":
@@ -69,7 +67,7 @@ class SweepContext:
         config = self.config({})
         allocation = resources.allocate(config.cluster, config.cluster.workers or 1, most_threads=1)
         resources.require_shared(run_storage(config.cluster.storage))
-        for corpus in (*self.data, *(source.location for source in self.scorer.study.scans.sources)):
+        for corpus in (*self.data, *(source.location for source in self.scorer.scans.sources)):
             resources.require_visible(
                 corpus, "Trials read the corpus themselves, so put it on shared storage."
             )

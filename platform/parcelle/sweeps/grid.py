@@ -16,8 +16,8 @@ from parcelle.sweeps.config import PRETRAINED, SEEDED
 from parcelle.sweeps.context import SweepContext
 from parcelle.sweeps.differences import Sample, differences
 from parcelle.sweeps.results import SweepResults, Swept, trial_table
-from parcelle.sweeps.scoring import Predictions, TrialScorer
-from parcelle.sweeps.trials import TrialFolder, recorded, remembered, run_trial
+from parcelle.sweeps.scoring import Predictions
+from parcelle.sweeps.trials import Scorer, TrialFolder, recorded, remembered, run_trial
 
 logger = logging.getLogger(__name__)
 
@@ -61,14 +61,14 @@ def sweep_grid(context: SweepContext, blank: SweepResults) -> Swept:
         )
         for at, row in enumerate(rows)
     ]
-    logger.info("Scoring tangent ridge on the same folds.")
+    logger.info("Scoring %s on the same people.", scorer.baseline)
     summary = summarise(scorer, rows, {on: _tangent(context, on) for on in {row.atlases for row in rows}})
     # Among a row's seeds the first stays first: its best seed would be chosen by luck.
     ranked = sorted(done, key=lambda at: -scorer.sign * summary["mean"][done[at].row])
     folders = [trial.folder for trial in trials]
     results = replace(
         blank,
-        facts={**blank.facts, "Folds": len(scorer.folds)},
+        facts={**blank.facts, **scorer.facts},
         trials=trial_table(folders, [trial.point for trial in trials]),
         varied=list(rows[0].labels),
         winner=next(iter(ranked), None),
@@ -109,11 +109,11 @@ def _run(context: SweepContext, trials: list[Trial]) -> None:
 
 def _tangent(context: SweepContext, atlases: tuple[str, ...]) -> Predictions:
     entry = Cache(context.root).entry("tangent", atlases)
-    return remembered(entry, lambda: context.scorer.predict_by_tangent(atlases))
+    return remembered(entry, lambda: context.scorer.predict_by_baseline(atlases))
 
 
 def summarise(
-    scorer: TrialScorer, rows: Sequence[Row], tangent: Mapping[tuple[str, ...], Predictions]
+    scorer: Scorer, rows: Sequence[Row], tangent: Mapping[tuple[str, ...], Predictions]
 ) -> pd.DataFrame:
     """Each row's mean and spread over seeds, paired with tangent ridge and with its reference row.
 

@@ -38,6 +38,9 @@ class SweepResults:
     test: TestScore | None = None
     importance: Mapping[str, float] = field(default_factory=dict)
     registered: str | None = None
+    baseline: str = "tangent ridge"
+    """What the columns named `tangent` hold."""
+    restored: str | None = None
 
     @property
     def public_trials(self) -> pd.DataFrame:
@@ -82,8 +85,8 @@ class Swept:
 
     results: SweepResults
     folders: list[TrialFolder]
-    judged_by: Study
-    """The people whose labels chose the winner."""
+    judged_by: Study | None
+    """The people whose labels chose the winner, if any did."""
     best_model: int | None = None
     """The trial to register. A grid's winner may be a row that pretrains nothing, such as tangent ridge."""
 

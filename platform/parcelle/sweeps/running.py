@@ -28,13 +28,14 @@ from parcelle.study.folds import make_folds
 from parcelle.study.publication import public_filter
 from parcelle.study.recipe import load_recipe
 from parcelle.study.study import Study
-from parcelle.sweeps.config import load_sweep
+from parcelle.sweeps.config import Sweep, load_sweep
 from parcelle.sweeps.context import SweepContext
 from parcelle.sweeps.grid import sweep_grid
+from parcelle.sweeps.restoration import RestorationScorer
 from parcelle.sweeps.results import SweepResults, Swept
 from parcelle.sweeps.scoring import TrialScorer
 from parcelle.sweeps.search import sweep_search
-from parcelle.sweeps.trials import TrialFolder
+from parcelle.sweeps.trials import Scorer, TrialFolder
 from parcelle.tracking.client import TrackingError
 from parcelle.tracking.registry import require_valid_name
 from parcelle.tracking.runs import Journal, TrackedRun
@@ -97,29 +98,65 @@ def plan_sweep(
     require_valid_name(name)
     base = plan.config({}, pretraining)
     scans = select(data, base.data.where, base.data.atlases)
-    recipe = plan.recipe or ("synthetic" if select(eval_data or data).synthetic else "abide")
-    study = open_study(eval_data or data, load_recipe(recipe, scoring), lambda _: scans.atlases, executor)
-    tables = {
-        table_title(each): table_features(study, file) for each, file in study.recipe.embeddings.items()
-    }
-    scorer = TrialScorer(study, make_folds(study), tables)
-
-    identity = [each.model_dump_json(exclude={"cluster"}) for each in (base, plan, study.recipe)]
-    identity += [scans.fingerprint, study.scans.fingerprint, study.units.to_csv()]
-    identity += [space.digest for space in tables.values()]
-    key = f"{name}-{cache_key(identity)[:16]}"
+    if base.model.encoder == "restorer" and not plan.recipe:
+        scorer, identity, facts = _by_restoration(plan, pretraining, scoring, scans, eval_data)
+    else:
+        scorer, identity, facts = _by_recipe(plan, scoring, scans, eval_data or data, executor)
+    identity += [each.model_dump_json(exclude={"cluster"}) for each in (base, plan)]
+    key = f"{name}-{cache_key(identity, scans.fingerprint, scorer.scans.fingerprint)[:16]}"
     root = run_storage(base.cluster.storage) / "sweeps" / key
     context = SweepContext(plan, pretraining, [each.location for each in scans.sources], scorer, root)
     settings = [*(f"{key}={value}" for key, value in plan.settings.items()), *pretraining]
+    blank = SweepResults(
+        plan.description,
+        scorer.metric,
+        scans.synthetic or scorer.scans.synthetic,
+        {"Base config": _quoted(plan.base, settings, base.data.where, scans), **facts},
+        pd.DataFrame(),
+        (),
+        baseline=scorer.baseline,
+        restored=scorer.scans.restored,
+    )
+    return SweepRun(name, key, context, blank)
+
+
+def _by_recipe(
+    plan: Sweep, scoring: Sequence[str], scans: Selection, data: Place | Sequence[Place], executor: Executor
+) -> tuple[Scorer, list[str], dict[str, object]]:
+    """The scorer, what its scores depend on besides its scans, and its facts for the report."""
+    recipe = plan.recipe or ("synthetic" if select(data).synthetic else "abide")
+    study = open_study(data, load_recipe(recipe, scoring), lambda _: scans.atlases, executor)
+    tables = {
+        table_title(each): table_features(study, file) for each, file in study.recipe.embeddings.items()
+    }
+    identity = [study.recipe.model_dump_json(exclude={"cluster"}), study.units.to_csv()]
     facts = {
-        "Base config": _quoted(plan.base, settings, base.data.where, scans),
         "Recipe": _quoted(recipe, scoring, study.recipe.data.where, study.scans),
         "Labelled people": study.people,
         "Of these, in the pretraining corpus": len(set(study.units["person"]) & set(scans.scans["person"])),
     }
-    synthetic = scans.synthetic or study.scans.synthetic
-    blank = SweepResults(plan.description, scorer.metric, synthetic, facts, pd.DataFrame(), ())
-    return SweepRun(name, key, context, blank)
+    scorer = TrialScorer(study, make_folds(study), tables)
+    return scorer, identity + [space.digest for space in tables.values()], facts
+
+
+def _by_restoration(
+    plan: Sweep,
+    pretraining: Sequence[str],
+    scoring: Sequence[str],
+    scans: Selection,
+    eval_data: Place | Sequence[Place] | None,
+) -> tuple[Scorer, list[str], dict[str, object]]:
+    rows = [changes for _, changes in plan.rows([], {}, by_atlas=False)]
+    if scoring or any(
+        "method" in each or plan.config(each, pretraining).model.encoder != "restorer" for each in rows
+    ):
+        raise ParcelleError(
+            "A sweep of restorers is scored by restoration error, so it takes no other model, no `method` and no key "
+            "of a recipe.",
+            "To score by a diagnosis, give recipe=RECIPE.",
+        )
+    scorer = RestorationScorer.of(scans, select(eval_data) if eval_data else None)
+    return scorer, sorted(scorer.excluded), {}
 
 
 def _quoted(config: str, overrides: Sequence[str], where: str | None, scans: Selection) -> str:
@@ -155,7 +192,7 @@ def _track(
 
 
 def _register_winner(
-    run: Pretraining, trial: TrialFolder, judged_by: Study, sweep: SweepRun, parent: TrackedRun
+    run: Pretraining, trial: TrialFolder, judged_by: Study | None, sweep: SweepRun, parent: TrackedRun
 ) -> str:
     """Register the winning trial. Its training record notes that the labels of `judged_by` chose it."""
     name, key, plan = sweep.name, sweep.key, sweep.context.plan
@@ -163,7 +200,8 @@ def _register_winner(
     if not is_bundle(folder / "model"):
         record(run, folder)
         model = complete(run, Model.load(trial.location / "model"), folder)
-        chosen = model.record.with_labels([(judged_by.target.to_json(), judged_by.scans)], "selection")
+        labelled = [(judged_by.target.to_json(), judged_by.scans)] if judged_by else []
+        chosen = model.record.with_labels(labelled, "selection")
         replace(model, record=chosen, facts={**model.facts, "sweep": key}).save(folder / "model")
     note_choice(folder, run.config, plan.varied, load_config(plan.base))
     journal = Journal(

@@ -8,6 +8,7 @@ import numpy as np
 from parcelle.core.config import validate
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import Selection
+from parcelle.evaluation.candidates import check_overlap
 from parcelle.evaluation.cross_validation import cross_validate
 from parcelle.evaluation.methods import Method, TangentRidge, pearson_ridge, ridge_on
 from parcelle.evaluation.metrics import METRICS, main_metric
@@ -34,6 +35,27 @@ class TrialScorer:
     folds: list[Fold]
     tables: Mapping[str, FeatureSet] = field(default_factory=dict)
     """The recipe's tables of embeddings, by the `method` that scores each."""
+
+    baseline = "tangent ridge"
+
+    @property
+    def scans(self) -> Selection:
+        return self.study.scans
+
+    @property
+    def people(self) -> int:
+        return self.study.people
+
+    @property
+    def facts(self) -> dict[str, object]:
+        return {"Folds": len(self.folds)}
+
+    def for_pretraining(self, scans: Selection) -> Selection:
+        """All of them, since pretraining sees no label."""
+        return scans
+
+    def check_parent(self, parent: Model, name: str) -> None:
+        check_overlap(parent, name, self.study.scans, self.study.target)
 
     @property
     def metric(self) -> str:
@@ -99,7 +121,7 @@ class TrialScorer:
                 chosen = ridge_on(study, method, "embeddings", {method: self.tables[method]})
         return cross_validate(study, [chosen], self.folds).board.predictions[chosen]
 
-    def predict_by_tangent(self, atlases: Sequence[str]) -> Predictions:
+    def predict_by_baseline(self, atlases: Sequence[str]) -> Predictions:
         study = self._on(atlases)
         return cross_validate(study, [TangentRidge(study).method], self.folds).board.predictions["tangent"]
 

@@ -56,12 +56,12 @@ def sweep_search(context: SweepContext, search: SearchConfig, blank: SweepResult
     backbone = Model.load(folders[winner].location / "model").backbone
     closed.write(True)
     said = remembered(cache.entry("test", folders[winner].location.name), lambda: test.predict(backbone))
-    linear = test.predict_by_tangent(test.atlases_for(backbone.atlases))
+    linear = test.predict_by_baseline(test.atlases_for(backbone.atlases))
     comparison = test.compare([said], [linear])
-    people = test.study.people - validation.study.people
+    people = test.people - validation.people
     results = replace(
         results,
-        facts={**blank.facts, "Validation people": validation.study.people, "Test people": people},
+        facts={**blank.facts, "Validation people": validation.people, "Test people": people},
         winner=winner,
         test=TestScore(people, test.score(said), test.score(linear), comparison),
         importance=importance(

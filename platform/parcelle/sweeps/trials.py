@@ -23,10 +23,12 @@ from parcelle.study.target import Prediction
 from parcelle.sweeps.config import PRETRAINED
 from parcelle.sweeps.differences import Sample, sample_of
 from parcelle.sweeps.reconstruction import reconstruction_error
+from parcelle.sweeps.restoration import RestorationScorer
 from parcelle.sweeps.scoring import Predictions, TrialScorer
 from parcelle.training.engines import local_device
 from parcelle.training.loop import Callbacks
 
+Scorer = TrialScorer | RestorationScorer
 Judged = tuple[Predictions, float | None, Sample]
 """A trial's predictions, its reconstruction error, and what is compared with other trials."""
 
@@ -89,7 +91,7 @@ def run_trial(
     folder: TrialFolder,
     config: PretrainConfig,
     scans: Selection,
-    scorer: TrialScorer,
+    scorer: Scorer,
     rungs: int = 1,
     method: str | None = None,
 ) -> Iterator[tuple[int, float]]:
@@ -109,7 +111,7 @@ def _advance(
     folder: TrialFolder,
     run: Pretraining,
     scans: Selection,
-    scorer: TrialScorer,
+    scorer: Scorer,
     epochs: int,
     method: str | None,
 ) -> None:
@@ -142,19 +144,21 @@ def _advance(
 
 
 def _judge(
-    run: Pretraining, backbone: Backbone, scans: Selection, scorer: TrialScorer, method: str | None
+    run: Pretraining, backbone: Backbone, scans: Selection, scorer: Scorer, method: str | None
 ) -> Judged:
     """Score the trial's model. A trial that has workers reserves no core or GPU itself, so it sends this as a task."""
     cluster, trained = run.config.cluster, run.scans[~run.held_out]
     unseen = scans[~scans.scans["person"].isin(run.scans.scans["person"])]
-    scored = scorer.study.scans[scorer.study.scans.scans["atlas"].isin(scorer.atlases_for(backbone.atlases))]
+    scored = scorer.scans[scorer.scans.scans["atlas"].isin(scorer.atlases_for(backbone.atlases))]
 
     def judge(device: str) -> Judged:
         placed = backbone.to(local_device(device))
         return (
             scorer.predict(placed, method, trained),
             reconstruction_error(method, placed, unseen),
-            sample_of(placed.covering(scored.atlases), scored) if method in PRETRAINED else {},
+            sample_of(placed.covering(scored.atlases), scored)
+            if method in PRETRAINED and scorer.study
+            else {},
         )
 
     if cluster.engine == "torch":
