@@ -138,6 +138,7 @@ class Finetuning:
         facts = {
             "kind": "finetuned" if backbone else "linear",
             "target": name,
+            "restored": study.scans.restored,
             "synthetic": parent.synthetic or study.scans.synthetic,
             "mode": study.recipe.mode,
             "label": study.target.name,

@@ -248,6 +248,7 @@ class Inspection:
         return {
             "corpora": [str(corpus.location) for corpus in self.corpora],
             "synthetic": self.synthetic,
+            "restored": [str(corpus.restored) for corpus in self.corpora if corpus.restored],
             "scans": len(self.scans),
             "subjects": self.people,
             "atlases": _records(self.atlases.join(self.geometry.drop(columns=["corpus", "atlas"]))),
