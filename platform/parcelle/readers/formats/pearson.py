@@ -84,7 +84,8 @@ def _top_eigenvalue_bound(matrix: np.ndarray) -> float:
 
 def _refuse_unsigned(values: np.ndarray) -> None:
     """Correlations that come near zero also cross it."""
-    if np.count_nonzero(values < _NEAR_ZERO) >= max(_FEWEST_FOR_SHAPE, 0.05 * len(values)):
+    many = np.count_nonzero(values < _NEAR_ZERO) >= max(_FEWEST_FOR_SHAPE, 0.05 * len(values))
+    if many or _has_spare_zeros(values):
         filled = values[values > 0]
         if filled.min() >= _NEAR_ZERO:
             what = "a thresholded matrix, or a structural connectome such as mean FA"

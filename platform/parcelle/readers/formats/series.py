@@ -2,7 +2,7 @@
 
 import numpy as np
 
-FAR = 10
+FAR = 7
 """In robust standard deviations. The worst spike of motion in 3,500 real series reached 4.7."""
 _SUSPECT = 10
 """A series is searched for far rows only if one has this many times the usual row's share of the variance."""
@@ -17,7 +17,7 @@ def false_volumes(values: np.ndarray) -> np.ndarray:
         values = values[:, np.isfinite(values).all(axis=0)]
     if not values.any():  # It has no signal at all, which is a better reason to refuse it.
         return np.zeros(len(values), dtype=bool)
-    false = ~values.any(axis=1)
+    false = np.asarray(~values.any(axis=1))
     rest = values[~false] if false.any() else values
     if len(rest) > 2 and _has_suspect_row(rest):
         distances = np.abs(rest - np.median(rest, axis=0))

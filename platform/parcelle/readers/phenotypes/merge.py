@@ -34,7 +34,7 @@ def merge_columns(old: pd.DataFrame, new: pd.DataFrame) -> tuple[pd.DataFrame, d
     new = new.reindex(old.index)
     shared = old.columns[old.columns.isin(new.columns)]
     text = holds_text(old[shared]) | holds_text(new[shared])
-    parts, changed = [old.drop(columns=shared), new.drop(columns=shared)], {}
+    parts, changed = [old.drop(columns=shared), new.drop(columns=shared)], dict[str, pd.Index]()
     for names, cells in ((shared[~text], lambda table: table.to_numpy(float)), (shared[text], text_cells)):
         before, after = cells(old[names]), cells(new[names])
         differs = pd.notna(before) & pd.notna(after) & (before != after)
