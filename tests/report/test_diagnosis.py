@@ -12,6 +12,7 @@ import parcelle
 from parcelle.atlases.catalogue import CREDITS
 from parcelle.corpus.store import Corpus
 from parcelle.report.references import cited_in
+from parcelle.tracking.models import load_each
 from parcelle.workflows.finetune import finetune
 from tests.support.cohorts import QUICK, edited, tiny_model
 
@@ -167,3 +168,17 @@ def test_errors_have_units_and_the_confusion_matrix_has_counts(published):
     else:
         assert "MAE (years)" in drawn["methods"] and "predicted age (years)" in drawn["agreement"]
         assert f"Its MAE is {metrics['model']['mae']:.3f} years." in (out / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("folders", "names"),
+    [
+        (["one/brain", "one/other"], ["brain", "other"]),
+        (["one/model", "two/model"], ["one/model", "two/model"]),
+        (["a/one/model", "b/one/model"], ["one/model", "one/model 2"]),
+    ],
+)
+def test_models_in_folders_are_told_apart_without_their_paths(cohort, tmp_path, folders, names):
+    for folder in folders:
+        tiny_model(cohort).save(tmp_path / folder)
+    assert list(load_each([tmp_path / folder for folder in folders])) == names
