@@ -48,11 +48,12 @@ def test_every_form_gives_the_names_in_the_order_of_their_values(text, read):
     assert read(text) == NAMES
 
 
-def test_a_name_keeps_its_commas_spaces_and_numbers(read):
-    for names in (["Cingulate Gyrus, anterior", "Cingulate Gyrus, posterior"], ["Vermis 3", "Area 44"]):
-        assert read("\n".join(names), 2) == names
-        assert read("".join(f'{at},"{name}"\n' for at, name in enumerate(names, 1)), 2) == names
-        assert read("".join(f"{at} {name}\n" for at, name in enumerate(names, 1)), 2) == names
+@pytest.mark.parametrize(
+    "names", [["Cingulate Gyrus, anterior", "Cingulate Gyrus, posterior"], ["Vermis 3", "Area 44"]]
+)
+@pytest.mark.parametrize("line", ["{1}", '{0},"{1}"', "{0} {1}"])
+def test_a_name_keeps_its_commas_spaces_and_numbers(line, names, read):
+    assert read("\n".join(line.format(at, name) for at, name in enumerate(names, 1)), 2) == names
 
 
 def test_scans_that_label_their_regions_are_named_by_value(read):

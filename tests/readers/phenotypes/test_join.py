@@ -72,9 +72,12 @@ def test_padded_ids_match_but_two_people_are_never_merged():
     assert match_ids(["sub-0010042"], ["10042", "1042"]) == {"sub-0010042": "10042"}
     assert match_ids(["sub-01", "sub-1"], ["1", "01"]) == {"sub-01": "01", "sub-1": "1"}
     assert match_ids(["sub-01", "sub-1"], ["1"]) == {"sub-1": "1"}
-    for ours, theirs in ((["sub-001"], ["01", "1"]), (["01", "001"], ["1"])):
-        with pytest.raises(ParcelleError, match="can't be paired"):
-            match_ids(ours, theirs)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(["sub-001"], ["01", "1"]), (["01", "001"], ["1"])])
+def test_an_id_with_two_matches_is_refused(ours, theirs):
+    with pytest.raises(ParcelleError, match="can't be paired"):
+        match_ids(ours, theirs)
 
 
 @given(*[st.sets(st.from_regex(r"(sub-)?0{0,2}[1-4]", fullmatch=True))] * 2)

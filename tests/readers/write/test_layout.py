@@ -160,9 +160,13 @@ def test_a_range_of_columns_takes_one_of_several_atlases(series, save, run):
     corpus = run(atlas="cc200", columns="229-428")
     for scan in corpus.scans["scan"]:
         assert_allclose(corpus.matrix(scan), np.corrcoef(values[:, 228:].T), atol=1e-6)
-    for columns in ("0-199", "229-429", "5", "9-2"):
-        with pytest.raises(ParcelleError, match="--columns"):
-            run(atlas="cc200", columns=columns)
+
+
+@pytest.mark.parametrize("columns", ["0-199", "229-429", "5", "9-2"])
+def test_a_range_that_the_files_do_not_have_is_refused(columns, series, save, run):
+    save("sub-1.npy", series(30, 428))
+    with pytest.raises(ParcelleError, match="--columns"):
+        run(atlas="cc200", columns=columns)
 
 
 @pytest.mark.parametrize(
