@@ -47,6 +47,12 @@ def edited(source, out, edit, atlases=None):
     return out
 
 
+class _Phenotypes(Selection):
+    @property
+    def atlases(self):
+        return {}
+
+
 def table(**columns):
     """A selection with phenotypes and no arrays: one scan a person, unless `subject` says otherwise."""
     scans = pd.DataFrame(columns)
@@ -54,7 +60,7 @@ def table(**columns):
     usual = {"subject": ids, "scan": ids, "acquisition": ids, "cohort": "c", "atlas": "a"}
     usual |= {"_source": 0, "_digest": ids}
     scans = scans.assign(**{name: value for name, value in usual.items() if name not in scans})
-    return Selection((), scans.assign(person=people_of(scans)))
+    return _Phenotypes((), scans.assign(person=people_of(scans)))
 
 
 def study_of(scans, *overrides, recipe="synthetic"):

@@ -42,7 +42,8 @@ def register(commands: Commands) -> None:
     add(
         "--cohort",
         metavar="NAME",
-        help="the study's name, which keeps its IDs apart from other studies'; "
+        help="the study's name, which keeps its IDs apart from other studies', or the corpus's own if they are the "
+        "same people; "
         "default: the corpus's cohort, or its folder's name",
     )
     add("--update-phenotypes", action="store_true", help="let the tables change stored phenotypes")

@@ -1,10 +1,13 @@
 """Add scans to a corpus, or start one: all of them or none."""
 
+import hashlib
 import logging
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -16,8 +19,10 @@ from parcelle.atlases.matching import assign_geometries, describe_geometry, requ
 from parcelle.core.errors import ParcelleError
 from parcelle.core.storage import Location, locked
 from parcelle.core.wording import counted
+from parcelle.corpus.columns import people_of
+from parcelle.corpus.selection import Selection, Source
 from parcelle.corpus.shards import read_shard
-from parcelle.corpus.store import MANIFEST, Corpus, commit_corpus, sample_scans
+from parcelle.corpus.store import MANIFEST, Corpus, commit_corpus, sample_scans, with_geometry
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +44,7 @@ class Addition:
     ) -> None:
         self.location, self._geometries = location, geometries or {}
         self.before = self._current()
+        self._origins: list[str] = [] if self.before is None else list(self.before.notes.get("origins", ()))
         self._mended: list[pd.DataFrame] = []
         if self.before is None and (location.is_file() or not self._holds_only_leftovers()):
             location.require_empty()
@@ -74,6 +80,20 @@ class Addition:
         assert self.before is not None
         return self.before.index.set_index("scan")
 
+    def note_origin(self, source: Path) -> bool:
+        """Note, as a hash, the folder or file that the scans come from, and say whether earlier ones did too."""
+        origin = hashlib.sha256(os.fsencode(source.resolve())).hexdigest()[:12]
+        if not (known := origin in self._origins):
+            self._origins.append(origin)
+        return known
+
+    def preview(self, index: pd.DataFrame, atlases: Mapping[str, Atlas]) -> Selection:
+        """Rows of the index to come, as scans that can be read before they are committed."""
+        assigned = assign_geometries(self._geometries, [atlases[name] for name in index["atlas"].unique()])
+        placed = {atlas.name: with_geometry(atlas, self.location, index) for atlas in assigned}
+        source = Source(self.location, placed, synthetic=False, fingerprint="")
+        return Selection((source,), index.assign(_source=0, person=people_of))
+
     def commit(self, index: pd.DataFrame, atlases: Iterable[Atlas], notes: Mapping[str, Any]) -> Corpus:
         if self._mended:
             mended = pd.concat(self._mended)[["_shard", "_row", "volumes"]]
@@ -96,6 +116,7 @@ class Addition:
             self._refuse_other_order(atlas, added)
         if current is None:
             (self.location / _UNFINISHED).write(b"")
+        notes = {**notes, "origins": self._origins} if self._origins else notes
         corpus = commit_corpus(self.location, index, atlases, bool(current and current.synthetic), notes)
         for atlas in corpus.atlases.values():
             self._report_fit(atlas, added)

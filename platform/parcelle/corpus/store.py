@@ -76,8 +76,7 @@ class Corpus:
         if not self._infers_geometry:
             return self.stored_atlases
         return {
-            name: _with_geometry(each, self.location, self.index)
-            for name, each in self.stored_atlases.items()
+            name: with_geometry(each, self.location, self.index) for name, each in self.stored_atlases.items()
         }
 
     @cached_property
@@ -139,7 +138,7 @@ def commit_corpus(
     index = index[[*ID_COLUMNS, *(column for column in index if column not in ID_COLUMNS)]]
     if (repeated := index["scan"][index["scan"].duplicated()]).size:
         raise ParcelleError(f"Each scan needs an ID of its own, but {repeated.iloc[0]} is used twice.")
-    described = [_with_geometry(atlas, location, index).to_json() for atlas in atlases]
+    described = [with_geometry(atlas, location, index).to_json() for atlas in atlases]
     content = index.drop(columns=["_shard", "_row"]).to_csv(index=False) + repr(described)
     stored = index.to_parquet(index=False)
     name = _index_name(stored)
@@ -169,7 +168,7 @@ def sample_scans(atlas: Atlas, location: Location, index: pd.DataFrame) -> Conne
     )
 
 
-def _with_geometry(atlas: Atlas, location: Location, index: pd.DataFrame) -> Atlas:
+def with_geometry(atlas: Atlas, location: Location, index: pd.DataFrame) -> Atlas:
     """The atlas with the geometry that a sample of its scans fits, or with the reason why none does."""
     if not possible_geometries(atlas) or not (index["atlas"] == atlas.name).any():
         return atlas

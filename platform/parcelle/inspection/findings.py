@@ -20,7 +20,8 @@ from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.selection import Selection, select
 from parcelle.corpus.store import Corpus
 from parcelle.inspection.motion import MotionByClass, MotionEffect, motion_by_class, motion_effect
-from parcelle.people.duplicates import Duplicate, duplicates_in
+from parcelle.people.cohorts import tell_apart
+from parcelle.people.duplicates import similar_people
 from parcelle.readers.formats.tables import cell_text
 from parcelle.readers.images.atlases import template_note
 
@@ -278,8 +279,9 @@ def inspect_corpora(
     if label is not None and find_column(columns, label) is None:
         raise ParcelleError(f"There is no column {label}.", suggest(label, columns))
     parts, atlases, geometry, regions, effects = [], [], [], [], {}
-    for corpus in corpora:
-        selection = select(corpus.location, executor=executor)
+    together = tell_apart(Selection.of(corpora, executor))
+    for corpus, source in zip(corpora, together.sources, strict=True):
+        selection = select(corpus.location, executor=executor).renaming([source.renamed])
         for name, atlas in selection.atlases.items():
             scans = selection.on(name)
             measures, dead = _measure_scans(scans)
@@ -316,7 +318,7 @@ def inspect_corpora(
         pd.DataFrame(geometry),
         dead_regions.sort_values("scans", ascending=False, kind="stable"),
         confounding(people["site"], people["label"]),
-        _describe_pairs(duplicates_in(corpora, executor), everything),
+        _describe_pairs(similar_people(together), everything),
         effects,
         motion_by_class(everything),
     )
@@ -354,7 +356,8 @@ def _fit(scans: pd.DataFrame, atlas: Atlas, index: pd.DataFrame) -> dict[str, An
     }
 
 
-def _describe_pairs(pairs: Sequence[Duplicate], scans: pd.DataFrame) -> pd.DataFrame:
+def _describe_pairs(similar: pd.DataFrame, scans: pd.DataFrame) -> pd.DataFrame:
+    pairs = list(similar[similar["match"]].sort_values(["first", "second"]).itertuples())
     involved = scans[scans["person"].isin({person for pair in pairs for person in (pair.first, pair.second)})]
     people, rows = involved.groupby("person"), []
     for pair in pairs:

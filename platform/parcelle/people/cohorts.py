@@ -10,9 +10,12 @@ from parcelle.core.errors import ParcelleError
 from parcelle.core.wording import counted, examples
 from parcelle.corpus.selection import Selection
 from parcelle.people.roster import Roster
-from parcelle.people.shared_ids import MOST_COMPARED, SAY_WHICH, Verdict
+from parcelle.people.shared_ids import SAY_WHICH, Verdict
 
 logger = logging.getLogger(__name__)
+
+_SAMPLE = 60
+"""People on each side. Their fingerprints must be taken, and so many are enough to tell."""
 
 
 def tell_apart(scans: Selection, said: Verdict | None = None, must_tell: bool = False) -> Selection:
@@ -55,7 +58,7 @@ def compare_ids(ours: Selection, theirs: Selection) -> Verdict | None:
     keys = ["subject", "_digest"]
     if len(ours.scans[keys].merge(theirs.scans[keys])):
         return "same"
-    shared = shared_subjects(ours, theirs)[:MOST_COMPARED]
+    shared = shared_subjects(ours, theirs)[:_SAMPLE]
     roster = Roster.of(_sample(theirs, shared))
     return roster.weigh_ids(_sample(ours, shared)).verdict(same_name=True)
 
@@ -78,5 +81,5 @@ def _are_strangers(ours: Selection, theirs: Selection, must_tell: bool) -> bool:
 
 def _sample(scans: Selection, subjects: list[str]) -> Selection:
     """The scans of these subjects, and of enough others to rank them among."""
-    others = pd.Index(scans.scans["subject"].unique()).difference(subjects)[: MOST_COMPARED - len(subjects)]
+    others = pd.Index(scans.scans["subject"].unique()).difference(subjects)[: _SAMPLE - len(subjects)]
     return scans[scans.scans["subject"].isin([*subjects, *others])]

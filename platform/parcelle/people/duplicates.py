@@ -157,12 +157,3 @@ def _pair(first: str, second: str) -> Pair:
 
 def _rulings_file() -> Location:
     return Location.of(home() / "duplicate-rulings.json")
-
-
-Duplicate = Any
-
-
-def duplicates_in(corpora: Any, executor: Any) -> list[Duplicate]:
-    """The matches among all the scans of the corpora."""
-    similar = similar_people(Selection.of(corpora, executor))
-    return list(similar[similar["match"]].sort_values(["first", "second"]).itertuples())

@@ -13,10 +13,9 @@ import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.connectome.correlation import pack, unpack
-from parcelle.connectome.matrix_functions import TangentSpace
 from parcelle.core.cache import Cache
 from parcelle.corpus.columns import sites_of
-from parcelle.corpus.means import mean_connectome
+from parcelle.corpus.means import mean_connectome, tangent_of
 from parcelle.corpus.selection import Selection
 
 LENGTH = 4096
@@ -76,7 +75,9 @@ def atlases_for_anchors(scans: Selection) -> list[Atlas]:
 
 
 def reference_of(scans: Selection, atlas: Atlas) -> np.ndarray:
-    """The mean of a sample of the scans: [N, N]."""
+    """The mean of a sample of the scans, or any reference at which the command takes their features anyway: [N, N]."""
+    if (shared := scans.tangents.mean_on(atlas)) is not None:
+        return shared
     return mean_connectome(replace(scans, scans=scans.scans.iloc[:: -(-len(scans) // _SAMPLE)]), atlas)
 
 
@@ -116,17 +117,14 @@ def take_fingerprints(
 
 def _take(scans: Selection, atlas: Atlas, reference: np.ndarray, on_anchors: bool) -> list[np.ndarray]:
     """Each person's fingerprint on the atlas and, if asked for, on the anchors."""
-    tangent, (owners, people) = TangentSpace(reference), pd.factorize(scans.scans["person"])
+    tangent, (owners, people) = tangent_of(scans, atlas, reference), pd.factorize(scans.scans["person"])
     projection = atlas.geometry.projection if on_anchors and atlas.geometry else None
     lengths = [min(LENGTH, atlas.regions * (atlas.regions - 1) // 2), *[LENGTH] * (projection is not None)]
 
     def take(piece: Selection) -> list[np.ndarray]:
         sums = [np.zeros((piece.scans["_owner"].max() + 1, length), dtype=np.float32) for length in lengths]
         for block in piece.blocks():
-            read = block.read().aligned_to(atlas)
-            for owner, features in zip(
-                block.scans["_owner"], tangent(read.triangles, read.present), strict=True
-            ):
+            for owner, features in zip(block.scans["_owner"], tangent(block), strict=True):
                 sums[0][owner] += _sketch(features, lengths[0])
                 if projection is not None:
                     sums[1][owner] += _sketch(pack(projection @ unpack(features, 0.0) @ projection.T), LENGTH)

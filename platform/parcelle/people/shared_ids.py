@@ -16,6 +16,7 @@ from parcelle.corpus.columns import answers, find_columns, in_months
 Verdict = Literal["same", "different"]
 """What the user may say of people who share IDs, as `data.shared_ids`."""
 
+TRAITS = ("age", "sex", "label")
 SAY_WHICH = "Say which it is, with data.shared_ids=same or data.shared_ids=different."
 MOST_COMPARED = 200
 """Shared IDs. So many are more than enough to tell."""
@@ -67,9 +68,7 @@ def traits_of(scans: pd.DataFrame) -> pd.DataFrame:
             values = values.where(values.notna(), given)
         return values
 
-    table = scans[["cohort", "subject"]].assign(
-        **{role: first_given(role) for role in ("age", "sex", "label")}
-    )
+    table = scans[["cohort", "subject"]].assign(**{role: first_given(role) for role in TRAITS})
     return table.groupby(scans["person"], sort=False).first()
 
 

@@ -30,7 +30,7 @@ class Fold:
 
 def make_folds(study: Study) -> list[Fold]:
     """The recipe's folds. Folds that could not be trained or scored are refused here, before any work."""
-    if study.recipe.folds.column or study.recipe.folds.protocol == "site":
+    if not study.recipe.folds.random:
         return _make_folds(study, study.related)
     _require_people(study, study.recipe.folds.count)
     try:

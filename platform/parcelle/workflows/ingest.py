@@ -24,6 +24,7 @@ from parcelle.readers.phenotypes.describe import describe_scans
 from parcelle.readers.records import File, Problems, ReadOptions
 from parcelle.readers.write.commit import commit_scans
 from parcelle.readers.write.shards import store_scans
+from parcelle.readers.write.shared_ids import require_same_people
 
 
 def ingest(
@@ -64,7 +65,8 @@ def ingest(
         geometry: Label images or tables of centres, as in `{"mine": "mine.nii.gz"}`.
         denoise: For images: `simple` (the default), `scrubbing`, `compcor` or `ica_aroma`.
         download: For images: let nilearn fetch the atlases that have no `geometry`.
-        cohort: The study's name, which keeps its IDs apart from other studies'.
+        cohort: The study's name, which keeps its IDs apart from other studies'. The corpus's own says that
+            equal IDs are the same people.
         id_column: The column of subject IDs in the phenotypes.
         nearest_visit: Give each scan the phenotypes of the nearest visit within this many days.
         update_phenotypes: Whether the tables may change stored phenotypes.
@@ -133,4 +135,8 @@ def ingest(
                 executor,
             )
             rows = pd.concat([rows, ready.stored], ignore_index=True) if len(ready.stored) else rows
+            same_source = isinstance(source, str | os.PathLike) and addition.note_origin(existing(source))
+            # To name the cohort, or to correct its phenotypes, is to say whose scans these are.
+            if not (cohort or update_phenotypes or any(scan.ids.cohort for scan in found.scans)):
+                require_same_people(addition, described.new, rows, stored_atlases, same_source)
             return commit_scans(addition, scans, described, rows, stored_atlases, problems, update_phenotypes)

@@ -73,12 +73,9 @@ def describe_scans(
         if known.notna().any() and find_column(phenotypes, fact) is None:
             phenotypes[fact] = known.infer_objects()
     updates = None if earlier is None else phenotypes.iloc[len(ids) :].set_axis(earlier.index)
-    if before is not None and updates is not None and len(updates):
-        if not may_change:
-            update_stored(
-                in_blocks(before), updates, asked=False
-            )  # Now, and not after every scan has been read.
-        _check_known_people(ids, everyone[len(ids) :])
+    if before is not None and updates is not None and len(updates) and not may_change:
+        # Now, and not after every scan has been read.
+        update_stored(in_blocks(before), updates, asked=False)
     return Described(ids.join(phenotypes), updates)
 
 
@@ -95,17 +92,6 @@ def _with_earlier(listed: pd.DataFrame, everyone: pd.DataFrame) -> pd.DataFrame:
                 is_new, phenotypes[name].groupby(keys).transform("first")
             )
     return phenotypes
-
-
-def _check_known_people(new: pd.DataFrame, earlier: pd.DataFrame) -> None:
-    """Decide what to do about new recordings under IDs that the corpus already has."""
-    others = new[~new["acquisition"].isin(earlier["acquisition"])]
-    if len(people := others.merge(earlier, on=["cohort", "subject"])["subject"].unique()):
-        logger.info(
-            "The corpus has other scans of %s (%s). People of another study need their own --cohort.",
-            counted(len(people), "of these people", "of these people"),
-            examples(people),
-        )
 
 
 def _join(everyone: pd.DataFrame, new: int, table: Table) -> Joined | None:
