@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 import psutil
@@ -27,7 +28,7 @@ from parcelle.workflows.synth import synth
 from tests.support.graphs import assert_same_weights, small
 from tests.support.servers import two_nodes
 
-TWO, HERE = "cluster.workers=2", "cluster.engine=torch"
+TWO, HERE, STREAM = "cluster.workers=2", "cluster.engine=torch", "cluster.feed=stream"
 
 
 @pytest.fixture(scope="module")
@@ -43,12 +44,11 @@ def job(uneven, tmp_path):
         shared = ["input.features=pearson", "input.standardise=false", "train.epochs=2", "train.batch_size=4"]
         config = load_config(name, [*small(name), *shared, "train.clip=0.5", *overrides])
         run = Pretraining(config, uneven)
-        # One atlas is resident, and the other is streamed as a large one would be.
+        # One atlas has one window, and the other has several, as a large one would.
         pools = dict(run.sampler.pools)
         pools["synthetic20"] = replace(pools["synthetic20"], file=np.arange(26) // 5, windows=2)
         run.sampler = replace(run.sampler, pools=pools)
-        job = run.job(Location.of(tmp_path / folder))
-        return replace(job, feed=replace(job.feed, always_stream=True))
+        return run.job(Location.of(tmp_path / folder))
 
     return build
 
@@ -63,17 +63,19 @@ def test_two_workers_give_the_weights_of_one_and_resume_exactly(job, ray_address
         "gmae in pieces": job("h", "gmae", TWO, "train.zero_stage=2", "train.micro_batch=1"),
         "gcl in pieces": job("i", "gcl", TWO, "train.zero_stage=2", "train.micro_batch=1"),
         "paused": replace(job("e", "gmae", TWO, "train.zero_stage=2"), pause_after=1),
-        "resumed": job("e", "gmae", TWO, "train.zero_stage=2"),
+        "resumed": job("e", "gmae", TWO, "train.zero_stage=2", STREAM),
         "handed over": replace(job("f", "gmae", TWO), pause_after=1),
     }
 
     class Several(Job):
-        """Starting workers takes far longer than these runs, so they share one start, and one stream."""
+        """Starting workers takes far longer than these runs, so they share one start, and their features."""
 
         def run(self, device, stream, callbacks):
-            results = {}
+            results, reader = {}, stream.args[0]
+            held = cache(reader.in_memory)
+            reader.resident = lambda atlas, _: held(atlas)
             for name, each in jobs.items():
-                results[name] = each.run(device, stream, callbacks)
+                results[name] = each.run(device, partial(each.feed.stream, reader, device), callbacks)
                 torch.distributed.barrier()
             return results
 
@@ -127,7 +129,7 @@ def test_a_killed_worker_recovers_by_itself(job, ray_address, tmp_path):
 
 @pytest.mark.slow
 def test_a_damaged_file_in_the_stream_is_named(job, ray_address, tmp_path):
-    damaged = job("unused", "gmae", "cluster.workers=3", f"cluster.storage={tmp_path}")
+    damaged = job("unused", "gmae", "cluster.workers=3", STREAM, f"cluster.storage={tmp_path}")
     file = damaged.feed.caches["synthetic20"].file(0)
     file.write(file.read()[:100])
     with (
@@ -159,12 +161,12 @@ def test_doctor_trains_on_every_node(ray_address):
 def test_windows_larger_than_rays_object_store_reach_their_workers(job, ray_address, tmp_path):
     """Two windows of 200 MB each, where a node's store has 300 MB."""
     layout, workers = Layout(2048, 256), 3
-    cache = FeatureCache(
+    wide = FeatureCache(
         Location.of(tmp_path / "wide"), layout, record_type({"row": np.zeros((1, 25_000), int)})
     )
     for number in range(layout.files):
         rows = np.flatnonzero(layout.file == number)
-        cache.write(number, [{"row": part[:, None].repeat(25_000, axis=1)} for part in np.split(rows, 4)])
+        wide.write(number, [{"row": part[:, None].repeat(25_000, axis=1)} for part in np.split(rows, 4)])
     sampler = Sampler({"a": replace(Pool.of_strangers(2048, 0), file=layout.file, windows=2)}, 0, 64, 2)
 
     class Reading(Job):
@@ -182,7 +184,9 @@ def test_windows_larger_than_rays_object_store_reach_their_workers(job, ray_addr
 
     plain = job("unused", "gmae", f"cluster.workers={workers}", "cluster.restarts=0")
     with runner(plain.config) as execute:
-        right = execute(Reading(**vars(plain) | {"feed": Feed(sampler, {"a": cache})}), Callbacks())
+        right = execute(
+            Reading(**vars(plain) | {"feed": Feed(sampler, {"a": wide}, always_stream=True)}), Callbacks()
+        )
     assert right == 3 * 59  # Every worker, in each of the steps from 5 to 64.
 
 
@@ -218,7 +222,9 @@ def test_training_goes_on_without_a_lost_node_to_the_same_weights(job, tmp_path,
 
             return super().run(device, fatal, callbacks)
 
-    mortal = Mortal(**vars(job("mortal", "gmae", TWO, "train.checkpoint_seconds=0", "cluster.restarts=1")))
+    mortal = Mortal(
+        **vars(job("mortal", "gmae", TWO, STREAM, "train.checkpoint_seconds=0", "cluster.restarts=1"))
+    )
     with two_nodes(tmp_path) as cluster:
         monkeypatch.setenv("RAY_ADDRESS", cluster.environment["RAY_ADDRESS"])
         with runner(mortal.config) as execute:

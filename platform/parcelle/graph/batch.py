@@ -24,7 +24,7 @@ def _square_index(regions: int, device: torch.device) -> Tensor:
 
 def to_square(triangles: Tensor, regions: int) -> Tensor:
     """Packed [B, E] -> symmetric [B, N, N], with zeros on the diagonal."""
-    flat = triangles.gather(1, _square_index(regions, triangles.device).expand(len(triangles), -1))
+    flat = triangles.index_select(1, _square_index(regions, triangles.device))
     flat[:, :: regions + 1] = 0
     return flat.view(-1, regions, regions)
 
