@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
+import parcelle
 from parcelle.connectome import matrix_functions
 from parcelle.connectome.matrix_functions import TangentSpace
 from parcelle.corpus.means import mean_connectome, tangent_of
@@ -32,3 +33,12 @@ def test_only_features_at_the_shared_reference_are_kept(cohort, decomposed):
         np.testing.assert_array_equal(tangent_of(shared, atlas, reference)(shared[some]), expected[some])
         assert sum(decomposed) == again
     assert len(pickle.dumps(shared)) < 1.1 * size
+
+
+@pytest.mark.parametrize("command", ["predict", "calibrate"])
+def test_a_linear_model_decomposes_each_new_scan_once(cohort, command, decomposed, tmp_path):
+    parcelle.finetune("synthetic", None, cohort, tmp_path / "out", ["folds.repeats=1"], register=False)
+    new = parcelle.synth(tmp_path / "new", 30, regions=20, sites=1, seed=9)
+    decomposed.clear()
+    getattr(parcelle, command)(tmp_path / "out/model", new, tmp_path / "local.csv")
+    assert sum(decomposed) == 30 + 1

@@ -57,9 +57,9 @@ def scorable(backbone: "Backbone | None", head: Head, scans: Selection) -> Selec
     return usable
 
 
-def at_sites(own: AtlasHead, scans: Selection, recipe: Recipe) -> Selection:
-    """Scans on one atlas, each with its `_batch` and its `_site` among the head's."""
-    return match_sites(grouped_by_site(scans, recipe), own.atlas, own.sites, not own.sites_recorded)
+def at_sites(own: AtlasHead, scans: Selection) -> Selection:
+    """The scans of `grouped_by_site` on one atlas, each with its `_site` among the head's."""
+    return match_sites(scans, own.atlas, own.sites, not own.sites_recorded)
 
 
 @dataclass(frozen=True)
@@ -85,11 +85,11 @@ def score_blocks(
     backbone: "Backbone | None", head: Head, scans: Selection, recipe: Recipe, parts: bool = True
 ) -> Iterator[Scored]:
     """The model's scores, a block at a time. With `parts`, also its embeddings and the two scores that it mixes."""
-    scans = with_design(head, scans, recipe)
+    scans = grouped_by_site(with_design(head, scans, recipe), recipe)
     for name in scans.atlases:
         own = head.on(name, backbone)
         assert own is not None
-        theirs = at_sites(own, scans.on(name), recipe)
+        theirs = at_sites(own, scans.on(name))
         yield from Scorer(backbone, theirs, own, parts, can_fill(backbone, head, name)).blocks(theirs)
 
 

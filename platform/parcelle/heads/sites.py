@@ -185,11 +185,14 @@ def site_names(table: pd.DataFrame, recipe: Recipe) -> pd.Series:
 
 
 def grouped_by_site(scans: Selection, recipe: Recipe) -> Selection:
-    """The scans with `_site_name`, which is empty if they have none, and a `_batch` number for each cohort's site."""
-    named = scans.scans.assign(_site_name=site_names(scans.scans, recipe).fillna(""))
-    return scans.assign(
-        _site_name=named["_site_name"], _batch=named.groupby(["cohort", "_site_name"]).ngroup()
-    )
+    """The scans with `_site_name`, which is empty if they have none, and a `_batch` number for each cohort's site.
+
+    Scans that have these already are returned as they are, so that a command reads its sites once.
+    """
+    if "_batch" in scans.scans:
+        return scans
+    names = site_names(scans.scans, recipe).fillna("")
+    return scans.assign(_site_name=names, _batch=names.groupby([scans.scans["cohort"], names]).ngroup())
 
 
 def batches(table: pd.DataFrame) -> Iterator[tuple[int, np.ndarray]]:
@@ -217,7 +220,7 @@ def numerical_ranks(scans: Connectomes) -> np.ndarray:
 def restorations_of(scans: Selection) -> pd.Series:
     """What `parcelle restore` did to each scan. It takes noise out, and that moves a head's scores."""
     table = scans.scans
-    done = pd.Series("as measured", table.index)
+    done = pd.Series("as measured", table.index, dtype=object)
     for number, source in enumerate(scans.sources):
         if restored := source.restored:
             own = table["_source"] == number
@@ -292,7 +295,7 @@ def match_sites(scans: Selection, atlas: Atlas, sites: Sequence[Site], others_kn
     """
     table, places = scans.scans, np.full(len(scans), UNKNOWN)
     for _, own in batches(table):
-        name, cohort = table[["_site_name", "cohort"]].iloc[own.argmax()]
+        name, cohort = (table[key].iat[own.argmax()] for key in ("_site_name", "cohort"))
         found = [at for at, site in enumerate(sites) if plain(site.name) == plain(name or cohort)]
         if not (found or name or others_known) and len(sites) == 1:
             found = [0]

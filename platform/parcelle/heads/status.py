@@ -25,6 +25,7 @@ from parcelle.heads.sites import (
     ScanSums,
     Site,
     batches,
+    grouped_by_site,
     numerical_ranks,
     restorations_of,
 )
@@ -68,13 +69,18 @@ def statuses(
         found = pd.notna(reasons)
         status[rows[found]], reason[rows[found]] = name, reasons[found]
 
+    if head:
+        scans = grouped_by_site(scans, recipe or frozen_recipe(head))
+    else:
+        named = sites_of(scans.scans)
+        scans = scans.assign(_batch=named.groupby(list(named)).ngroup())
     if head and head.evidence and not head.evidence.beats_chance:
         status[:], reason[:] = UNPROVEN, "the head did not beat chance in its own study"
     for name, atlas in scans.atlases.items():
         own, theirs = head.on(name, backbone) if head else None, scans.on(name)
         rows = scans.scans.index.get_indexer(theirs.scans.index)
         if head and own:
-            theirs = at_sites(own, theirs, recipe or frozen_recipe(head))
+            theirs = at_sites(own, theirs)
             found, means = _examine(backbone, theirs, own, head.fewest_volumes or FEWEST_VOLUMES)
             found["restoration"] = restorations_of(theirs)
             mark(SHIFTED, rows, _shifts(head, own, found, means, can_fill(backbone, head, name)))
@@ -82,15 +88,15 @@ def statuses(
             status[rows], reason[rows] = UNFAMILIAR, atlas.misfit or f"the model has no head for atlas {name}"
             continue
         else:
-            named = sites_of(theirs.scans)
-            theirs = theirs.assign(_batch=named.groupby(list(named)).ngroup())
             found, _ = _examine(backbone, theirs, None, FEWEST_VOLUMES)
         mark(UNFAMILIAR, rows, found["fault"].to_numpy())
-        if head and len(other := (kinds := matrix_kinds(theirs.scans))[kinds != head.matrix_kind]):
-            reasons = "it is a matrix of kind " + other + f", and the head was trained on {head.matrix_kind}"
-            mark(UNFAMILIAR, rows, reasons.reindex(kinds.index).to_numpy(object))
-        met = theirs.scans["person"].isin(seen).to_numpy()
-        mark(SEEN, rows, _first_broken({"the head was trained on this person's label": met}))
+    everyone = np.arange(len(scans))
+    if head:
+        kinds = matrix_kinds(scans.scans).to_numpy(object)
+        reasons = "it is a matrix of kind " + kinds + f", and the head was trained on {head.matrix_kind}"
+        mark(UNFAMILIAR, everyone, np.where(kinds == head.matrix_kind, None, reasons))
+    met = scans.scans["person"].isin(seen).to_numpy()
+    mark(SEEN, everyone, _first_broken({"the head was trained on this person's label": met}))
     return pd.DataFrame({"status": status, "reason": reason}, scans.scans.index, dtype=object)
 
 
@@ -107,13 +113,9 @@ def _examine(
     (name,) = scans.atlases
     known = backbone.preprocessor(name) if backbone else None
     atlas = own.atlas if own else known.atlas if known else scans.atlases[name]
-    usual = (
-        own.means
-        if own and len(own.means)
-        else known.mean[None]
-        if known and known.mean is not None
-        else None
-    )
+    usual = own.means if own and len(own.means) else None
+    if usual is None and known and known.mean is not None:
+        usual = known.mean[None]
     checks = _ScanChecks(atlas, usual, fewest_volumes)
 
     def examine(piece: Selection) -> tuple[pd.DataFrame, dict[int, ScanSums]]:
@@ -134,11 +136,13 @@ def _examine(
     table = scans.scans.filter(regex="^(_batch|_site|_site_name|person|atlas|volumes)$").join(
         pd.concat(parts)
     )
+    brains = (table["fault"].isna() | (table["fault"] == checks.swapped)).to_numpy()
     for _, batch in batches(table):
-        usable = batch & table["fault"].isna().to_numpy()
-        # One scan can hardly show that its hemispheres are swapped, but several can.
-        if table["person"][usable].nunique() >= FEWEST_PEOPLE and table["mirrored"][usable].median() > 0.5:
-            table.loc[usable, "fault"] = checks.swapped
+        # One scan does not always show that its hemispheres are swapped, but most of a group do.
+        group = batch & brains
+        most = np.count_nonzero(table["mirrored"].to_numpy()[group] > 0.5) > group.sum() / 2
+        if most and table["person"][group].nunique() >= FEWEST_PEOPLE:
+            table.loc[group, "fault"] = checks.swapped
     return table, {number: each.mean(table) for number, each in totals.items()}
 
 
@@ -222,8 +226,8 @@ def _shifts(
     """For each scan that `_examine` described, why the head's threshold may not hold for it, or None."""
     reasons = np.full(len(scans), None, object)
     for number, rows in batches(scans):
-        batch = scans[rows]
-        place, name, atlas = batch[["_site", "_site_name", "atlas"]].iloc[0]
+        batch = scans if rows.all() else scans[rows]
+        place, name, atlas = (batch[key].iat[0] for key in ("_site", "_site_name", "atlas"))
         site = None if place == UNKNOWN else own.sites[place]
         if not len(own.means):
             reasons[rows] = f"the model is not calibrated for atlas {atlas}. {_CALIBRATE}"
