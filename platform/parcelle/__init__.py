@@ -18,7 +18,7 @@ _PUBLIC = {
         name: f"workflows.{name}"
         for name in ("demo", "fetch", "ingest", "inspect", "synth", "pretrain", "embed", "restore")
     },
-    **{name: f"workflows.{name}" for name in ("finetune", "predict", "evaluate", "calibrate")},
+    **{name: f"workflows.{name}" for name in ("finetune", "predict", "evaluate", "calibrate", "deviations")},
     **{name: f"workflows.{name}" for name in ("analyze", "generate", "sweep", "benchmark", "doctor")},
 }
 __all__ = list(_PUBLIC)
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from parcelle.workflows.benchmark import benchmark as benchmark
     from parcelle.workflows.calibrate import calibrate as calibrate
     from parcelle.workflows.demo import demo as demo
+    from parcelle.workflows.deviations import deviations as deviations
     from parcelle.workflows.doctor import doctor as doctor
     from parcelle.workflows.embed import embed as embed
     from parcelle.workflows.evaluate import evaluate as evaluate

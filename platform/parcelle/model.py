@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,15 +16,18 @@ from parcelle.bundle.files import read_bundle, write_bundle
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.core.storage import Location
 from parcelle.core.wording import examples
-from parcelle.corpus.selection import Selection, passing, select
+from parcelle.corpus.selection import IDS, Selection, passing, select
 from parcelle.corpus.store import Corpus, Place
 from parcelle.heads.head import Head
 from parcelle.heads.scoring import frozen_recipe, on_device, scorable, score
 from parcelle.heads.sites import at_given_site
 from parcelle.heads.status import OK, SCORED, UNFAMILIAR, counts_of, statuses
+from parcelle.norms.deviations import Controls, Deviations, find_deviations
+from parcelle.norms.norms import NORMS_LABEL, Norms
 from parcelle.people.cohorts import tell_apart
 from parcelle.people.training_record import Recognition, TrainingRecord, TrainingSet
 from parcelle.readers.in_memory import select_arrays
+from parcelle.study.recipe import PLAIN_RECIPE, Recipe, with_reading_keys
 from parcelle.study.target import Prediction, Target
 
 if TYPE_CHECKING:
@@ -34,8 +37,6 @@ if TYPE_CHECKING:
 
 Scans = Sequence[np.ndarray] | np.ndarray | Corpus | Selection | str | os.PathLike[str]
 """A list of time × region series or of Pearson matrices, or a corpus."""
-
-IDS = ["scan", "subject", "atlas", "cohort"]
 
 _log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ class Model:
     heads: Mapping[str, Head] = field(default_factory=dict)
     """By the name of the recipe."""
     parts: Mapping[str, Part] = field(default_factory=dict)
-    """An autoencoder's generators."""
+    """An autoencoder's generators, and any norms."""
     record: TrainingRecord = field(default_factory=TrainingRecord)
     """Whose scans and labels it learned from."""
     facts: Mapping[str, Any] = field(default_factory=dict)
@@ -158,6 +159,56 @@ class Model:
             drop=True
         )
 
+    def deviations(
+        self,
+        scans: Scans,
+        atlas: str | Atlas | None = None,
+        *,
+        controls: Controls = None,
+        by: str | None = None,
+        site: str | None = None,
+        subjects: Sequence[Any] | None = None,
+        phenotypes: pd.DataFrame | None = None,
+        overrides: Sequence[str] = (),
+    ) -> Deviations:
+        """The tables of `parcelle deviations`, as `people`, `regions`, `networks`, `connections` and `contrasts`.
+
+        Args:
+            scans: As for `embed`. They must include the site's controls.
+            atlas: As for `embed`.
+            controls: The healthy people: a filter on the phenotypes, or True or False for each scan.
+            by: A column of groups to compare.
+            site: The site of all the scans, in place of a column of sites.
+            subjects: The arrays' IDs, which tell a person's visits from other people's.
+            phenotypes: A row for each array, with its age, sex, motion and family, as far as they are known.
+            overrides: As for `predict`.
+        """
+        recipe = with_reading_keys(PLAIN_RECIPE.portable(), overrides)
+        chosen = self._chosen(scans, atlas, recipe, site, subjects=subjects, phenotypes=phenotypes)
+        return self.find_deviations(chosen, recipe, controls, by)
+
+    def find_deviations(
+        self,
+        scans: Selection,
+        recipe: Recipe,
+        controls: Controls,
+        by: str | None,
+        keep: Callable[[Iterator[pd.DataFrame]], pd.DataFrame] = pd.concat,
+    ) -> Deviations:
+        """`deviations` for a selection. `keep` lets the command stream the table of connections to its file."""
+        if not (norms := Norms.among(self.parts)).by_atlas:
+            raise ParcelleError(
+                f"{self.facts.get('name', 'The model')} has no norms.",
+                "Give a model that was pretrained with them, as by `parcelle pretrain default --data CORPUS "
+                "--name NAME \"norms.where=diagnosis == 'control'\"`.",
+            )
+        scans.require_measured("compare with a norm")
+        seen = self.recognition(scans).labelled(
+            [each for each in self.record.labels if each.label == NORMS_LABEL]
+        )
+        checks = statuses(self.reading(scans), None, scans)
+        return find_deviations(norms, scans, checks, seen, recipe, controls, by, keep)
+
     def transformer(self, atlas: str | Atlas | None = None, tr: float | None = None) -> "Embedder":
         """This model as a frozen scikit-learn transformer, from a list of series or matrices to embeddings.
 
@@ -196,6 +247,7 @@ class Model:
             "atlases_with_shared_weights": [],
             "embeds_any_atlas": False,
             "heads": {name: head.summary() for name, head in self.heads.items()},
+            "norms": Norms.among(self.parts).summary(),
             "plugins": {},
             "config": {},
         }
@@ -253,6 +305,14 @@ class Model:
         """The head that a fine-tuned model checks scans by, if it covers their atlases."""
         covers = "target" in self.facts and all(self.head().on(name, backbone) for name in scans.atlases)
         return self.head() if covers else None
+
+    def _chosen(
+        self, scans: Scans, atlas: str | Atlas | None, recipe: Recipe, site: str | None, **details: Any
+    ) -> Selection:
+        """The scans that the recipe's `data` keys choose, at any site that is given."""
+        chosen = tell_apart(self._select(scans, atlas, **details), recipe.data.shared_ids)
+        chosen = replace(chosen, scans=passing(chosen.scans, recipe.data.where, recipe.data.atlases))
+        return at_given_site(chosen, site)
 
     def _select(self, scans: Scans, atlas: str | Atlas | None, **details: Any) -> Selection:
         if isinstance(scans, Selection):

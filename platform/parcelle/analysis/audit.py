@@ -10,9 +10,10 @@ from parcelle.analysis.autoencoder import Autoencoder
 from parcelle.analysis.conditioning import Condition
 from parcelle.analysis.generator import Generator, generator_atlases
 from parcelle.connectome.correlation import pack, unpack
-from parcelle.corpus.selection import Source
+from parcelle.corpus.selection import Selection, Source
 from parcelle.model import Model
 from parcelle.privacy.membership import AboutMean, Membership, Statistic, trace_mean
+from parcelle.privacy.norms import NORMS, trace_norms
 from parcelle.privacy.stored_parts import WEIGHTS, Split, split_of, statistics_of, trace_backbone
 
 GENERATED = ("generated mean", "generated axes", "generated copies")
@@ -20,10 +21,12 @@ _DRAWS = 500
 _MOST_VALUES = 4_000_000
 
 
-def audited(model: Model, split: Split, parent: Model | None) -> Model:
-    """A model that has just been trained, with its tests among its facts."""
+def audited(model: Model, split: Split, parent: Model | None, healthy: Selection | None = None) -> Model:
+    """A model that has just been trained, with its tests among its facts. Any norms were fitted on `healthy`."""
     tests = _measured(model, split, list(parent.atlases) if parent else [])
-    tests += membership_of(parent) if parent else []
+    tests += trace_norms(healthy, split) if healthy else []
+    # A parent's norms are not handed on.
+    tests += [test for test in membership_of(parent) if test.part != NORMS] if parent else []
     return replace(model, facts={**model.facts, "membership": [test.to_json() for test in tests]})
 
 

@@ -9,7 +9,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from parcelle import __version__
-from parcelle.cli import autoencoder, corpora, demo, diagnosis, ingest, models, pretraining, restore
+from parcelle.cli import (
+    autoencoder,
+    corpora,
+    demo,
+    deviations,
+    diagnosis,
+    ingest,
+    models,
+    pretraining,
+    restore,
+)
 from parcelle.cli.arguments import list_commands, spread_corpora
 from parcelle.cli.log import command_log, logger
 from parcelle.core.errors import ParcelleError
@@ -19,7 +29,7 @@ _TASKS = {
     "try it": (demo,),
     "get scans in, and check them": (ingest, corpora),
     "pretrain": (pretraining,),
-    "use scans without labels": (restore,),
+    "use scans without labels": (restore, deviations),
     "diagnose": (diagnosis,),
     "use an autoencoder": (autoencoder,),
     "keep and share models": (models,),

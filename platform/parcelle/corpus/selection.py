@@ -22,6 +22,8 @@ from parcelle.corpus.shared_tangents import SharedTangents, TangentReference
 from parcelle.corpus.store import Corpus, Place
 from parcelle.corpus.where import matches
 
+IDS = ["scan", "subject", "atlas", "cohort"]
+"""The columns that name a scan in a table of results."""
 SUMMED_TOGETHER = 8
 """Blocks in one piece of a pass that returns sums, which may be as large as a block."""
 _SENT = "^(_.*|person|atlas|tr|volumes)$"

@@ -21,7 +21,7 @@ from parcelle.evaluation.methods import Which
 from parcelle.evaluation.scoreboard import LEVEL, POWER, Scoreboard
 from parcelle.heads.method import Fit
 from parcelle.heads.ridge import MOST_EXACT
-from parcelle.people.groups import Groups
+from parcelle.people.groups import Groups, shuffled_labels
 from parcelle.study.study import Study
 from parcelle.study.target import Target
 
@@ -176,22 +176,6 @@ class _Shuffler:
         sizes, units = np.bincount(self.strata), np.arange(len(self.strata))
         averages = sparse.csr_array(((1 / sizes[self.strata]).astype(values.dtype), (self.strata, units)))
         return values - (averages @ values.reshape(len(units), -1))[self.strata].reshape(values.shape)
-
-
-def shuffled_labels(
-    labels: np.ndarray, groups: Groups, sites: np.ndarray, count: int, random: np.random.Generator
-) -> np.ndarray:
-    """[count, units] labels, exchanged whole among groups of one site and one size."""
-    rows_of: dict[tuple, list[np.ndarray]] = {}
-    places = pd.factorize(sites)[0]
-    for rows in pd.Series(places).groupby(np.asarray(groups)).indices.values():
-        rows = rows[places[rows].argsort(kind="stable")]
-        rows_of.setdefault(tuple(places[rows]), []).append(rows)
-    shuffled = np.tile(labels, (count, 1))
-    for cell in map(np.array, rows_of.values()):
-        order = random.permuted(np.tile(np.arange(len(cell)), (count, 1)), axis=1)
-        shuffled[:, cell] = labels[cell[order]]
-    return shuffled
 
 
 def _correlations(

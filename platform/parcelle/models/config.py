@@ -93,6 +93,11 @@ class ModelConfig(Section):
     """The kind of model, built in or from a plug-in."""
 
 
+class NormsConfig(Section):
+    where: str | None = None
+    """A filter that picks the healthy people, such as `diagnosis == 'control'`, to fit norms on for `deviations`."""
+
+
 class PretrainConfig(Section):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     """Sets the validation people, initial weights, order of scans and augmentation."""
@@ -100,6 +105,7 @@ class PretrainConfig(Section):
     """A model to continue from. Its input settings and architecture are kept."""
     targets: tuple[str, ...] = ()
     """Recipes to fit heads for after training, such as `[abide, age, sex]`."""
+    norms: NormsConfig = NormsConfig()
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
@@ -129,6 +135,14 @@ class PretrainConfig(Section):
     def tuning_rate(self) -> float:
         """The learning rate on labels, where a recipe gives none."""
         return 1e-3
+
+    def without_filters(self, shown: str | None = None) -> Self:
+        """With `shown` in place of each filter, since a filter can list subjects."""
+        sections = {"data": self.data, "norms": self.norms}
+        hidden = {
+            name: each.model_copy(update={"where": each.where and shown}) for name, each in sections.items()
+        }
+        return self.model_copy(update=hidden)
 
     def ties_weights(self, key: str) -> bool:
         """Whether weights depend on a key, so that a run with `start_from` cannot change it."""

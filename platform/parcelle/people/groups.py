@@ -85,6 +85,22 @@ def groups_in(scans: pd.DataFrame) -> Groups:
     return scans["_group"].to_numpy().view(Groups)
 
 
+def shuffled_labels(
+    labels: np.ndarray, groups: Groups, sites: np.ndarray, count: int, random: np.random.Generator
+) -> np.ndarray:
+    """[count, units] labels, exchanged whole among groups of one site and one size."""
+    rows_of: dict[tuple, list[np.ndarray]] = {}
+    places = pd.factorize(sites)[0]
+    for rows in pd.Series(places).groupby(np.asarray(groups)).indices.values():
+        rows = rows[places[rows].argsort(kind="stable")]
+        rows_of.setdefault(tuple(places[rows]), []).append(rows)
+    shuffled = np.tile(labels, (count, 1))
+    for cell in map(np.array, rows_of.values()):
+        order = random.permuted(np.tile(np.arange(len(cell)), (count, 1)), axis=1)
+        shuffled[:, cell] = labels[cell[order]]
+    return shuffled
+
+
 def list_groups(scans: Selection, grouped: Groups) -> list[list[str]]:
     """The members of each group of several people, so that a run can store its groups."""
     people = pd.Series(np.asarray(grouped), scans.scans["person"].to_numpy())

@@ -25,12 +25,13 @@ from parcelle.models.backbone import Backbone, fitted_arrays
 from parcelle.models.base import Objective
 from parcelle.models.catalogue import architecture
 from parcelle.models.config import PretrainConfig
+from parcelle.norms.norms import covariates_of, healthy_scans
 from parcelle.people.cohorts import tell_apart
 from parcelle.people.groups import groups, list_groups, stored_groups
 from parcelle.people.training_record import TrainingRecord
 from parcelle.pretraining.request import Request
 from parcelle.privacy.stored_parts import Split
-from parcelle.study.recipe import load_recipe
+from parcelle.study.recipe import PLAIN_RECIPE, load_recipe
 from parcelle.tracking.models import load
 from parcelle.training.checkpoints import Checkpoints, TrainState
 from parcelle.training.features import DamagedFeatures, FeatureCache, Layout, cache_features
@@ -118,6 +119,7 @@ class Pretraining:
             self._require_fit(self.parent)
         recipes = {Path(target).stem: load_recipe(target) for target in config.targets}
         self.studies = {name: labelled_study(name, recipe, self.scans) for name, recipe in recipes.items()}
+        self.healthy = healthy_scans(self.scans, config.norms.where) if config.norms.where else None
 
     @cached_property
     def key(self) -> str:
@@ -132,6 +134,9 @@ class Pretraining:
             digest.update(pool.group.tobytes())
         for tensor in self.parent.backbone.objective.state_dict().values() if self.parent else ():
             digest.update(tensor.numpy().tobytes())
+        if self.healthy:
+            about = covariates_of(self.healthy, PLAIN_RECIPE).join(self.healthy.scans["_batch"])
+            digest.update(about.to_csv().encode())
         for study in self.studies.values():
             digest.update(study.units[["person", "label", "site"]].to_csv().encode())
         for atlas in self.scans.atlases.values() if self.config.shares_weights else ():

@@ -16,9 +16,11 @@ from parcelle.cluster.session import has_cluster, ray_session
 from parcelle.core.config import flatten
 from parcelle.core.errors import ParcelleError
 from parcelle.core.storage import Location, locked, run_storage
+from parcelle.core.wording import counted
 from parcelle.heads.pooled_heads import fit_heads
 from parcelle.model import Model
 from parcelle.models.config import PretrainConfig
+from parcelle.norms.norms import NORMS_LABEL, Norms
 from parcelle.people.roster import save_fingerprints
 from parcelle.pretraining.chosen_settings import with_choices
 from parcelle.pretraining.preparation import Execute, Pretraining
@@ -152,16 +154,23 @@ def complete(run: Pretraining, model: Model, folder: Location) -> Model:
         from parcelle.analysis.generator import fit_generator
 
         model = fit_generator(model, run.scans[~run.held_out], run.scans[run.held_out])
-    model = audited(model, run.split, run.parent)
+    labelled = [(each.target.to_json(), each.scans) for each in run.studies.values()]
+    if run.healthy:
+        logger.info(
+            "Fitting norms on %s.", counted(run.healthy.scans["person"].nunique(), "person", "people")
+        )
+        model = replace(model, parts={**model.parts, **Norms.fit(run.healthy).parts()})
+        labelled.append((NORMS_LABEL, run.healthy))
+    model = audited(model, run.split, run.parent, run.healthy)
     if run.studies:
         from parcelle.evaluation.evidence import (
             evidence_of_held_out,  # SciPy's statistics are slow to import.
         )
 
         logger.info("Fitting heads for %s.", ", ".join(run.studies))
-        labelled = [(each.target.to_json(), each.scans) for each in run.studies.values()]
-        heads = fit_heads(model.backbone, run.scans, run.studies, evidence_of_held_out)
-        model = replace(model, heads=heads, record=model.record.with_labels(labelled))
+        model = replace(model, heads=fit_heads(model.backbone, run.scans, run.studies, evidence_of_held_out))
+    if labelled:
+        model = replace(model, record=model.record.with_labels(labelled))
     return replace(with_choices(model), facts={**model.facts, "run": folder.name})
 
 

@@ -157,8 +157,10 @@ class AboutMean:
     def departures(self) -> np.ndarray:
         return self.whiten((self.triangles - pack(self.mean)) * present_pairs(self.present))
 
-    def trace_mean(self) -> Statistic:
-        return trace_mean(self.departures, TangentSpace(self.mean, _SHRINKAGE)(self.triangles, self.present))
+    def trace_mean(self, departures: np.ndarray | None = None) -> Statistic:
+        """`departures` stand in for the scans' own, where the stored mean differs from person to person."""
+        departures = self.departures if departures is None else departures
+        return trace_mean(departures, TangentSpace(self.mean, _SHRINKAGE)(self.triangles, self.present))
 
     def trace_axes(self, axes: np.ndarray) -> Statistic:
         return trace_axes(self.departures, self.whiten(axes))

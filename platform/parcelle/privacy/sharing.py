@@ -9,6 +9,7 @@ from parcelle.core.errors import ParcelleError
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.models.restorer.inputs import RestorerInput
+from parcelle.norms.norms import NORMS_LABEL
 from parcelle.people.training_record import TrainingRecord
 from parcelle.privacy.membership import LIMIT, Membership, worst_test
 from parcelle.privacy.stored_parts import ALIGNMENT, WEIGHTS
@@ -38,7 +39,8 @@ def prepare_export(
                 "To export it for those who may hold its training scans, add --as-patient-data. To share "
                 "freely, pretrain `default` with no `targets` and with some people held out, and export that.",
             )
-        people = TrainingRecord(None, labels_known=people.labels_known and not people.labels)
+        labels = [each for each in people.labels if each.label != NORMS_LABEL]
+        people = TrainingRecord(None, labels_known=people.labels_known and not labels)
         if traced:
             backbone, facts["unaligned"] = _unaligned(_without_paths(model.backbone), traced), traced
     heads = {
@@ -67,7 +69,8 @@ def _reason_to_refuse(model: Model, tests: Sequence[Membership]) -> str | None:
     if model.heads:
         return f"its heads ({', '.join(model.heads)}) show whose scans and labels they were fitted on"
     # A setting that another model's sweep chose says nothing of anyone.
-    if any(each.use != "selection" or "sweep" in model.facts for each in model.record.labels):
+    labels = (each for each in model.record.labels if each.label != NORMS_LABEL)  # Norms have their own test.
+    if any(each.use != "selection" or "sweep" in model.facts for each in labels):
         return "it was trained on, or chosen by, people's labels, and must keep its record of them"
     # Statistics of a small group always identify it, so they must pass. Weights must have been tested, and not failed.
     must_pass = (
@@ -103,11 +106,10 @@ def _without_optional_parts(
 
 def _without_paths(backbone: Backbone) -> Backbone:
     """The backbone without the settings that can name people, or paths on this machine."""
-    config = backbone.config
+    config = backbone.config.without_filters()
     public = {
         "start_from": None,
         "targets": tuple(PurePath(target).stem for target in config.targets),
-        "data": config.data.model_copy(update={"where": None}),
         "cluster": config.cluster.model_copy(update={"storage": None}),
     }
     return replace(backbone, config=config.model_copy(update=public))

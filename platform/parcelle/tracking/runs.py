@@ -158,9 +158,7 @@ def _parameter_text(key: str, value: Any) -> str:
 def _without_filter(model: "Model") -> "Model":
     if model.network is None:
         return model
-    data = model.config.data.model_copy(update={"where": model.config.data.where and _WITHHELD})
-    config = model.config.model_copy(update={"data": data})
-    return replace(model, network=replace(model.backbone, config=config))
+    return replace(model, network=replace(model.backbone, config=model.config.without_filters(_WITHHELD)))
 
 
 def _summary_tags(model: "Model") -> dict[str, str]:
