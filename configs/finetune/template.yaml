@@ -15,7 +15,8 @@ coding_beside: {}                # Codes for cohorts that have a certain column:
 missing: ["", n/a, na, nan, -999, -9999, Do not know, Prefer not to answer]
 
 columns:                         # A single name must exist. Of a list, the first that exists is used, if any.
-  site: [site]                   # In a list, these six names stand for all the usual names of their kind.
+  site: [site]                   # In a list, these names stand for all the usual names of their kind.
+  scanner: [scanner]             # Every column of scanners, hospitals and the like is a confound.
   age: [age]
   sex: [sex]
   motion: [motion]

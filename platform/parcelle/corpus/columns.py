@@ -42,6 +42,12 @@ _WORDS = {
         "site|cent(?:re|er)|scanlocation",
         f"{_WHOSE}|{_WHEN}|track|acquisition|id|idl|name|code|number|no",
     ),
+    "scanner": (
+        "scanners?|hospital|clinic|institution|institute|facility|lab|laboratory|manufacturers?|vendor|magnet|machine|"
+        "device|station|fieldstrength|tesla|coil|softwareversions?|protocol|batch|pipeline",
+        f"{_WHOSE}|{_WHEN}|mr|acquisition|recruit(?:ing|ment)|magnetic|head|receive|upgrade|info|"
+        "id|name|code|number|no|serial|model|make|type|brand|version",
+    ),
     "age": ("age", f"{_WHOSE}|{_WHEN}|baseline|bl|entry|enroll?ment|time|in|years?|yrs?|y$|months?|mos?$"),
     "sex": ("sex|gender", f"{_WHOSE}|at|birth|assigned|biological|reported|self|code|mf$|fm$|v2$"),
     "motion": (

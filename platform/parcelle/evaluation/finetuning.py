@@ -11,6 +11,7 @@ from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.shared_tangents import TangentReference
 from parcelle.evaluation.candidates import check_candidate
 from parcelle.evaluation.chance import against_chance
+from parcelle.evaluation.confounds import confound_methods
 from parcelle.evaluation.cross_validation import check_label_counts, cross_validate
 from parcelle.evaluation.evidence import evidence_on
 from parcelle.evaluation.methods import (
@@ -19,7 +20,6 @@ from parcelle.evaluation.methods import (
     Method,
     TangentRidge,
     Training,
-    confound_methods,
     pearson_ridge,
     table_ridges,
 )

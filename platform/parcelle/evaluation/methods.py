@@ -10,10 +10,9 @@ from typing import Any, Literal, TypeVar, get_args
 import numpy as np
 
 from parcelle.corpus.means import mean_connectome
-from parcelle.heads.blend import stacked
 from parcelle.heads.feature_sets import FeatureSet, pearson_features, tangent_features
 from parcelle.heads.method import Fit, Learner
-from parcelle.heads.probe import Probe, confounds_probe
+from parcelle.heads.probe import Probe
 from parcelle.study.study import Study
 
 Role = Literal[
@@ -194,24 +193,3 @@ def table_ridges(study: Study, tables: Mapping[str, FeatureSet]) -> list[Method]
 
 def table_title(name: str) -> str:
     return f"{name} (embeddings)"
-
-
-def confound_methods(study: Study, model: Method) -> list[Method]:
-    """The confounds alone, and together with `model`. There are none if no confound varies."""
-    if not len(study.confounds.columns):
-        return []
-    alone = Method.baseline("confounds", lambda training: confounds_probe(study, training.units))
-
-    def together(training: Training) -> Learner:
-        return _Stack(study, (training.learner(model), training.learner(alone)))
-
-    return [alone, Method("model and confounds", "model_and_confounds", together, trains=model.trains)]
-
-
-@dataclass(frozen=True)
-class _Stack:
-    study: Study
-    learners: tuple[Learner, ...]
-
-    def fit(self, train: np.ndarray, labels: np.ndarray) -> Fit:
-        return stacked(self.study, train, *(each.fit(train, labels) for each in self.learners))

@@ -14,7 +14,8 @@ from parcelle.corpus.means import mean_connectome
 from parcelle.evaluation.anatomy import Anatomy
 from parcelle.evaluation.brain_age import BrainAge
 from parcelle.evaluation.candidates import Candidate
-from parcelle.evaluation.chance import AgainstChance, chance_level
+from parcelle.evaluation.chance import AgainstChance
+from parcelle.evaluation.confounds import AgainstConfounds, against_confounds
 from parcelle.evaluation.demographics import Participants, label_unit, predicts_age
 from parcelle.evaluation.diagnostics import Diagnostics
 from parcelle.evaluation.methods import BASELINES, ByMethod, Method, Role, Which, table_title
@@ -174,27 +175,15 @@ class Results:
     def verdict(self) -> Comparison:
         return self.board.compare("model", self.rival)
 
-    @property
-    def added_to_confounds(self) -> Comparison | None:
+    @cached_property
+    def against_confounds(self) -> AgainstConfounds | None:
         if "confounds" not in self.titles:
             return None
-        added, classes = self.board.compare("model_and_confounds", "confounds"), self.study.target.classes
-        # In a matched cohort confounds score below chance, and even a coin would improve on them.
-        if (
-            added.outcome == "better"
-            and classes
-            and self.board.estimate("model_and_confounds").low <= 1 / len(classes)
-        ):
-            return replace(added, outcome="not distinguishable")
-        return added
+        return against_confounds(self.study, self.board, self.against_chance.beats)
 
     @property
-    def confounds_below_chance(self) -> bool:
-        """Whether they rank the classes the wrong way round, as they do in a matched cohort."""
-        board = self.board
-        return bool(self.study.target.classes) and board.mean("confounds").value < chance_level(
-            board, board.metric
-        )
+    def added_to_confounds(self) -> Comparison | None:
+        return self.against_confounds.added if self.against_confounds else None
 
     @cached_property
     def answers(self) -> Answers:
@@ -212,7 +201,7 @@ class Results:
             linear = "no" if self.verdict.outcome == "worse" else shown(self.verdict)
         return Answers(
             "untested" if np.isnan(chance.value + chance.p) else "yes" if chance.beats else "not shown",
-            shown(added) if added else "untested",
+            shown(added) if added and added.outcome != "unknown" else "untested",
             linear,
         )
 
@@ -417,6 +406,7 @@ class Results:
                 "site_link": self.site_link and asdict(self.site_link),
                 "statuses": dict(self.statuses),
                 "added_to_confounds": added and asdict(added),
+                "confounds": list(study.confounds),
                 "site_accuracy": accuracy | {"chance": 1 / self.decodable_sites} if accuracy else None,
                 "learning_curve": self.learning_curve().to_dict("records"),
                 "pretraining_overlap": {each.name: self._overlap(each) for each in self.candidates.values()},

@@ -7,7 +7,7 @@ Bengio, 2003): that alone is too small whenever a few folds agree by chance.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -44,7 +44,7 @@ class Comparison:
     p: float
     smallest_detectable_gain: float
     """The true gain that would be called better with probability `POWER`. NaN between a method and itself."""
-    outcome: Literal["better", "worse", "not distinguishable"]
+    outcome: Literal["better", "worse", "not distinguishable", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,18 @@ class Scoreboard:
     def weighted(self, metric: str, weights: np.ndarray) -> "Scoreboard":
         """The same predictions, judged by another main metric and with a weight for each unit."""
         return self._with(self.folds, self.predictions, metric, weights)
+
+    def tested_on(self, keep: np.ndarray) -> "Scoreboard":
+        """The same folds, with only some of their test units."""
+        places = [at for at, fold in enumerate(self.folds) if keep[fold.test].any()]
+        folds = [
+            replace(self.folds[at], test=self.folds[at].test[keep[self.folds[at].test]]) for at in places
+        ]
+        predictions = {
+            method: [_joined([said[at]], keep[self.folds[at].test]) for at in places]
+            for method, said in self.predictions.items()
+        }
+        return self._with(folds, predictions, self.metric, self.weights)
 
     def _with(
         self,

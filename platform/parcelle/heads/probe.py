@@ -33,9 +33,7 @@ class Probe:
     ) -> None:
         """Confounds are regressed out if the recipe asks for that, unless `regress` is false."""
         self._study, self._feature_sets, self._backbone = study, feature_sets, backbone
-        self._confounds = (
-            study.confounds if regress and study.recipe.confounds.regress else study.confounds[[]]
-        )
+        self._confounds = study.regressed if regress else study.confounds[[]]
         self._train: np.ndarray | None = None
 
     def fit(self, train: np.ndarray, labels: np.ndarray) -> Fit:
@@ -101,6 +99,9 @@ class _Solver:
         self._validity, self._prior_mean = prior.validity if prior else None, scores[rows].mean(axis=0)
         groups, centred = study.groups[features.units[rows]], scores - self._prior_mean
         self.ridge, self._people = features.ridge(rows, nuisance[rows], groups), groups.count
+        self._untried = bool(
+            prior and prior.untried is not None and prior.untried[features.units[rows]].mean() > 0.5
+        )
         self._explained = self.ridge.explained(centred[rows])
         self.heads = centred - nuisance @ self._explained
         """The earlier heads' scores, less what the nuisance explains."""
@@ -110,7 +111,7 @@ class _Solver:
         target, rows, features, heads = self._target, self.rows, self._features, self.heads
         solution = self.ridge.fit(target.indicators(labels))
         own, carried = prior_weights(
-            target, labels, solution.held_out, heads[rows], self._validity, self._people
+            target, labels, solution.held_out, heads[rows], self._validity, self._people, self._untried
         )
 
         def weighted(local: Score, theirs: Score) -> Score:
@@ -129,9 +130,3 @@ class _Solver:
         if features.prior and features.prior.rule:
             prior += features.prior.rule
         return fitted, held_out, calibration(weighted(ridge, prior))
-
-
-def confounds_probe(study: Study, train: np.ndarray) -> Probe:
-    """Age, sex, site and motion as the only features."""
-    design = Design.fit(study.confounds.iloc[train])(study.confounds)
-    return Probe(study, {"confounds": FeatureSet.of(np.arange(len(design)), design).slim()}, regress=False)

@@ -16,7 +16,7 @@ from parcelle.heads.damage import RegionFiller, most_masked
 from parcelle.heads.head import AtlasHead, Head
 from parcelle.heads.linear_score import DESIGN, EMBEDDING, TANGENT, LinearScore
 from parcelle.heads.sites import UNKNOWN, grouped_by_site, match_sites, site_names
-from parcelle.study.confounds import read_confounds
+from parcelle.study.confounds import USUAL_CONFOUNDS, read_confounds
 from parcelle.study.phenotypes import Phenotypes
 from parcelle.study.recipe import Recipe, with_reading_keys
 
@@ -216,8 +216,10 @@ def with_design(head: Head, scans: Selection, recipe: Recipe) -> Selection:
     if head.design.names:
         confounds = read_confounds(Phenotypes(scans.scans, recipe), scans.scans, recipe)
         confounds["site"] = site_names(scans.scans, recipe).fillna(scans.scans["cohort"])
-        # A new site is expected, and is treated as the mean of the training sites.
-        if lacking := [name for name in head.design.unreadable(confounds) if name != "site"]:
+        confounds = confounds.reindex(columns=head.design.names)
+        # A new site or scanner is expected, and is treated as the mean of those in training.
+        needed = {*USUAL_CONFOUNDS, *recipe.confounds.extra} - {"site"}
+        if lacking := [name for name in head.design.unreadable(confounds) if name in needed]:
             raise ParcelleError(
                 f"The model was fitted with confounds.regress, so it needs the scans' {', '.join(lacking)}.",
                 f"Ingest them, coded as in training, or name the column with columns.{lacking[0]}=NAME.",

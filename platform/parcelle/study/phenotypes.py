@@ -89,6 +89,16 @@ class Phenotypes:
             self._scans.index,
         )
 
+    def every(self, key: str, column: Column, also: Iterable[str] = ()) -> pd.DataFrame:
+        """As `text`, but with all the columns that fit, and those in `also`, each under its own name."""
+        names = [column] if isinstance(column, str) else self._named(column)
+        if not isinstance(column, str):
+            roles = [role for role in map(columns.plain, column) if role in ColumnsConfig.model_fields]
+            names += [name for role in roles for name in columns.find_columns(self._own, role)]
+        found = {name: self.text(key, name) for name in dict.fromkeys([*names, *also])}
+        self.used[key] = [name for name, values in found.items() if values.notna().any()]
+        return pd.DataFrame(found, self._scans.index)[self.used[key]]
+
     def measure(self, key: str, column: Column) -> pd.Series:
         """Numbers where most values are numbers, and otherwise text, as with age bands."""
         text = self.text(key, column)

@@ -43,6 +43,8 @@ class ColumnsConfig(Section):
 
     site: Column = ("site",)
     """The column of sites. `[]` ignores it, here and for the other columns."""
+    scanner: Column = ("scanner",)
+    """The columns of scanners, hospitals and the like. All that are found are confounds, as are further sites."""
     age: Column = ("age",)
     """The column of ages."""
     sex: Column = ("sex",)

@@ -9,13 +9,19 @@ import pandas as pd
 
 from parcelle.core.errors import ParcelleError
 from parcelle.core.wording import counted, examples
-from parcelle.corpus.columns import find_columns
+from parcelle.corpus.columns import answers, find_columns
 from parcelle.corpus.selection import Selection
 from parcelle.people.families import family_keys
 from parcelle.people.groups import Groups, Kinship
-from parcelle.study.confounds import USUAL_CONFOUNDS, read_confounds
+from parcelle.study.confounds import (
+    OF_THE_SCAN,
+    USUAL_CONFOUNDS,
+    dead_regions,
+    read_confounds,
+    without_repeats,
+)
 from parcelle.study.labels import read_labels
-from parcelle.study.phenotypes import Phenotypes
+from parcelle.study.phenotypes import Phenotypes, as_numbers
 from parcelle.study.recipe import Recipe
 from parcelle.study.target import Target
 
@@ -54,6 +60,8 @@ class Study:
     """The user's columns that each key of the recipe matched."""
     notes: tuple[str, ...] = ()
     """Warnings for the report, which name nobody."""
+    dead: np.ndarray | None = None
+    """[units, R]: which regions are dead. It goes with the confound `dead_regions`, which is their number."""
 
     @property
     def labels(self) -> np.ndarray:
@@ -62,6 +70,25 @@ class Study:
     @property
     def people(self) -> int:
         return self.units["person"].nunique()
+
+    @property
+    def ages(self) -> pd.Series:
+        """Each scan's age, or NaN, also where age is the label."""
+        return as_numbers(
+            Phenotypes(self.scans.scans, self.recipe).text("columns.age", self.recipe.columns.age)
+        )
+
+    @property
+    def tasks(self) -> pd.Series:
+        """What was done in each scan. One with no `task` is taken to be at rest."""
+        tasks = answers(self.scans.scans.reindex(columns=["task"])["task"]).fillna("rest")
+        return tasks.map(lambda task: "rest" if task.startswith("rest") else task)
+
+    @property
+    def regressed(self) -> pd.DataFrame:
+        """The confounds that the recipe takes out of the features, if any."""
+        names = [name for name in self.confounds if name not in OF_THE_SCAN]
+        return self.confounds[names if self.recipe.confounds.regress else []]
 
     @property
     def lacking_confounds(self) -> list[str]:
@@ -110,6 +137,7 @@ class Study:
             groups=self.groups[units].renumbered(),
             related=self.related[units].renumbered(),
             confounds=self.confounds.iloc[units].reset_index(drop=True),
+            dead=None if self.dead is None else self.dead[units],
         )
 
     def noting(self, *notes: str | Note) -> "Study":
@@ -145,19 +173,25 @@ def build_study(
     kept = [
         name
         for name in confounds
-        if not find_columns(own, name) and set(own).isdisjoint(phenotypes.used[_key_of(name, phenotypes)])
+        if not find_columns(own, name) and set(own).isdisjoint(_columns_of(name, phenotypes))
     ]
+    in_use = replace(
+        scans, scans=table.assign(_families=family_keys(table, families))[used].assign(_unit=unit)
+    )
+    dead = dead_regions(in_use)
+    varying = _per_unit(confounds.loc[used, kept], unit, always=["dead_regions"] if dead.size else [])
     left_out = pd.concat([excluded, table.assign(reason=reason)[~used]])
     study = Study(
         recipe,
         target,
-        replace(scans, scans=table.assign(_families=family_keys(table, families))[used].assign(_unit=unit)),
+        in_use,
         units.reset_index(drop=True),
         kinship.groups[used.to_numpy()][first].renumbered(),
         kinship.related[used.to_numpy()][first].renumbered(),
-        _per_unit(confounds.loc[used, kept], unit),
+        without_repeats(varying, [*phenotypes.used["columns.scanner"], "tr"]),
         left_out[["cohort", "subject", "scan", "reason"]].reset_index(drop=True),
         {key: names for key, names in phenotypes.used.items() if names},
+        dead=dead,
     )
     return study.noting(*_about_duplicates(units, kinship.duplicates))
 
@@ -196,10 +230,9 @@ def _read(
     return target, rows.assign(_unit=unit), confounds, reason
 
 
-def _key_of(confound: str, phenotypes: Phenotypes) -> str:
-    return next(
-        key for key in (f"columns.{confound}", f"confounds.extra.{confound}") if key in phenotypes.used
-    )
+def _columns_of(confound: str, phenotypes: Phenotypes) -> list[str]:
+    used = phenotypes.used
+    return used.get(f"columns.{confound}") or used.get(f"confounds.extra.{confound}", [])
 
 
 def _check(rows: pd.DataFrame, unit: pd.Series, recipe: Recipe, target: Target) -> None:
@@ -229,11 +262,14 @@ def _check(rows: pd.DataFrame, unit: pd.Series, recipe: Recipe, target: Target) 
         )
 
 
-def _per_unit(confounds: pd.DataFrame, unit: pd.Series) -> pd.DataFrame:
+def _per_unit(confounds: pd.DataFrame, unit: pd.Series, always: Collection[str]) -> pd.DataFrame:
+    """Each unit's values of the confounds that vary, and of those in `always`."""
     numeric = confounds.select_dtypes("number").columns
     grouped = confounds.groupby(unit)
     columns = {name: grouped[name].mean() if name in numeric else grouped[name].first() for name in confounds}
-    varying = {name: values.to_numpy() for name, values in columns.items() if values.nunique() > 1}
+    varying = {
+        name: values.to_numpy() for name, values in columns.items() if values.nunique() > 1 or name in always
+    }
     return pd.DataFrame(varying, index=range(grouped.ngroups))
 
 
