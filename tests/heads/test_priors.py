@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,12 +11,14 @@ from sklearn.linear_model import Ridge
 from parcelle.heads.calibration import Validity
 from parcelle.heads.feature_sets import FeatureSet, Prior
 from parcelle.heads.linear_score import EMBEDDING, LinearScore
+from parcelle.heads.priors import Priors, prior_weights
 from parcelle.heads.probe import Probe
-from parcelle.study.target import Prediction
+from parcelle.study.target import Prediction, Target
 from parcelle.workflows.finetune import finetune
 from parcelle.workflows.synth import synth
 from tests.support.cohorts import (
     QUICK,
+    alternating,
     fitted_on_everyone,
     forgetful,
     refitted,
@@ -81,3 +84,37 @@ def test_a_prior_follows_its_classes_and_can_be_left_out(carried):
     assert "tangent_prior" not in board("prior=false").predictions
     barely_trained = ["mode=full", "train.epochs=1", "train.learning_rate=1e-9"]
     assert board(*barely_trained).estimate("network").value > 0.65
+
+
+@pytest.mark.parametrize(
+    ("columns", "untried"),
+    [
+        ({"age": 14}, False),
+        ({"age": 70}, True),
+        ({"age": 14, "task": "REST1"}, False),
+        ({"age": 14, "task": "film"}, True),
+        ({}, False),
+    ],
+)
+def test_a_head_is_untried_at_other_ages_and_in_other_tasks(columns, untried):
+    study = study_of(table(diagnosis=alternating(10), **columns))
+    training = {"age": {"mean": 16, "sd": 5}, "tasks": ["rest"]}
+    head = SimpleNamespace(target=study.target, on=lambda *_: True, evidence=None, training=training)
+    assert Priors.of(None, [head], study).untried.tolist() == [untried] * 10
+
+
+@pytest.mark.parametrize(("untried", "home_spread"), [(True, 1), (False, 3)])
+def test_an_untried_head_or_one_from_a_wider_range_has_to_earn_its_weight(untried, home_spread):
+    def share(people, r, *record):
+        random, shares = np.random.default_rng(0), []
+        for _ in range(50):
+            labels, noise, other = random.normal(size=(3, people, 1))
+            local, head = 0.3 * labels + other, r * labels + np.sqrt(1 - r**2) * noise
+            own, theirs = prior_weights(Target("age"), labels[:, 0], local, head - head.mean(), *record)
+            shares.append(theirs.item() / (theirs.item() + own))
+        return np.mean(shares)
+
+    doubted = Validity(0.7, home_spread)
+    assert share(20, 0, Validity(0.7, 1), 20) > 0.2
+    assert share(20, 0, doubted, 20, untried) < 0.05
+    assert share(300, 0.35, doubted, 300, untried) > 0.4

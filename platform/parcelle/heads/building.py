@@ -18,7 +18,6 @@ from parcelle.heads.linear_score import mean_score
 from parcelle.heads.method import Fit
 from parcelle.heads.scoring import Scorer
 from parcelle.heads.sites import FEWEST_PEOPLE, NO_GLOBAL_SIGNAL, describe_sites, grouped_by_site
-from parcelle.study.phenotypes import Phenotypes, as_numbers
 from parcelle.study.study import Study
 
 if TYPE_CHECKING:
@@ -126,13 +125,13 @@ def _describe_training(study: Study, atlases: list[AtlasHead]) -> dict[str, Any]
     table, target = study.scans.scans, study.target
     units = study.units.iloc[table["_unit"].unique()]
     counts = units.groupby("label")["person"].nunique()
-    ages = as_numbers(Phenotypes(table, study.recipe).text("columns.age", study.recipe.columns.age))
-    ages = ages.groupby(table["person"]).mean().dropna()
+    ages = study.ages.groupby(table["person"]).mean().dropna()
     signals = {site.mean.mean_r < NO_GLOBAL_SIGNAL for own in atlases for site in own.sites if site.mean}
     recorded = table.reindex(columns=["denoise", "censoring"]).stack().dropna().unique()
     return {
         "class_counts": {name: int(counts.get(at, 0)) for at, name in enumerate(target.classes)} or None,
         "age": {"mean": float(ages.mean()), "sd": float(ages.std())} if len(ages) >= FEWEST_PEOPLE else None,
+        "tasks": sorted(study.tasks.unique()),
         "denoising": [
             *(f"global signal {'removed' if each else 'kept'}" for each in sorted(signals)),
             *recorded,

@@ -37,6 +37,8 @@ class Prior:
     validity: Validity | None
     rule: LinearScore | None
     """The weights that give `scores`."""
+    untried: np.ndarray | None = None
+    """For each unit of the study, whether that head has never been shown to work on such people or such scans."""
 
 
 @dataclass(frozen=True)

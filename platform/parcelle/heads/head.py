@@ -108,7 +108,7 @@ class Head:
     fewest_volumes: float | None = None
     """The length of its shortest training scan."""
     training: Mapping[str, Any] = field(default_factory=dict)
-    """For the model card: the training people's `class_counts` and `age`, and their scans' `denoising`."""
+    """The training people's `class_counts` and `age`, and their scans' `tasks` and `denoising`."""
     evidence: Evidence | None = None
     """None if it was not recorded."""
     matrix_kind: str = "pearson"
@@ -151,7 +151,7 @@ class Head:
             "sites": sorted({site.name for own in self.atlases.values() for site in own.sites}),
             "sites_recorded": all(own.sites_recorded for own in self.atlases.values()),
             "fewest_volumes": self.fewest_volumes,
-            **dict.fromkeys(("beats_chance", "scores", "class_counts", "age", "denoising")),
+            **dict.fromkeys(("beats_chance", "scores", "class_counts", "age", "tasks", "denoising")),
             **self.training,
             **(asdict(self.evidence) if self.evidence else {}),
         }

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from parcelle.corpus.columns import matrix_kinds
 from parcelle.corpus.selection import Selection
@@ -19,8 +20,13 @@ if TYPE_CHECKING:
     from parcelle.models.backbone import Backbone
 
 _KEPT = np.linspace(0, 1.2, 25)
-"""The shares of its training cohort's correlation that a matching head may keep here. A quarter keep none."""
-_KEPT_CHANCES = np.r_[0.25, np.full(24, 0.75 / 24)]
+"""The shares of its training cohort's correlation that a matching head may keep here."""
+_USELESS, _USELESS_IF_UNTRIED = 0.25, 0.9
+"""The chance that it keeps none. The second applies at other ages, in other tasks, or in a far narrower range."""
+_USUAL_AGES = 2
+"""A head has been tried on the ages within this many standard deviations of its training people's mean."""
+_NARROW = 0.5
+"""Telling apart people who differ by less than this share of its training people's spread is a new task."""
 _POSSIBLE = np.linspace(-1, 1, 101)
 _OTHER_CHANCES = 0.8 * (_POSSIBLE == 0) + 0.2 * np.exp(-0.5 * (_POSSIBLE / 0.15) ** 2) / 18.8
 """A head for another label most likely tells nothing of this one, and otherwise a little, either way."""
@@ -39,6 +45,8 @@ class Priors:
     matching: Head | None
     """The head for the study's own label, which counts most."""
     others: tuple[Head, ...]
+    untried: np.ndarray | None = None
+    """For each unit, whether the matching head has never been shown to work on such people or such scans."""
 
     @classmethod
     def of(cls, backbone: "Backbone | None", heads: Iterable[Head], study: Study) -> "Priors | None":
@@ -52,7 +60,8 @@ class Priors:
         ]
         if not study.recipe.prior or not (matching or others):
             return None
-        return cls(backbone, study.target, matching[-1] if matching else None, tuple(others))
+        head = matching[-1] if matching else None
+        return cls(backbone, study.target, head, tuple(others), _untried(head, study) if head else None)
 
     @property
     def mix(self) -> Mix | None:
@@ -70,7 +79,7 @@ class Priors:
         if not (columns := [*([start] if start else []), *self._other_columns(atlas)]):
             return embeddings
         rule, validity = side_by_side(columns), self.matching.validity if self.matching and start else None
-        return replace(embeddings, prior=Prior(embeddings.scored(rule), validity, rule))
+        return replace(embeddings, prior=Prior(embeddings.scored(rule), validity, rule, self.untried))
 
     def for_linear(
         self, scans: Selection, embeddings: FeatureSet | None
@@ -86,10 +95,10 @@ class Priors:
         tangent = tangent_features(scans, own.atlas, own.reference)
         if embeddings is None:
             rule = self.ordered(own.linear.part(TANGENT))
-            return Prior(tangent.scored(rule), self.matching.validity, rule), tangent
+            return Prior(tangent.scored(rule), self.matching.validity, rule, self.untried), tangent
         rule = side_by_side([self.ordered(own.rule.part(TANGENT, EMBEDDING)), *self._other_columns(atlas)])
         scores = sum(each.scored(rule) for each in (tangent, embeddings) if each.input in rule.weights)
-        return Prior(np.asarray(scores), self.matching.validity, rule), tangent
+        return Prior(np.asarray(scores), self.matching.validity, rule, self.untried), tangent
 
     def ordered(self, scores: Score) -> Score:
         """The matching head's scores, with its classes in the study's order."""
@@ -111,6 +120,16 @@ class Priors:
         return columns
 
 
+def _untried(head: Head, study: Study) -> np.ndarray:
+    """What a head did not record, or the scans do not say, is not held against it."""
+    unlike = pd.Series(head.evidence is not None and not head.evidence.beats_chance, study.scans.scans.index)
+    if age := head.training.get("age"):
+        unlike |= (study.ages - age["mean"]).abs() > _USUAL_AGES * age["sd"]
+    if tasks := head.training.get("tasks"):
+        unlike |= ~study.tasks.isin(tasks)
+    return unlike.groupby(study.scans.scans["_unit"]).mean().to_numpy() > 0.5
+
+
 def prior_weights(
     target: Target,
     labels: np.ndarray,
@@ -118,6 +137,7 @@ def prior_weights(
     heads: np.ndarray,
     validity: Validity | None,
     people: int,
+    untried: bool = False,
 ) -> tuple[float, np.ndarray]:
     """A weight for the ridge's [n, K] held-out scores, and [C, K] for the `heads`' centred [n, C] scores.
 
@@ -125,7 +145,8 @@ def prior_weights(
     the prior, and the local labels update that by Bayes' rule. Twenty labels can hardly tell a good head from a
     useless one, so the prior matters, and hundreds overrule it.
 
-    With a `validity`, the first K columns are those of a head for the same label.
+    With a `validity`, the first K columns are those of a head for the same label. If it is `untried` on people or
+    scans like these, it most likely tells nothing here, and has to earn its weight from the local labels.
     """
     weights = np.zeros((heads.shape[1], target.outputs))
     if not weights.size:
@@ -137,8 +158,11 @@ def prior_weights(
     matching = target.outputs if validity else 0
     if validity:
         scores = heads[:, :matching]
+        narrow = labels.std() < _NARROW * (validity.label_spread or 0)
+        useless = _USELESS_IF_UNTRIED if untried or narrow else _USELESS
+        chances = np.where(_KEPT > 0, (1 - useless) / (len(_KEPT) - 1), useless)
         theirs = _discounted(
-            _posterior_r(scores, wanted, people, _KEPT * validity.r_among(target, labels), _KEPT_CHANCES)
+            _posterior_r(scores, wanted, people, _KEPT * validity.r_among(target, labels), chances)
         )
         alike = np.clip(np.vdot(_unit(local), _unit(scores)) * people / (people + _FEW), 0, 0.9)
         own, theirs = np.array([max(own - alike * theirs, 0.02), max(theirs - alike * own, 0)]) / (
