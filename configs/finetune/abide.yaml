@@ -1,6 +1,7 @@
 # ABIDE I and II: their own phenotype tables, or any with a `diagnosis` column.
 description: Autism in ABIDE
 label:
+  name: autism
   column: [diagnosis, DX_GROUP]
   classes: [control, ASD]
   positive: ASD

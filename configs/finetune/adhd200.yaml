@@ -1,6 +1,7 @@
 # ADHD-200's phenotype tables. The three subtypes are one class.
 description: ADHD in ADHD-200
 label:
+  name: ADHD
   column: [DX, diagnosis]
   classes: [control, ADHD]
   positive: ADHD

@@ -3,6 +3,7 @@
 # Mild cognitive impairment is left out; to study it, set label.classes=[control,MCI] label.positive=MCI.
 description: Alzheimer's disease in ADNI
 label:
+  name: Alzheimer's disease
   column: [DX, DIAGNOSIS, DXCHANGE, DXCURREN, Group, Research Group]
   also: [DXCHANGE, DXCURREN]
   classes: [control, AD]

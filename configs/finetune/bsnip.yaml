@@ -1,6 +1,7 @@
 # B-SNIP. Its releases differ in their columns, so check these against yours. Other groups are left out.
 description: Schizophrenia in B-SNIP
 label:
+  name: schizophrenia
   column: [diagnosis, phenotype, group]
   classes: [control, schizophrenia]
   positive: schizophrenia

@@ -1,6 +1,7 @@
 # The Healthy Brain Network's consensus diagnoses. Depression counts in any of the ten, and a control has none.
 description: Depression in HBN
 label:
+  name: major depression
   column: ["Diagnosis_ClinicianConsensus,DX_01", "ConsensusDx,DX_01", DX_01]
   also: ["*DX_0[2-9]", "*DX_10"]
   classes: [control, MDD]

@@ -2,6 +2,7 @@
 # block, set coding={} label.classes=null.
 description: Working-memory load in HCP
 label:
+  name: working-memory load
   column: [trial_type, condition]
   classes: [0-back, 2-back]
   positive: 2-back

@@ -1,4 +1,5 @@
 description: IQ from connectivity
 label:
+  name: IQ
   column: [iq, FIQ, FSIQ, Full4 IQ]
   task: regression

@@ -1,5 +1,6 @@
 description: Parkinson's disease in NEUROCON
 label:
+  name: Parkinson's disease
   column: [diagnosis, group]
   classes: [control, PD]
   positive: PD

@@ -1,6 +1,7 @@
 # OASIS-3's form B4, ingested with --nearest-visit. Dementia is a global Clinical Dementia Rating above 0.
 description: Dementia in OASIS-3
 label:
+  name: dementia
   column: [CDRTOT, cdr]
   classes: [control, dementia]
   positive: dementia

@@ -2,6 +2,7 @@
 # For any other, add your own, as in coding.sex.1=M coding.sex.2=F.
 description: Sex from connectivity
 label:
+  name: sex
   column: [sex, 31-0.0, p31, f.31.0.0]
   classes: [F, M]
   positive: M

@@ -3,6 +3,7 @@
 description: My study            # The report's title.
 
 label:
+  name: my disorder              # Change it. A model's heads count as heads for this label only if they have this name.
   column: diagnosis              # Case and punctuation are ignored. With a list, the first that the scans have is used.
   also: []                       # Columns of further diagnoses, such as ["dx_[2-5]"]. The positive class counts in any.
   task: classification           # Or regression, which needs no classes.

@@ -2,6 +2,7 @@
 # Schizophrenia and ADHD are left out; to study one, change label.classes and label.positive.
 description: Bipolar disorder in UCLA CNP
 label:
+  name: bipolar disorder
   column: diagnosis
   classes: [control, bipolar]
   positive: bipolar

@@ -237,7 +237,7 @@ class Model:
 
     def seen_by(self, head: Head, scans: Selection) -> set[str]:
         """The people of `scans` whose labels for this head the model has learned."""
-        return self.recognition(scans).labelled(self.labels_like(head.target))
+        return self.recognition(scans).labelled(self.labels_like(head))
 
     def summary(self) -> dict[str, Any]:
         summary = {
@@ -278,9 +278,18 @@ class Model:
         """The network with the scans' atlases. Scans that do not fit their geometry get a status that says so."""
         return self.network and _covering(self.network, scans)
 
-    def labels_like(self, target: Target) -> list[TrainingSet]:
-        """The training sets on whose people a test of `target` would score too well."""
-        return [each for each in self.record.labels if target.leaked_by(each)]
+    def labels_like(self, tested: Target | Head) -> list[TrainingSet]:
+        """The training sets on whose people a test of a label, or of one of the model's heads, would score too well.
+
+        A head also holds what it took from its prior, which may be any earlier head whose label may be its own.
+        """
+        target, sets = tested.target if isinstance(tested, Head) else tested, self.record.labels
+        labels = [each.label and Target.from_json(each.label) for each in sets]
+        fitted = max(
+            (at for at, each in enumerate(labels) if isinstance(tested, Head) and each == target), default=0
+        )
+        priors = {at for at, each in enumerate(labels[:fitted]) if each and target.may_be(each)}
+        return [each for at, each in enumerate(sets) if at in priors or target.leaked_by(each)]
 
     def recognition(self, scans: Selection) -> Recognition:
         storage = self.config.cluster.storage if self.network else None

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from parcelle.core.errors import ParcelleError, concerning
 from parcelle.core.wording import file_name
 from parcelle.corpus.selection import Selection
+from parcelle.heads.head import Head
 from parcelle.model import Model
 from parcelle.people.shared_ids import SAY_WHICH
 from parcelle.people.training_record import Met
@@ -48,7 +49,7 @@ class Candidate:
 
 
 def check_overlap(
-    model: Model, name: str, scans: Selection, target: Target, where: str | None = None
+    model: Model, name: str, scans: Selection, target: Target | Head, where: str | None = None
 ) -> Overlap:
     """Count the people of `scans` who were in pretraining, and refuse if a test of `target` would score too well.
 
@@ -57,7 +58,7 @@ def check_overlap(
     recognition = model.recognition(scans)
     met = recognition.met(model.labels_like(target))
     _refuse_known_people(met, name, scans, where)
-    by_head = {key: recognition.met(model.labels_like(head.target)) for key, head in model.heads.items()}
+    by_head = {key: recognition.met(model.labels_like(head)) for key, head in model.heads.items()}
     in_heads = {key: each.seen | each.doubtful | each.relatives for key, each in by_head.items()}
     people, exact = recognition.scanned()
     return Overlap(
@@ -171,6 +172,6 @@ def check_candidate(name: str, model: Model, study: Study) -> Candidate:
     for key, head in heads.items() if study.recipe.prior else ():
         if not any(head.on(atlas, backbone) for atlas in study.scans.atlases):
             _log.warning("The head %s of %s is for other atlases, so it is not carried over.", key, name)
-        elif head.target.same_as(study.target):
+        elif head.target.may_be(study.target):
             _log.info("%s has a head for this label, %s, and the fit starts from it.", name, key)
     return Candidate(name, replace(model, heads=heads), overlap)

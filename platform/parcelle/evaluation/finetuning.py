@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -155,6 +156,9 @@ class Finetuning:
             for key, each in parent.heads.items()
             if frozen and not each.target.same_as(study.target)
         }
+        if name in kept:  # It may be for another label, so it stays, and gives up only its name.
+            free = next(each for turn in count(1) if (each := f"{name}-earlier{turn}") not in kept)
+            kept = {free if key == name else key: each for key, each in kept.items()}
         return Model(
             backbone,
             kept | {name: head},

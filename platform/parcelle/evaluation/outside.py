@@ -53,7 +53,7 @@ def evaluate_outside(
     status = statuses(backbone, head, scans, recipe=recipe)
     _log.info("Scans: %s.", counts_of(status["status"]))
     study = study_of(scans, recipe, excluded, status["reason"][status["status"] == UNFAMILIAR])
-    candidate = Candidate(name, model, check_overlap(model, name, study.scans, head.target))
+    candidate = Candidate(name, model, check_overlap(model, name, study.scans, head))
     used, names = status.loc[study.scans.scans.index], region_names(study, model.atlases)
     if len(shifted := used["reason"][used["status"] == SHIFTED]):
         text = (
@@ -73,6 +73,7 @@ def evaluate_outside(
         head.threshold,
         saved_share=share,
         statuses=counts,
+        head=head,
         has_network=model.network is not None,
     )
     return results.explained(embeddings, names)

@@ -62,6 +62,8 @@ class Results:
     """Whether its tangent ridge, too, reads the network's embeddings, through heads from other cohorts."""
     statuses: Mapping[str, int] = field(default_factory=dict)
     """How many scans of an outside cohort have each status."""
+    head: Head | None = None
+    """The frozen head that was scored on an outside cohort."""
     has_network: bool = True
     """False if the model is tangent ridge alone."""
 
@@ -130,12 +132,6 @@ class Results:
         model, atlases = self.candidates["model"].model, self.study.scans.atlases
         backbone = model.backbone.covering(atlases)
         return [head for head in model.heads.values() if any(head.on(atlas, backbone) for atlas in atlases)]
-
-    @property
-    def head(self) -> Head | None:
-        """The frozen head that was scored on an outside cohort."""
-        heads = self.candidates["model"].model.heads.values() if self.outside else ()
-        return next((each for each in heads if each.target.same_as(self.study.target)), None)
 
     @property
     def rival(self) -> Role:

@@ -143,6 +143,7 @@ class Head:
     def summary(self) -> dict[str, Any]:
         return {
             "label": self.target.name,
+            "label_name": self.target.identity,
             "classes": list(self.target.classes) or None,
             "people": sum(self.cohorts.values()),
             "cohorts": dict(self.cohorts),
@@ -190,7 +191,7 @@ class Head:
         ]
         return cls(
             settings["recipe"],
-            Target(settings["label"], tuple(settings["classes"])),
+            Target(settings["label"], tuple(settings["classes"]), settings["recipe"]["label"].get("name")),
             None if settings["shares"] is None else np.array(settings["shares"]),
             Design(**settings["design"]),
             {own.atlas.name: own for own in atlases},

@@ -53,10 +53,11 @@ class Priors:
         """Those of `heads` that can score some of the study's scans, or None if none can."""
         usable = [head for head in heads if any(head.on(name, backbone) for name in study.scans.atlases)]
         usable = [head for head in usable if (matrix_kinds(study.scans.scans) == head.matrix_kind).all()]
-        matching = [head for head in usable if head.target.same_as(study.target)]
+        matching = [head for head in usable if head.target.may_be(study.target)]
+        matching.sort(key=lambda head: head.target.same_as(study.target))
         # A network that trains changes its embeddings, on which the other heads' outputs depend.
         others = [
-            head for head in usable if not head.target.same_as(study.target) and study.recipe.mode == "probe"
+            head for head in usable if not head.target.may_be(study.target) and study.recipe.mode == "probe"
         ]
         if not study.recipe.prior or not (matching or others):
             return None

@@ -25,9 +25,9 @@ def read_labels(phenotypes: Phenotypes, label: LabelConfig) -> tuple[Target, pd.
     if label.task == "regression" or label.classes is None:
         phenotypes.refuse_non_answers(KEY, as_numbers(text))
     if label.task == "regression":
-        target, labels, declared = Target(name), as_numbers(text), set()
+        target, labels, declared = Target(name, identity=label.name), as_numbers(text), set()
     else:
-        target = Target(name, _classes(text, label, name))
+        target = Target(name, _classes(text, label, name), label.name)
         places = {plain(each): place for place, each in enumerate(target.classes)}
         labels = text.map(lambda value: places.get(plain(value), np.nan), na_action="ignore").astype(float)
         declared = phenotypes.meanings(KEY)

@@ -21,6 +21,9 @@ Coding = dict[Text, dict[Text, Text | None]]
 
 
 class LabelConfig(Section):
+    name: Text | None = None
+    """What the label is, such as `autism`. Heads for labels with different names are never taken for one another.
+    Changing `label.column` or `label.classes` on the command line clears it."""
     column: Column
     """The label's column. Given a list, each cohort uses the first that it has."""
     also: tuple[Text, ...] = ()
@@ -212,6 +215,9 @@ def with_reading_keys(values: dict[str, Any], overrides: Sequence[str]) -> Recip
 
 def load_recipe(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Recipe:
     """From a YAML file, a shipped name, or a dict, whose keys may be nested or dotted."""
+    keys = {override.partition("=")[0] for override in overrides}
+    if keys & {"label.column", "label.classes"}:  # The recipe may now be about another label.
+        overrides = ["label.name=null", *overrides]
     if isinstance(source, Mapping):
         return validate(Recipe, overridden(with_keys({}, copy.deepcopy(source)), overrides))
     if not isinstance(source, str | os.PathLike):

@@ -1,5 +1,6 @@
 """The label that is predicted, and how scores become probabilities and predictions of it."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -13,8 +14,15 @@ from parcelle.people.training_record import TrainingSet
 @dataclass(frozen=True)
 class Target:
     name: str
+    """Its column."""
     classes: tuple[str, ...] = ()
     """Empty for regression. Of two classes, the second is the positive one. A label is an index into it."""
+    identity: str | None = None
+    """The recipe's `label.name`, if it has one."""
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Target":
+        return cls(stored["name"], tuple(stored["classes"]), stored.get("identity"))
 
     @property
     def binary(self) -> bool:
@@ -41,19 +49,34 @@ class Target:
         return members / np.maximum(members.mean(axis=0), 1 / len(labels))
 
     def same_as(self, other: "Target") -> bool:
-        """Whether both are one label: the same classes in any order, or the same measurement."""
-        if self.classes or other.classes:
-            return {name.casefold() for name in self.classes} == {name.casefold() for name in other.classes}
-        return plain(self.name) == plain(other.name) or len(find_columns([self.name, other.name], "age")) == 2
+        """Whether both are surely one label: they have the same name, and the same classes in any order."""
+        return bool(self.identity and other.identity) and self.may_be(other)
+
+    def may_be(self, other: "Target") -> bool:
+        """Whether a head for one can be a prior for the other. If either has no name, classes or columns must do."""
+        if {name.casefold() for name in self.classes} != {name.casefold() for name in other.classes}:
+            return False
+        if self.identity and other.identity:
+            return plain(self.identity) == plain(other.identity)
+        return bool(self.classes) or self._in_column_of(other)
+
+    def _in_column_of(self, other: "Target") -> bool:
+        names = [self.name, other.name]
+        return plain(self.name) == plain(other.name) or any(
+            len(find_columns(names, role)) == 2 for role in ("age", "sex")
+        )
 
     def leaked_by(self, learned: TrainingSet) -> bool:
         """Whether a test of this label on a training set's people would score too well."""
-        if learned.label is None:
-            return True
-        other = Target(learned.label["name"], tuple(learned.label["classes"]))
         # An encoder that was trained on one label knows its people, and so any label that goes with that one.
-        same_column = self.name.casefold() == other.name.casefold()
-        return self.same_as(other) or learned.use == "encoder" or (learned.use == "selection" and same_column)
+        if learned.label is None or learned.use == "encoder":
+            return True
+        other = Target.from_json(learned.label)
+        if learned.use == "selection" and self._in_column_of(other):
+            return True
+        if self.identity and other.identity:
+            return plain(self.identity) == plain(other.identity)
+        return self.may_be(other) and self._in_column_of(other)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
