@@ -23,7 +23,7 @@ from parcelle.cli.main import build_parser
 ROOT = Path(__file__).resolve().parents[1]
 KEYS_PAGE = ROOT / "docs" / "reference" / "keys.md"
 CLASSES = {
-    "Model": ["embed", "predict", "transformer", "save", "atlases"],
+    "Model": ["embed", "predict", "restore", "transformer", "save", "atlases"],
     "Corpus": ["scans", "atlases", "matrix", "series"],
     "ParcelleError": [],
 }

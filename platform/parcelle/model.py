@@ -209,6 +209,30 @@ class Model:
         checks = statuses(self.reading(scans), None, scans)
         return find_deviations(norms, scans, checks, seen, recipe, controls, by, keep)
 
+    def restore(
+        self,
+        scans: Sequence[np.ndarray] | np.ndarray,
+        atlas: str | Atlas | None = None,
+        *,
+        shrink: bool = False,
+        to: str | Atlas | None = None,
+    ) -> tuple[np.ndarray, pd.DataFrame]:
+        """What `parcelle restore` does, for one site's arrays. Each scan's estimate also draws on the others.
+
+        Args:
+            scans: A list of time × region series or of Pearson matrices.
+            atlas: As for `embed`.
+            shrink: Also estimate what a long scan would show. Otherwise no measured connection changes.
+            to: An atlas to carry the scans to.
+
+        Returns:
+            The scans × regions × regions correlations, with NaN for what stays missing, and a row for each scan: its
+            `expected_error`, `filled_regions`, whether it was `shrunk`, and the `reason` if it was left out.
+        """
+        from parcelle.restoration.arrays import restore_arrays
+
+        return restore_arrays(on_device(self.backbone), select_arrays(scans, self.atlases, atlas), shrink, to)
+
     def transformer(self, atlas: str | Atlas | None = None, tr: float | None = None) -> "Embedder":
         """This model as a frozen scikit-learn transformer, from a list of series or matrices to embeddings.
 
