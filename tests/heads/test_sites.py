@@ -175,3 +175,12 @@ def test_a_stored_head_takes_any_site_and_keeps_its_scores_beside_a_new_calibrat
     assert not np.allclose(
         local.predict(SECOND.series, SECOND.atlas, site="clinic")["score"], before["score"]
     )
+
+
+@pytest.mark.parametrize(("scatter", "status"), [(0.005, "shifted"), (0.1, "ok")])
+def test_a_mean_r_within_its_sites_scatter_is_no_change_of_the_global_signal(one_site, scatter, status):
+    head = one_site.head()
+    (site,) = head.atlases["toy"].sites
+    site = replace(site, mean=replace(site.mean, mean_r=0.02, scatter_r=scatter))
+    head = replace(head, atlases={"toy": replace(head.atlases["toy"], sites=(site,))})
+    assert replace(one_site, heads={"synthetic": head}).predict(people(100, 1)[0])["status"].item() == status

@@ -1,6 +1,7 @@
 """Some of the scans of one or more corpora, read a block at a time."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -75,7 +76,8 @@ class Selection:
 
     def __getitem__(self, keep: pd.Series | np.ndarray) -> "Selection":
         """The scans where a boolean mask is true."""
-        return replace(self, scans=self.scans[keep])
+        everything = len(keep) == len(self) and keep.all()  # Then pandas need not copy every column.
+        return replace(self, scans=self.scans.copy(deep=False) if everything else self.scans[keep])
 
     @property
     def atlases(self) -> dict[str, Atlas]:
@@ -176,14 +178,21 @@ class Selection:
     def read(self, series: bool = False) -> Connectomes:
         """All the scans, in order. They must be on one atlas."""
         (atlas,) = self.atlases.values()
-        parts, order = [], []
-        for (number, shard), places in self.scans.groupby(["_source", "_shard"]).indices.items():
-            source, rows = self.sources[number], self.scans.iloc[places]
-            stored = source.atlases[atlas.name]
-            part = read_shard(source.location / shard, stored, rows["_row"].values, rows["tr"].values, series)
+        numbers, shards, rows, tr = (
+            self.scans[key].to_numpy() for key in ("_source", "_shard", "_row", "tr")
+        )
+        places_in = defaultdict(list)
+        for place, key in enumerate(zip(numbers.tolist(), shards, strict=True)):
+            places_in[key].append(place)
+        parts = []
+        for (number, shard), places in places_in.items():
+            source = self.sources[number]
+            part = read_shard(
+                source.location / shard, source.atlases[atlas.name], rows[places], tr[places], series
+            )
             parts.append(part.aligned_to(atlas))
-            order.append(places)
-        return Connectomes.concatenate(parts).take(np.argsort(np.concatenate(order)))
+        whole, order = Connectomes.concatenate(parts), np.concatenate(list(places_in.values()))
+        return whole if len(parts) == 1 else whole.take(np.argsort(order))
 
     def sharing_tangents(self, references: Mapping[str, TangentReference]) -> "Selection":
         """The same scans, whose tangent features at these references, by atlas, are computed only once."""

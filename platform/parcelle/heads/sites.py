@@ -53,6 +53,8 @@ class MeanScan:
     spread_r: float
     square_r: float
     """The means over the scans of their connections' mean, standard deviation and mean square."""
+    scatter_r: float = 0.0
+    """The standard deviation of the scans' mean r."""
 
     @property
     def connections(self) -> np.ndarray:
@@ -102,7 +104,7 @@ class ScanSums:
             standard.sum(axis=0),
             np.einsum("be,be->e", standard, standard),
         )
-        moments = np.hstack([mean, spread, mean**2 + spread**2])
+        moments = np.hstack([mean, spread, mean**2 + spread**2, mean**2])
         dead = int((~scans.present).sum(axis=1).max(initial=0))
         self.merge(ScanSums(rows.tolist(), np.array(sums, float), moments.sum(axis=0, dtype=float), dead))
         return standard
@@ -120,9 +122,9 @@ class ScanSums:
         pattern = np.where(usual, total / np.maximum(count, 1), np.nan)
         variance = float((squares - total * pattern)[usual].sum() / max((count[usual] - 1).sum(), 1))
         people = table["person"][self.rows].nunique()
-        return MeanScan(
-            pattern.astype(np.float16), variance, people, *(self.by_scan / len(self.rows)).tolist()
-        )
+        mean, spread, square, squared_mean = (self.by_scan / len(self.rows)).tolist()
+        scatter = max(squared_mean - mean**2, 0) ** 0.5
+        return MeanScan(pattern.astype(np.float16), variance, people, mean, spread, square, scatter)
 
 
 @dataclass(frozen=True)

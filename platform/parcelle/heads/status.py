@@ -260,7 +260,9 @@ def _pipeline_rules(
         np.array([home.mean_r]) if home else pack(own.means).mean(axis=1),
         batch["mean_r"].to_numpy(),
     )
-    kept = (found > _GLOBAL_SIGNAL) & (usual < NO_GLOBAL_SIGNAL).all()
+    # On a small atlas it varies more, so it must also lie outside the site's own scatter.
+    least_kept = max(_GLOBAL_SIGNAL, home.mean_r + 4 * home.scatter_r if home else 0)
+    kept = (found > least_kept) & (usual < NO_GLOBAL_SIGNAL).all()
     removed = (found < NO_GLOBAL_SIGNAL) & (usual > 2 * _GLOBAL_SIGNAL).all()
     signal = "its global signal seems to be {}, and that of the model's scans was {}. " + _CALIBRATE
     differs = False
