@@ -144,7 +144,7 @@ def _screen(values: Rows, sketches: np.ndarray, start: int, spread: float) -> tu
                 similarity[chunk] = _fisher(np.vecdot(one, other) / (norm(one) * norm(other)))
             suspect[pairs[similarity > MARGIN * spread]] = True
             faint = (similarity > least) & (similarity <= MARGIN * spread)
-            met.append(_table(*pairs[faint].T, similarity[faint]))
+            met.append(_table(pairs[faint, 0], pairs[faint, 1], similarity[faint]))
         return pd.concat(met, ignore_index=True)
 
     faint = pd.concat(threaded_map(screen, range(start, len(values), _TILE)), ignore_index=True)

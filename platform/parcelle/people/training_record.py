@@ -245,7 +245,7 @@ class Recognition:
             sets = [each for each in self._record.labels if name in each.rosters]
             sets += [self._record.scans] if name == self._run and self._record.scans else []
             known = set().union(*(each.copied_in(self._whole.scans) for each in sets))
-            self._found[name] = roster and roster.find(self._evidence, self._traits, known)
+            self._found[name] = roster.find(self._evidence, self._traits, known) if roster else None
         return self._found[name]
 
     def _folder(self, name: str) -> Location:
