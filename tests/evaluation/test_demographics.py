@@ -128,6 +128,22 @@ def test_a_sites_only_person_costs_one_more_site_and_nothing_else():
     assert found.loc[found["compared"] == "sites"].filter(regex="_p$").isna().all(axis=None)
 
 
+def test_a_site_with_a_small_class_does_not_free_the_site_that_hides_a_lone_person():
+    sites = np.repeat(["lopsided", "medium", "alone"], [60, 40, 1])
+    diagnosis = [
+        *["control"] * 50,
+        *["patient"] * 7,
+        *["other"] * 3,
+        *np.resize(["control", "patient", "other"], 41),
+    ]
+    scans = table(site=sites, diagnosis=diagnosis, age=np.arange(101.0))
+    found = demographics(study_of(scans, "label.classes=[control, patient, other]")).set_index(
+        ["site", "class"]
+    )
+    assert found.loc[("lopsided", "all"), "people"] == 60
+    assert found.loc[["medium", "alone"], ["people", "age_n", "age_mean"]].isna().all(axis=None)
+
+
 def test_a_person_leaves_the_flow_with_their_last_scan():
     study = study_of(table(diagnosis=alternating(10)))
     left_out = pd.DataFrame(

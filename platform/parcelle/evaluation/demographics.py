@@ -169,13 +169,15 @@ def demographics(study: Study) -> pd.DataFrame:
     )
     ids = pd.factorize(people["person"])[0]
     sizes = [len(set(ids[each.units])) for each in groups]
+    # A site whose size is withheld shows nothing. Any other shows its size, which says nothing about its classes.
+    open_sites = {None, *shown_sizes(people["person"], people["site"]).dropna().index}
     # Everyone and the classes come first, and then the sites from the largest down, so that the least is lost.
-    order = sorted(range(len(groups)), key=lambda at: (groups[at].site is not None, -sizes[at]))
-    shown = _shown(people, groups, order)
-    if people["site"].notna().any():  # A site's size alone says nothing about its classes.
-        sites = shown_sizes(people["person"], people["site"])
-        shown |= table["compared"].eq("sites") & table["site"].map(sites).notna()
-    shown[0] = True
+    order = sorted(
+        (at for at, each in enumerate(groups) if each.site in open_sites),
+        key=lambda at: (groups[at].site is not None, -sizes[at]),
+    )
+    whole_sites = np.array([each.label is None and each.site in open_sites for each in groups])
+    shown = _shown(people, groups, order) | whole_sites
     table["people"] = pd.Series(sizes, dtype="Int64").where(shown)
     for name, column in values.items():
         table = table.join(_described(str(name), column, people, groups, order))
@@ -223,9 +225,10 @@ def _groups(people: pd.DataFrame, classes: Sequence[str]) -> list[_Group]:
 
 
 def _shown(people: pd.DataFrame, groups: Sequence[_Group], order: Sequence[int]) -> pd.Series:
-    """For each group, whether a figure about these `people` may be published."""
+    """For each group, whether a figure about these `people` may be published. Only those in `order` are tried."""
     cells = ShownCells(people["person"], [people["site"], people["class"]])
-    return pd.Series({at: cells.admit(*groups[at].cells) for at in order}).sort_index()
+    admitted = {at for at in order if cells.admit(*groups[at].cells)}
+    return pd.Series([at in admitted for at in range(len(groups))])
 
 
 def _described(
