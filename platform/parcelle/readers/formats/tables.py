@@ -30,7 +30,7 @@ from parcelle.readers.formats.delimited import (
     usual_mark,
     without_missing,
 )
-from parcelle.readers.formats.grid import MAX_FILE_BYTES
+from parcelle.readers.formats.grid import MAX_FILE_BYTES, SUMMARY
 from parcelle.readers.formats.links import require_content
 
 logger = logging.getLogger(__name__)
@@ -316,6 +316,9 @@ def _frame(rows: list[list[str]], key: str) -> pd.DataFrame:
                 "Put quotes around a value that holds the separator.",
             )
         body[line] = [cell or None for cell in cells[: len(header)]] + [None] * (len(header) - len(cells))
+    firsts = [next(filter(None, cells)) for cells in body.values()]
+    if [at for at, cell in enumerate(firsts) if SUMMARY.fullmatch(cell)] == [len(body) - 1]:
+        body.popitem()  # A spreadsheet's row of totals.
     grid = np.array(list(body.values()), dtype=object).reshape(len(body), len(header))
     places: dict[str, int] = {}
     for place, name in enumerate(header):
