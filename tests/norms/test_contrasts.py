@@ -16,18 +16,18 @@ LEVELS = ["a", "b"]
 def prepared(normed, arrays):
     """The norm, and the lab's controls as strangers at one site."""
     norm = Norms.among(normed.model.parts).by_atlas["tt"]
-    scans = select_arrays(arrays.series[:48], {}, "tt").assign(_batch=0, _group=np.arange(48), _in_ages=True)
+    scans = select_arrays(arrays.series[:44], {}, "tt").assign(_batch=0, _group=np.arange(44), _in_ages=True)
     return norm, norm.prepared(scans, arrays.people)
 
 
 def test_an_unpaired_t_is_that_of_weighted_least_squares_with_a_term_for_each_site(prepared):
     norm, scans = prepared
-    site, second = np.arange(48) // 24, np.arange(48) % 3 == 0
+    site, second = np.arange(44) // 22, np.arange(44) % 3 == 0
     second[:8] = True
     (found,) = contrasts(
         norm, scans.assign(_batch=site, _level=np.array(LEVELS)[1 * second]), "group", LEVELS
     )
-    values, scales = (each for each in norm.departures(scans))
+    values, scales = norm.departures(scans)
     edges = values[:, norm.measures.connections]
     for own in (site == 0, site == 1):
         squares = np.square(edges[own] - np.average(edges[own], 0, 1 / scales[own])) / scales[own, None]

@@ -4,6 +4,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import parcelle
+from parcelle.atlases.anchors import anchor_centres
 from parcelle.cli.main import main
 from parcelle.connectome.correlation import pack
 from tests.norms.conftest import CONTROLS
@@ -30,12 +31,11 @@ def test_a_planted_disorder_is_found_where_it_lies_and_controls_look_normal(norm
     assert extreme(z[healthy]) == pytest.approx(0.05, abs=0.01)
     assert scored["centile"][healthy].mean() == pytest.approx(50, abs=1)
 
-    distances = cdist(
-        normed.lab.notes["planted_places"]["diagnosis"], found.norms[atlas].atlas.geometry.centres
-    )
+    places, geometry = normed.lab.notes["planted_places"]["diagnosis"], found.norms[atlas].atlas.geometry
+    holding = geometry.overlap[cdist(places, anchor_centres()).argmin(axis=1)].argmax(axis=1)
     planted, near = (
-        np.isin(np.arange(distances.shape[1]), distances.argmin(axis=1)),
-        distances.min(axis=0) < 35,
+        np.isin(np.arange(geometry.regions), holding),
+        cdist(places, geometry.centres).min(axis=0) < 35,
     )
     inside, touched = pack(np.outer(planted, planted)), pack(np.outer(near, near))
     (contrast,) = found.contrasts
