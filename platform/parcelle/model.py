@@ -144,10 +144,8 @@ class Model:
         """
         head = self.head(target)
         recipe = frozen_recipe(head, overrides)
-        details = {"tr": tr, "subjects": subjects, "phenotypes": phenotypes}
-        chosen = tell_apart(self._select(scans, atlas, **details), recipe.data.shared_ids)
-        chosen = replace(chosen, scans=passing(chosen.scans, recipe.data.where, recipe.data.atlases))
-        chosen = at_given_site(chosen, site).sharing_tangents(head.references)
+        chosen = self._chosen(scans, atlas, recipe, site, tr=tr, subjects=subjects, phenotypes=phenotypes)
+        chosen = chosen.sharing_tangents(head.references)
         backbone = self.reading(chosen)
         scorable(backbone, head, chosen)
         status = statuses(backbone, head, chosen, self.seen_by(head, chosen), recipe)

@@ -27,11 +27,6 @@ class Atlas:
     def trusted_geometry(self) -> Geometry | None:
         return None if self.misfit else self.geometry
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The regions' labels, or else their numbers from 1."""
-        return self.labels or tuple(str(number + 1) for number in range(self.regions))
-
     def to_json(self) -> dict[str, Any]:
         described: dict[str, Any] = {"name": self.name, "regions": self.regions, "labels": self.labels}
         if self.geometry:

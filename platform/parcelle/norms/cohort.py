@@ -10,6 +10,7 @@ import pandas as pd
 import scipy
 
 from parcelle.atlases.atlas import Atlas
+from parcelle.atlases.matching import best_names
 from parcelle.norms.deviations import Deviations
 from parcelle.norms.scores import EXTREME, LEVELS, Scores
 from parcelle.study.disclosure import LEAST_PEOPLE
@@ -44,7 +45,7 @@ def summarise(found: Deviations, scores: Scores) -> CohortSummary:
     table = scores.scans.assign(motion=as_numbers(about["_motion"]), place=np.arange(len(about)))
     table = table.assign(side=np.where(about["control"], "controls", "others"))[~about["person"].duplicated()]
     sides = {name: rows for name, rows in table.groupby("side") if len(rows) >= LEAST_PEOPLE}
-    overlap = pd.DataFrame({"region": scores.atlas.names})
+    overlap = pd.DataFrame({"region": best_names(scores.atlas.labels, scores.atlas)})
     for name, rows in sides.items():
         z = pd.DataFrame(scores.regions[rows["place"]])
         overlap[name] = (z.abs() > EXTREME).sum() / z.count().where(z.count() >= LEAST_PEOPLE)

@@ -13,6 +13,7 @@ import pandas as pd
 import scipy
 
 from parcelle.atlases.atlas import Atlas
+from parcelle.atlases.matching import best_names
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.moments import Moments, summed_by
 from parcelle.corpus.selection import Selection
@@ -47,7 +48,9 @@ class Contrast:
     @property
     def labelled(self) -> pd.DataFrame:
         """The `connections`, with the names of the contrast and of their regions."""
-        ends = np.array(self.atlas.names, object)[np.array(np.triu_indices(self.atlas.regions, k=1))]
+        ends = np.array(best_names(self.atlas.labels, self.atlas), object)[
+            np.array(np.triu_indices(self.atlas.regions, k=1))
+        ]
         names = {"atlas": self.atlas.name, "group": self.group, "reference": self.reference}
         return pd.DataFrame(names | {"region_a": ends[0], "region_b": ends[1]}).join(self.connections)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from parcelle.atlases.matching import best_names
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.columns import find_columns
 from parcelle.corpus.selection import IDS, Selection
@@ -67,7 +68,10 @@ class Deviations:
     @property
     def regions(self) -> pd.DataFrame:
         """A row for each scan and region, with its `z`. A negative one is more weakly connected than is normal."""
-        tables = [self._long(each, each.regions, {"region": each.atlas.names}) for each in self.scores]
+        tables = [
+            self._long(each, each.regions, {"region": best_names(each.atlas.labels, each.atlas)})
+            for each in self.scores
+        ]
         return pd.concat(tables or [pd.DataFrame(columns=[*IDS, "region", "z"])], ignore_index=True)
 
     @property

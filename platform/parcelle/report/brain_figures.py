@@ -76,10 +76,10 @@ def regions_and_networks(anatomy: Anatomy) -> Figure:
     return figure
 
 
-def network_cells(axes: Axes, means: pd.DataFrame) -> ScalarMappable:
+def network_cells(axes: Axes, means: pd.DataFrame, least_reach: float = 0) -> ScalarMappable:
     """Draw a square table of networks, and return what its colour bar needs."""
     # nilearn's plot_matrix would embed pixels. These cells stay shapes.
-    reach, places = np.abs(means.fillna(0)).to_numpy().max() or 1, np.arange(len(means))
+    reach, places = max(np.abs(means.fillna(0)).to_numpy().max(), least_reach) or 1, np.arange(len(means))
     cells = axes.pcolormesh(places, places, means.to_numpy(), cmap=_COLOURS, vmin=-reach, vmax=reach)
     axes.set_xticks(places, means.columns, rotation=40, ha="right", rotation_mode="anchor")
     axes.set_yticks(places, means.index)

@@ -74,6 +74,9 @@ def _motion(bands: pd.DataFrame) -> Figure:
     figure = new_figure(5, 2.8)
     axes = figure.subplots()
     axes.plot(bands["motion"], bands["deviation"], marker="o")
+    axes.update_datalim(
+        [(bands["motion"].iloc[0], 0.8), (bands["motion"].iloc[0], 1.2)]
+    )  # Small steps stay small.
     axes.axhline(1, color=DARK_GREY, linestyle="--", linewidth=1)
     axes.set(xlabel="Head motion, in the unit of its column", ylabel="Deviation (root mean square z)")
     return figure
@@ -88,7 +91,7 @@ def _overlap(regions: pd.DataFrame) -> Figure:
     if "controls" in top:
         axes.barh(places + 0.2, 100 * top["controls"], 0.4, color=LIGHT_GREY, label="controls")
     axes.axvline(5, color="black", linestyle=":", linewidth=1)
-    axes.set_yticks(places, [short(name) for name in top["region"]])
+    axes.set_yticks(places, [short(f"region {name}" if name.isdecimal() else name) for name in top["region"]])
     axes.set(xlabel="People with an extreme z (%)", ylim=(len(top) - 0.4, -0.6))
     axes.legend(loc="lower right")
     return figure
@@ -108,6 +111,6 @@ def _networks(pairs: pd.DataFrame, column: str) -> Figure:
     upper = upper.reindex(index=names, columns=names)
     figure = new_figure(5.5, 4.2)
     figure.colorbar(
-        network_cells(figure.subplots(), upper.combine_first(upper.T).loc[names, names]), label=column
+        network_cells(figure.subplots(), upper.combine_first(upper.T).loc[names, names], 3), label=column
     )
     return figure

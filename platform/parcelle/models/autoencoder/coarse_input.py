@@ -158,7 +158,7 @@ class CoarseInput(Preprocessor[GraphLevelConfig]):
         count = int(clusters.max()) + 1
         if count == self.atlas.regions:
             return self.atlas
-        names = np.array(self.atlas.names)
+        names = np.array(self.atlas.labels or [str(region + 1) for region in range(self.atlas.regions)])
         labels = tuple("+".join(names[clusters == cluster]) for cluster in range(count))
         return Atlas(f"{self.atlas.name}-{count}", count, labels)
 
