@@ -16,7 +16,7 @@ from parcelle.pretraining.request import resolve_request
 from parcelle.pretraining.stages import record
 from parcelle.privacy.stored_parts import split_of
 from parcelle.study.folds import make_folds
-from tests.support.cohorts import study_of
+from tests.support.cohorts import study_of, table
 from tests.support.people import corpus_of, ids, random_labels, visit_of
 
 NULL = Population(30, sites=1, effect=0)
@@ -126,3 +126,9 @@ def test_every_pair_of_visits_in_stages_shares_a_group(shared, tmp_path):
     grouped = groups(select(corpus_of(tmp_path / "stages", series)))
     assert (pd.Series(grouped).groupby(table["subject"].to_numpy()).nunique() == 1).all()
     assert grouped.count >= 50
+
+
+@pytest.mark.parametrize(("prefix", "count"), [("twin", 20), ("sub-", 40)])
+def test_equal_family_ids_join_two_cohorts_unless_each_numbers_its_own_people(prefix, count):
+    cohorts, families = np.repeat(["a", "b"], 20), np.tile(ids(20, "fam"), 2)
+    assert groups(table(cohort=cohorts, subject=ids(20) + ids(20, prefix), family=families)).count == count

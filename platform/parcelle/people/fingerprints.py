@@ -46,9 +46,12 @@ class Fingerprints:
 
     @staticmethod
     def join(parts: "list[Fingerprints]") -> "Fingerprints":
-        names = ["people", "values", *["on_anchors"] * (parts[0].on_anchors is not None)]
+        on_anchors = [each.on_anchors for each in parts if each.on_anchors is not None]
         return replace(
-            parts[0], **{name: np.concatenate([getattr(each, name) for each in parts]) for name in names}
+            parts[0],
+            people=np.concatenate([each.people for each in parts]),
+            values=np.concatenate([each.values for each in parts]),
+            on_anchors=np.concatenate(on_anchors) if on_anchors else None,
         )
 
 
@@ -108,7 +111,7 @@ def take_fingerprints(
             on_anchors,
         )
         entry = Cache.of("fingerprints").entry(inputs) if scans.sources else None
-        if (values := entry and entry.read()) is None:
+        if (values := entry.read() if entry else None) is None:
             values = _take(part, atlas, reference, on_anchors)
             if entry:
                 entry.write(values)

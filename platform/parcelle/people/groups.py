@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import combinations, product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,7 +29,7 @@ class Groups(np.ndarray):
 
     if TYPE_CHECKING:
 
-        def __getitem__(self, rows: Any) -> "Groups": ...  # type: ignore[override]
+        def __getitem__(self, rows: Any) -> "Groups": ...
 
     @property
     def count(self) -> int:
@@ -56,16 +56,16 @@ class Kinship:
         table, pairs = scans.scans, similar_people(scans)
         pairs = pairs[~pairs["overruled"]]
         duplicates = sorted(_listed(pairs[pairs["match"]]))
-        links = list(duplicates)
+        links, likely = list(duplicates), []
         for family in (find_families(table) if families is None else families).values():
             kin = table.loc[family.index]
             links += zip(
                 kin["person"], kin.groupby(["cohort", family])["person"].transform("first"), strict=True
             )
+            likely += _across_cohorts(table, family)
         related = _connected(table["person"], links)
-        likely = _within_bounds(
-            _listed(pairs[~pairs["match"]]), dict(zip(table["person"], related, strict=True))
-        )
+        likely += _listed(pairs[~pairs["match"]])
+        likely = _within_bounds(likely, dict(zip(table["person"], related, strict=True)))
         return cls(related, _connected(table["person"], links + likely), duplicates)
 
 
@@ -117,6 +117,25 @@ def stored_groups(scans: Selection, listed: Iterable[Sequence[str]]) -> Groups:
 
 def _listed(pairs: pd.DataFrame) -> list[Pair]:
     return list(zip(pairs["first"], pairs["second"], strict=True))
+
+
+def _across_cohorts(table: pd.DataFrame, family: pd.Series) -> list[Pair]:
+    """People of two cohorts with one family ID. If the cohorts share subject IDs too, each numbers its own people."""
+    subjects = table.groupby("cohort")["subject"].agg(set)
+    apart = {
+        pair for pair in combinations(subjects.index, 2) if subjects[pair[0]].isdisjoint(subjects[pair[1]])
+    }
+    kin = (
+        table.loc[family.index, ["cohort", "person"]]
+        .assign(family=family)
+        .drop_duplicates(["cohort", "family"])
+    )
+    met = kin.merge(kin, on="family")[["cohort_x", "cohort_y", "person_x", "person_y"]]
+    return [
+        (first, second)
+        for ours, theirs, first, second in met.itertuples(index=False)
+        if (ours, theirs) in apart
+    ]
 
 
 def _within_bounds(likely: list[Pair], related: Mapping[str, int]) -> list[Pair]:
