@@ -60,6 +60,7 @@ nav:
       - models.md
       - methods.md
       - autoencoder.md
+      - restore.md
       - sweeps.md
       - plugins.md
   - Diagnosis:

@@ -67,7 +67,7 @@ def read_bundle(folder: Location) -> Contents:
         manifest["config"],
         manifest.get("plugins", {}),
         groups.get("weights", {}),  # A linear model has none.
-        [(atlas, groups[f"atlas{at}"]) for at, atlas in enumerate(manifest["atlases"])],
+        [(atlas, groups.get(f"atlas{at}", {})) for at, atlas in enumerate(manifest["atlases"])],
         {name: Part(settings, groups.get(f"part{at}", {})) for at, (name, settings) in parts},
         json.loads(files[PEOPLE]),
         manifest["facts"],
