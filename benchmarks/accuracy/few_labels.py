@@ -4,6 +4,7 @@ The folder must hold the corpora abide, cni and qtab. No target cohort or site t
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +74,8 @@ def rows(study, model, recipe, draws):
     tangent, training = TangentRidge(study), Training(everyone)
     whole = ModelMethods(study, "model", model, tangent, controls=False).methods()[0]
     learners = [training.learner(method) for method in (tangent.method, whole)]
+    # Groups of merely likely pairs would make the number of labels vary between draws.
+    study = replace(study, groups=study.related)
     for count in (20, 50):
         found = []
         for draw in range(draws):

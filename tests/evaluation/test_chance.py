@@ -5,13 +5,14 @@ import pytest
 from scipy.stats import norm, ttest_ind
 from sklearn.linear_model import Ridge
 
-from parcelle.evaluation.chance import against_chance, chance_level, shuffled_labels
+from parcelle.evaluation.chance import against_chance, chance_level
 from parcelle.evaluation.cross_validation import cross_validate
 from parcelle.evaluation.methods import Method, Training
 from parcelle.evaluation.scoreboard import Scoreboard
 from parcelle.heads.calibration import Validity
 from parcelle.heads.feature_sets import FeatureSet, Prior
 from parcelle.heads.probe import Probe
+from parcelle.people.groups import shuffled_labels
 from parcelle.study.folds import Fold, make_folds
 from parcelle.study.target import Prediction, Target
 from tests.support.boards import by_role, results_of

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
+from parcelle.corpus.selection import select
 from parcelle.heads.calibration import Validity
 from parcelle.heads.feature_sets import FeatureSet, Prior
 from parcelle.heads.linear_score import EMBEDDING, LinearScore
-from parcelle.heads.priors import Priors, prior_weights
+from parcelle.heads.priors import Priors, _untried, prior_weights
 from parcelle.heads.probe import Probe
 from parcelle.study.target import Prediction, Target
 from parcelle.workflows.finetune import finetune
@@ -19,6 +20,7 @@ from parcelle.workflows.synth import synth
 from tests.support.cohorts import (
     QUICK,
     alternating,
+    edited,
     fitted_on_everyone,
     forgetful,
     refitted,
@@ -64,7 +66,7 @@ def test_a_small_site_gains_from_a_prior_and_the_network_is_not_credited(carried
     local, carried = (metrics["baselines"][name]["auc"] for name in ("tangent", "tangent_prior"))
     assert min(carried, metrics["model"]["auc"]) > local + 0.05
     assert metrics["verdict"]["difference"] == pytest.approx(metrics["model"]["auc"] - carried)
-    assert "That difference is due to" in (tmp_path / "report.html").read_text()
+    assert "heads that were fitted on other people" in (tmp_path / "report.html").read_text()
 
     study = study_of(folder / "small")
     fitted = fitted_on_everyone(study, bundle)
@@ -99,8 +101,8 @@ def test_a_prior_follows_its_classes_and_can_be_left_out(carried):
 def test_a_head_is_untried_at_other_ages_and_in_other_tasks(columns, untried):
     study = study_of(table(diagnosis=alternating(10), **columns))
     training = {"age": {"mean": 16, "sd": 5}, "tasks": ["rest"]}
-    head = SimpleNamespace(target=study.target, on=lambda *_: True, evidence=None, training=training)
-    assert Priors.of(None, [head], study).untried.tolist() == [untried] * 10
+    head = SimpleNamespace(evidence=None, training=training)
+    assert _untried(head, study).tolist() == [untried] * 10
 
 
 @pytest.mark.parametrize(("untried", "home_spread"), [(True, 1), (False, 3)])
@@ -118,3 +120,28 @@ def test_an_untried_head_or_one_from_a_wider_range_has_to_earn_its_weight(untrie
     assert share(20, 0, Validity(0.7, 1), 20) > 0.2
     assert share(20, 0, doubted, 20, untried) < 0.05
     assert share(300, 0.35, doubted, 300, untried) > 0.4
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_head_for_another_label_with_the_same_classes_is_kept_and_refuses_nobody(cohort, named, tmp_path):
+    def tuned(model, column, where):
+        label = {"name": column if named else None, "column": column, "positive": "yes"}
+        return finetune({"label": label}, model, scans, overrides=[*QUICK, f"data.where={where}"])
+
+    answers = np.random.default_rng(0).choice(["no", "yes"], (2, 80))
+    columns = {"smoker": answers[0], "depressed": answers[1], "half": np.arange(80) // 40}
+    scans = edited(cohort, tmp_path / "habits", lambda index: index.assign(**columns))
+    smoker = tuned(tiny_model(cohort), "smoker", "half == 0").model
+    model = tuned(smoker, "depressed", "half >= 0").model
+    assert {name: head.target.name for name, head in model.heads.items()} == {
+        "custom-earlier1": "smoker",
+        "custom": "depressed",
+    }
+    others = study_of(
+        select(scans, "half == 1"),
+        "label.column=depressed",
+        "label.classes=null",
+        "label.positive='yes'",
+        "label.name=depressed",
+    )
+    assert (Priors.of(smoker.backbone, smoker.heads.values(), others).matching is None) == named

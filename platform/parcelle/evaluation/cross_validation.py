@@ -140,7 +140,8 @@ class _FoldScorer:
         self, learners: Mapping[Method, Learner], count: int, fold: Fold
     ) -> list[dict[Method, Prediction]]:
         """Predictions from the labels of about `count` people. The whole training fold's scans stay in use."""
-        study = self.study
+        # All of them train, so likely pairs may be parted, which keeps the count close.
+        study = replace(self.study, groups=self.study.related)
         random = np.random.default_rng([study.recipe.seed, fold.repeat, int(fold.test[0]), count])
         share, drawn = count / _people(study, fold.train), []
         for _ in range(self.draws):

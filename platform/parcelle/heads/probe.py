@@ -98,7 +98,8 @@ class _Solver:
         scores = prior.scores if prior else np.empty((len(nuisance), 0))
         self._validity, self._prior_mean = prior.validity if prior else None, scores[rows].mean(axis=0)
         groups, centred = study.groups[features.units[rows]], scores - self._prior_mean
-        self.ridge, self._people = features.ridge(rows, nuisance[rows], groups), groups.count
+        self.ridge = features.ridge(rows, nuisance[rows], groups)
+        self._people = study.related[features.units[rows]].count
         self._untried = bool(
             prior and prior.untried is not None and prior.untried[features.units[rows]].mean() > 0.5
         )
