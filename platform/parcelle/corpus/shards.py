@@ -54,6 +54,16 @@ def open_parquet(file: Location, cure: str, **options: Any) -> Iterator[pq.Parqu
         yield pq.ParquetFile(stream, page_checksum_verification=True, **options)
 
 
+def parse_parquet(content: bytes) -> pd.DataFrame:
+    """The table in a Parquet file's bytes, decoded on this thread alone.
+
+    Arrow's threads let go of their input a moment after a read returns. If it is a Python object they need the GIL
+    for that, and the process aborts if Python has begun to exit. `pandas.read_parquet` gives them one even for a path.
+    """
+    table = pq.ParquetFile(pa.BufferReader(content), pre_buffer=False).read(use_threads=False)
+    return table.to_pandas(use_threads=False)
+
+
 def write_shard(corpus: Location, parts: Iterable[Connectomes]) -> pd.DataFrame:
     """Write scans of one atlas to a new file in `corpus`. Any process may call this.
 

@@ -1,7 +1,6 @@
 """A corpus: a manifest, an index of scans and their phenotypes, and shards of arrays."""
 
 import hashlib
-import io
 import json
 import os
 from collections.abc import Iterable, Mapping
@@ -19,7 +18,7 @@ from parcelle.core.storage import Location
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.migrations import CORPUS
 from parcelle.corpus.restored import NOTE, Restored
-from parcelle.corpus.shards import read_shard
+from parcelle.corpus.shards import parse_parquet, read_shard
 
 MANIFEST = "manifest.json"
 ID_COLUMNS = ("scan", "cohort", "subject", "acquisition", "atlas")
@@ -86,7 +85,7 @@ class Corpus:
         stored = file.read() if file.exists() else b""
         if _index_name(stored) != file.name:
             raise ParcelleError(f"{file} is missing or damaged.", _CURE)
-        return pd.read_parquet(io.BytesIO(stored))
+        return parse_parquet(stored)
 
     @cached_property
     def scans(self) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from parcelle.core.errors import ParcelleError, concerning
 from parcelle.corpus.columns import find_column, find_columns
@@ -27,7 +28,7 @@ def read_embeddings(path: Path, scans: pd.DataFrame) -> tuple[np.ndarray, np.nda
 
 def _read_parquet(path: Path) -> pd.DataFrame:
     try:
-        table = pd.read_parquet(path)
+        table = pq.read_table(path).to_pandas()
     except (OSError, pa.ArrowException) as error:
         raise ParcelleError(f"{path} cannot be read as Parquet ({error}).", "Check its path.") from error
     return table.reset_index(drop=not any(table.index.names)).rename(columns=str)

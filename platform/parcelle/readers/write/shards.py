@@ -5,7 +5,6 @@ atlas's scans. So a few scans give a first layout, under which every file is rea
 files then give the final layout, and only a shard that it would have stored differently is made again.
 """
 
-import io
 import logging
 import math
 import re
@@ -27,7 +26,7 @@ from parcelle.core.storage import Location
 from parcelle.core.wording import counted
 from parcelle.corpus.additions import Addition, unreadable
 from parcelle.corpus.connectomes import Connectomes
-from parcelle.corpus.shards import scans_per_block, write_shard
+from parcelle.corpus.shards import parse_parquet, scans_per_block, write_shard
 from parcelle.readers.find.copies import one_for_each_scan, same_scans, without_named_copies
 from parcelle.readers.formats.grid import MAX_REGIONS
 from parcelle.readers.formats.pearson import UndeclaredFisherZ
@@ -349,7 +348,7 @@ class _ShardWriter:
         )
         kept = Entry(self.corpus / f"shards/{key}.entry")
         if (content := kept.read()) is not None:
-            rows = pd.read_parquet(io.BytesIO(content))
+            rows = parse_parquet(content)
             if all((self.corpus / shard).exists() for shard in rows["_shard"].dropna().unique()):
                 return replace(self.outline(task.scans), rows=rows)
         result = self.store(task)
