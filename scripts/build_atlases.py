@@ -1,6 +1,6 @@
 """Rebuild the figures in parcelle/atlases/figures from a folder of label images.
 
-    python scripts/build_atlases.py FOLDER [--anchors]
+    python scripts/build_atlases.py FOLDER [NAME...] [--anchors]
 
 docs/atlases.md lists the files that FOLDER must hold. Stored models depend on the anchors, so those are
 rebuilt only with --anchors.
@@ -20,13 +20,15 @@ from scipy.ndimage import map_coordinates
 from sklearn.cluster import KMeans
 
 from parcelle.atlases.anchors import ANCHORS, FIGURES, LEFT_CORNER, LEFT_SHAPE, NETWORKS, VOXEL
-from parcelle.atlases.catalogue import CREDITS, SCHAEFER_SIZES, STRAY_VALUES
+from parcelle.atlases.catalogue import BASC_SIZES, CREDITS, FREESURFER, LEFT_FIRST, STRAY_VALUES, known_sizes
 from parcelle.atlases.geometry import Geometry
 from parcelle.atlases.placing import from_voxels
 
 GREY = 0.3
 """The least probability of grey matter in an anchor."""
 LANDMARKS = {"Subcortex": 46, "Cerebellum": 150}
+DEEP_GREY = (8, 10, 11, 12, 13, 16, 17, 18, 26, 28, 47, 49, 50, 51, 52, 53, 54, 58, 60)
+"""FreeSurfer's values for the cerebellar cortex, the subcortical structures and the brain stem."""
 
 
 def read_labels(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -88,6 +90,25 @@ def build_schaefer(folder: Path, size: int) -> dict[str, Geometry]:
     }
 
 
+def build_freesurfer(folder: Path, name: str) -> Geometry:
+    """The left cortex, the right cortex and the deep structures, each in the order of FreeSurfer's values."""
+    labels, affine = read_labels(folder, name)
+    names = pd.read_csv(folder / f"{name}_labels.csv", index_col="index")["name"]
+    cortex = [value for value in names.index if value > 1000 and value % 100]  # Round hundreds are "unknown".
+    values = [*cortex, *DEEP_GREY]
+    placed = from_voxels(labels * np.isin(labels, values), affine, "")
+    return replace(placed.take([placed.values.index(value) for value in values]), names=tuple(names[values]))
+
+
+def build_basc(folder: Path, size: int) -> Geometry:
+    """MIST's 122 regions under their own numbers, each merged into its parent until `size` are left."""
+    labels, affine = read_labels(folder, "MIST122_relabeled")
+    numbers = read_table(folder / "MIST122_relabeled.tsv")["index"]
+    for finer in sorted((each for each in BASC_SIZES if each > size), reverse=True):
+        numbers = numbers.map(pd.read_csv(folder / f"MIST_{finer}.csv", sep=";", index_col="roi")["parent"])
+    return from_voxels(np.r_[0, numbers][labels], affine, "")
+
+
 def build_other(folder: Path, name: str) -> Geometry:
     placed, labels = from_voxels(*read_labels(folder, name), ""), folder / f"{name}_labels"
     if (file := labels.with_suffix(".tsv")).exists():
@@ -102,19 +123,25 @@ def build_other(folder: Path, name: str) -> Geometry:
     return placed
 
 
+def build(folder: Path, name: str) -> Geometry:
+    if name.startswith("schaefer"):
+        return build_schaefer(folder, known_sizes(name)[0])[name]
+    if name.startswith("basc"):
+        return build_basc(folder, known_sizes(name)[0])
+    return build_freesurfer(folder, name) if name in FREESURFER else build_other(folder, name)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", help="the atlases to rebuild, if not all")
     parser.add_argument("--anchors", action="store_true", help="rebuild the anchors too")
     arguments = parser.parse_args()
     if arguments.anchors:
         build_anchors(arguments.folder)
-    others = [name for name in CREDITS if not name.startswith(("schaefer", "4S"))]
-    built = {name: build_other(arguments.folder, name) for name in [*others, "4S156", "4S456"]}
-    for size in SCHAEFER_SIZES:
-        built |= build_schaefer(arguments.folder, size)
-    for name, geometry in built.items():
-        text = json.dumps(geometry.figures(), separators=(",", ":"))
+    own_image = [name for name in CREDITS if name != LEFT_FIRST and not name.startswith("4S")]
+    for name in arguments.names or [*own_image, "4S156", "4S456"]:
+        text = json.dumps(build(arguments.folder, name).figures(), separators=(",", ":"))
         (FIGURES / f"{name}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
 
 

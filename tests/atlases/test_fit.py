@@ -5,6 +5,7 @@ from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.catalogue import built_in
 from parcelle.atlases.fit import infer_geometry, measure_fit, misfits
 from parcelle.atlases.matching import built_in_for
+from parcelle.connectome.correlation import pack
 from parcelle.corpus.connectomes import Connectomes
 from tests.support.placed_scans import series_at
 
@@ -30,7 +31,7 @@ def wrong_ways(scan):
     ]
 
 
-@pytest.mark.parametrize("name", ["aal", "cc200", "schaefer100x7", "glasser360"])
+@pytest.mark.parametrize("name", ["aal", "cc200", "schaefer100x7", "glasser360", "desikan", "brainnetome"])
 def test_only_the_right_order_fits(name):
     scan = series_at(built_in(name).centres)
     assert misfits(built_in(name), *arrays([scan, *wrong_ways(scan)])).tolist() == [False] + [True] * 5
@@ -87,3 +88,43 @@ def test_a_column_that_is_no_region_lies_nowhere():
     assert np.array_equal(
         Atlas("ho", 110, None, built_in("ho")).order_of(Atlas("ho", 111, None, ho)), np.r_[:82, 83:111]
     )
+
+
+def test_cobre_fits_basc64_only_in_its_own_order(shared):
+    scans = np.stack([np.load(file) for file in sorted((shared / "cobre/basc64").iterdir())[:20]])
+    scans += scans.swapaxes(1, 2)  # The files hold the upper triangle.
+    present = np.ones((20, 64), bool)
+    assert not misfits(inferred("basc64", pack(scans), present), pack(scans), present).any()
+    assert misfits(built_in("basc64"), pack(np.roll(scans, 1, (1, 2))), present).all()
+    assert inferred("difumo64", pack(scans), present) is None
+
+
+@pytest.mark.parametrize("name", ["desikan", "destrieux"])
+def test_freesurfers_regions_sorted_by_name_do_not_fit(name):
+    geometry = built_in(name)
+    scan = series_at(geometry.centres)
+    orders = [sorted(geometry.names), sorted(geometry.names, key=str.lower)]
+    wrong = [scan[:, [geometry.names.index(each) for each in order]] for order in orders]
+    assert misfits(geometry, *arrays([scan, *wrong])).tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize("name", ["desikan", "destrieux"])
+@pytest.mark.parametrize("spelling", ["ctx-{side}h-{region}", "{side}h.{region}", "{region}_{side}"])
+def test_freesurfers_names_give_the_order_however_the_side_is_spelled(name, spelling):
+    geometry = built_in(name).take(np.random.default_rng(0).permutation(built_in(name).regions))
+    labels = [spelling.format(side=each[4], region=each[7:].replace("_and_", "&")) for each in geometry.names]
+    assert built_in_for(Atlas(name, len(labels), tuple(labels))) == [geometry]
+
+
+def test_freesurfers_deep_structures_are_placed_only_by_name():
+    labels = ("Right-Thalamus", "L_accumbens", "brainstem", *built_in("desikan").names)
+    (geometry,) = built_in_for(Atlas("aparc", 71, labels))
+    assert geometry.values[:4] == (49, 26, 16, 1001)
+    assert geometry.networks[0] == "Subcortex" and geometry.centres[0, 0] > 0
+    assert built_in_for(Atlas("desikan", 87)) == built_in_for(Atlas("desikan", 84)) == []
+
+
+@pytest.mark.parametrize(("sides", "found"), [("LR", 1), ("RL", 0)])
+def test_unknown_names_that_state_the_other_hemisphere_get_no_geometry(sides, found):
+    labels = tuple(f"{side} gyrus {number}" for side in sides for number in range(34))
+    assert len(built_in_for(Atlas("desikan", 68, labels))) == found

@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -51,6 +52,12 @@ def test_the_projection_softens_the_overlap_and_follows_the_order():
         ("schaefer10007", "schaefer1000x7"),
         ("4S156Parcels", "4S156"),
         ("Glasser", "glasser360"),
+        ("Desikan-Killiany", "desikan"),
+        ("DK68", "desikan"),
+        ("aparc.a2009s", "destrieux"),
+        ("BN_Atlas_246_2mm", "brainnetome"),
+        ("basc064", "basc64"),
+        ("BASC_scale122", "basc122"),
     ],
 )
 def test_names_are_known_as_pipelines_spell_them(spelling, name):
@@ -59,6 +66,7 @@ def test_names_are_known_as_pipelines_spell_them(spelling, name):
 
 def test_a_name_that_does_not_settle_the_regions_has_no_geometry():
     assert [built_in(name) for name in ("schaefer100", "craddock157", "aal2", "mist122")] == [None] * 4
+    assert [built_in(name) for name in ("difumo64", "basc_asym_scale064", "basc197", "dkt")] == [None] * 4
     assert known_sizes("Schaefer400") == (400, 434) and known_sizes("mine") == ()
 
 
@@ -77,3 +85,17 @@ def test_a_4s_atlas_put_together_from_schaefer_s_is_like_one_built_from_its_imag
     joined, built = Geometry.from_figures(_figures_of_4s(456)), built_in("4S456")
     assert np.array_equal(built.order_of(joined), np.arange(456))
     assert np.corrcoef(joined.overlap.ravel(), built.overlap.ravel())[0, 1] > 0.98
+
+
+@pytest.mark.parametrize("name", ["desikan", "destrieux", "brainnetome"])
+def test_regions_lie_in_the_hemisphere_of_their_name(name):
+    geometry = built_in(name)
+    left = ["lh" in each[:6] or "_L_" in each for each in geometry.names]
+    assert np.array_equal(geometry.centres[:, 0] < 0, left) and sum(left) == geometry.regions // 2
+
+
+def test_another_image_of_two_sided_regions_is_matched_by_overlap():
+    basc = built_in("basc64")
+    moved = replace(basc, centres=basc.centres + np.float32([8, 0, 0]), built_in=None)
+    assert np.array_equal(basc.order_of(moved), np.arange(64))
+    assert basc.order_of(moved.take([1, 0, *range(2, 64)])) is None

@@ -13,7 +13,7 @@ import numpy as np
 
 from parcelle.atlases.anchors import anchor_centres, mirror_anchors
 from parcelle.atlases.atlas import Atlas
-from parcelle.atlases.catalogue import built_in_candidates, other_order
+from parcelle.atlases.catalogue import FREESURFER, built_in_candidates, other_order
 from parcelle.atlases.geometry import Geometry
 from parcelle.atlases.matching import built_in_for
 from parcelle.connectome.correlation import pack, unpack
@@ -102,6 +102,11 @@ def _expected_connections(geometry: Geometry) -> np.ndarray:
     """[1 + R, E]: the connections to expect in the geometry's order, and in the wrong ones that fit nearly as well."""
     places, matrix = np.arange(geometry.regions), _closeness(geometry)
     orders = [places, places[::-1], *(np.roll(places, by) for by in (1, -1, 2, -2, len(places) // 2))]
+    if (
+        geometry.built_in in FREESURFER
+    ):  # Their names are nearly in order, so sorting by them leaves a fair fit.
+        names = np.array(geometry.names)
+        orders += [np.argsort(names), np.argsort(np.char.lower(names))]
     matrices = [matrix[np.ix_(order, order)] for order in orders]
     if other := other_order(geometry):
         matrices.append(_closeness(other))

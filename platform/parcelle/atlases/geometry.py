@@ -95,6 +95,8 @@ class Geometry:
     def order_of(self, other: "Geometry") -> np.ndarray | None:
         """For each of our regions, its place in `other`, or -1. None unless all of `other`'s regions are ours."""
         theirs = np.flatnonzero(other.placed)
+        if len(theirs) == other.regions == self.regions and self._overlaps_in_order(other):
+            return theirs
         distances = np.linalg.norm(other.centres[theirs, None] - self.centres, axis=-1)
         distances[:, ~self.placed] = np.inf
         ours = distances.argmin(axis=1)
@@ -105,6 +107,13 @@ class Geometry:
         order = np.full(self.regions, -1)
         order[ours] = theirs
         return order
+
+    def _overlaps_in_order(self, other: "Geometry") -> bool:
+        """Whether no other pairing of the regions overlaps more. Centres can't tell for long or two-sided regions."""
+        from scipy.optimize import linear_sum_assignment
+
+        ours, theirs = linear_sum_assignment(self.overlap.T @ other.overlap, maximize=True)
+        return np.array_equal(ours, theirs)
 
     def figures(self) -> dict[str, Any]:
         """The geometry as JSON. A region's overlaps are one text of `anchor:ten-thousandths` pairs."""

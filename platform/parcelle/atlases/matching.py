@@ -7,23 +7,31 @@ from dataclasses import replace
 import numpy as np
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.atlases.catalogue import STRAY_VALUES, built_in_candidates, other_order, standard_name
+from parcelle.atlases.catalogue import (
+    STRAY_VALUES,
+    built_in_candidates,
+    other_order,
+    standard_name,
+    with_subcortex,
+)
 from parcelle.atlases.geometry import Geometry
 from parcelle.core.errors import ParcelleError, suggest
 
 _LEAST_KEPT = 0.75
 """Scans with fewer of a geometry's regions are more likely on another atlas with like labels."""
 _AAL_CEREBRUM = 90
+_SIDES = {"l": -1, "lh": -1, "left": -1, "r": 1, "rh": 1, "right": 1}
 
 
 def built_in_for(atlas: Atlas) -> list[Geometry]:
     """The built-in geometries that agree with the atlas's name and labels, each in the order of its regions."""
     named = built_in_candidates(atlas.name)
     # Region names overrule the order that the atlas's name states.
-    for geometry in filter(None, [*named, *map(other_order, named)]):
+    for geometry in filter(None, [*named, *map(other_order, named), *map(with_subcortex, named)]):
         if (order := order_by_names(geometry, atlas.labels)) is not None:
             return [geometry.take(order)]
-    return [found for geometry in named if (found := in_order_of(atlas, geometry))]
+    ordered = filter(None, (in_order_of(atlas, geometry) for geometry in named))
+    return [geometry for geometry in ordered if not _is_mirrored(geometry, atlas.labels or ())]
 
 
 def require_known_order(atlas: Atlas) -> None:
@@ -148,8 +156,21 @@ def _places(wanted: Sequence[Hashable], known: Sequence[Hashable]) -> list[int] 
     return None
 
 
-def _plain(name: str) -> str:
-    """`L_V1_ROI` is `Left_V1`, and `7Networks_LH_Vis_1` is `LH_Vis_1`."""
-    sides = {"left": "l", "lh": "l", "right": "r", "rh": "r"}
-    words = re.findall(r"[^\W_]+", re.sub(r"^1?7networks|_roi$", "", name.casefold()))
-    return " ".join(sides.get(word, word) for word in words)
+def _is_mirrored(geometry: Geometry, labels: Sequence[str]) -> bool:
+    """Whether most labels name the other hemisphere than their regions lie in, which the scans could not show."""
+    agreement = [_plain(label)[0] * x for label, x in zip(labels, geometry.centres[:, 0], strict=False)]
+    return sum(each < 0 for each in agreement) > _LEAST_KEPT * geometry.regions
+
+
+def _plain(name: str) -> tuple[int, str]:
+    """The sign of x on the side that a name states, or 0, and the rest of the name without its punctuation.
+
+    `L_V1_ROI` is `Left_V1`, `7Networks_LH_Vis_1` is `LH_Vis_1`, and `ctx-lh-insula` is `insula_L`. FreeSurfer's
+    releases differ in `G_and_S` or `G&S`, and in `Thalamus-Proper` or `Thalamus`.
+    """
+    bare = re.sub(r"^1?7networks|^ctx|(?:_roi|proper|area)$", "", name.casefold()).replace("&", "and")
+    words = re.findall(r"[^\W_]+", bare)
+    side = next((word for word in words if word in _SIDES), "")
+    if side:
+        words.remove(side)
+    return _SIDES.get(side, 0), re.sub(r"(?<!\d) | (?!\d)", "", " ".join(words))

@@ -20,11 +20,15 @@ _REFERENCES = (
     "NeuroImage 192, 115–134.",
     "Desikan RS, et al. (2006). An automated labeling system for subdividing the human cerebral cortex on MRI "
     "scans into gyral based regions of interest. NeuroImage 31, 968–980.",
+    "Destrieux C, et al. (2010). Automatic parcellation of human cortical gyri and sulci using standard anatomical "
+    "nomenclature. NeuroImage 53, 1–15.",
     "Di Martino A, et al. (2014). The autism brain imaging data exchange: towards a large-scale evaluation of the "
     "intrinsic brain architecture in autism. Molecular Psychiatry 19, 659–667.",
     "Dosenbach NUF, et al. (2010). Prediction of individual brain maturity using fMRI. Science 329, 1358–1361.",
     "Eickhoff SB, et al. (2005). A new SPM toolbox for combining probabilistic cytoarchitectonic maps and "
     "functional imaging data. NeuroImage 25, 1325–1335.",
+    "Fan L, et al. (2016). The Human Brainnetome Atlas: a new brain atlas based on connectional architecture. "
+    "Cerebral Cortex 26, 3508–3526.",
     "Glasser MF, et al. (2016). A multi-modal parcellation of human cerebral cortex. Nature 536, 171–178.",
     "Gordon EM, et al. (2016). Generation and evaluation of a cortical area parcellation from resting-state "
     "correlations. Cerebral Cortex 26, 288–303.",
@@ -45,6 +49,8 @@ _REFERENCES = (
     "identification. NeuroImage 82, 403–415.",
     "Tzourio-Mazoyer N, et al. (2002). Automated anatomical labeling of activations in SPM using a macroscopic "
     "anatomical parcellation of the MNI MRI single-subject brain. NeuroImage 15, 273–289.",
+    "Urchs S, et al. (2019). MIST: a multi-resolution parcellation of functional brain networks. MNI Open "
+    "Research 1, 3.",
     "Wei X, et al. (2026). Diffusion-guided pretraining for brain graph foundation models. arXiv:2602.09437.",
     "Yeo BTT, et al. (2011). The organization of the human cerebral cortex estimated by intrinsic functional "
     "connectivity. Journal of Neurophysiology 106, 1125–1165.",
