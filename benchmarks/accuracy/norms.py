@@ -80,12 +80,12 @@ def auc(patients, controls):
     return stats.mannwhitneyu(patients, controls).statistic / len(patients) / len(controls)
 
 
-def beside_pcntoolkit(norm, home, new, random):
+def beside_pcntoolkit(norm, home, new):
     """Log loss on a sample of connections. Its regression gets the norms' people and the same local controls."""
     import xarray
     from pcntoolkit import BLR, BsplineBasisFunction
 
-    tables, values, ours = [], [], []
+    tables, values, ours, random = [], [], [], np.random.default_rng(0)
     some = random.choice(len(norm.mean), SAMPLED, replace=False)
     for scans in (home, *new):
         people = covariates_of(scans, PLAIN_RECIPE)
@@ -102,7 +102,7 @@ def beside_pcntoolkit(norm, home, new, random):
         {
             "age": table["age"],
             "sex": 1.0 * (table["sex"] == table["sex"][0]),
-            "motion": np.log(table["motion"]),
+            "motion": np.log(table["motion"].astype(float)),
         }
     )
     numbers = ((numbers - numbers.mean()) / numbers.std()).fillna(0).to_numpy()
@@ -131,11 +131,11 @@ def beside_pcntoolkit(norm, home, new, random):
     return losses
 
 
-def shuffled_groups(norm, scans, random):
+def shuffled_groups(norm, scans):
     """The shares of draws in which groups that were shuffled within sites differ in a connection, or in a pair."""
     scans = with_sites_and_kin(scans, PLAIN_RECIPE).assign(_in_ages=True)
     scans, claims = norm.prepared(scans, covariates_of(scans, PLAIN_RECIPE)), []
-    for _ in range(SHUFFLES):
+    for random in map(np.random.default_rng, range(SHUFFLES)):
         levels = scans.scans.groupby("_batch")["diagnosis"].transform(random.permutation)
         (found,) = contrasts(norm, scans.assign(_level=levels), "diagnosis", sorted(set(levels)))
         claims.append([(found.connections["q"] <= LEVEL).any(), (found.networks["p"] <= LEVEL).any()])
@@ -177,13 +177,13 @@ def main() -> None:
     for name, scans in (("ABIDE", abide.on("ho")), ("cni", cni.on("aal")[np.arange(240) < 40])):
         print(
             f"Shuffled groups, {name}:",
-            shuffled_groups(norms.on(*scans.atlases.values()), scans, random),
+            shuffled_groups(norms.on(*scans.atlases.values()), scans),
             flush=True,
         )
     if find_spec("pcntoolkit"):
         new = [abide[abide.scans["site"] == site] for site in NEW_SITES] + [cni]
         new = [each[each.scans["diagnosis"] == "control"].on("cc200") for each in new]
-        print("Log loss on cc200:", beside_pcntoolkit(norms.by_atlas["cc200"], home.on("cc200"), new, random))
+        print("Log loss on cc200:", beside_pcntoolkit(norms.by_atlas["cc200"], home.on("cc200"), new))
 
 
 if __name__ == "__main__":

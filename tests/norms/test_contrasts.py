@@ -5,7 +5,7 @@ import statsmodels.api as sm
 from scipy import stats
 
 import parcelle
-from parcelle.norms.contrasts import contrasts
+from parcelle.norms.contrasts import LEVEL, contrasts
 from parcelle.norms.norms import Norms
 from parcelle.readers.in_memory import select_arrays
 
@@ -52,8 +52,8 @@ def test_shuffled_families_are_seldom_called_different(normed, arrays):
     for _ in range(40):
         levels = random.permutation(LEVELS * (count // 2))[family]
         (found,) = contrasts(norm, scans.assign(_level=levels), "group", LEVELS)
-        claims.append([(found.connections["q"] <= 0.05).any(), (found.networks["p"] <= 0.05).any()])
-    assert np.mean(claims, axis=0).max() <= 0.125
+        claims.append([(found.connections["q"] <= LEVEL).any(), (found.networks["p"] <= LEVEL).any()])
+    assert np.any(claims, axis=1).mean() <= 0.125
 
 
 def test_visits_are_compared_in_pairs_and_need_no_controls(normed, arrays):

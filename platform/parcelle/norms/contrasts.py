@@ -23,7 +23,8 @@ from parcelle.norms.norm import Norm
 from parcelle.norms.sites import relative_spread
 from parcelle.people.groups import Groups, shuffled_labels
 
-LEVEL = 0.05
+LEVEL = 0.025
+"""For connections, and again for networks, so that groups which do not differ get a finding 5% of the time."""
 PERMUTATIONS = 2000
 FEWEST_IN_GROUP = 5
 """Unrelated people."""
