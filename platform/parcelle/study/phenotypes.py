@@ -95,7 +95,7 @@ class Phenotypes:
         if not isinstance(column, str):
             roles = [role for role in map(columns.plain, column) if role in ColumnsConfig.model_fields]
             names += [name for role in roles for name in columns.find_columns(self._own, role)]
-        found = {name: self.text(key, name) for name in dict.fromkeys([*names, *also])}
+        found = {name: self.text(key, name) for name in dict.fromkeys([*names, *self._named(also)])}
         self.used[key] = [name for name, values in found.items() if values.notna().any()]
         return pd.DataFrame(found, self._scans.index)[self.used[key]]
 
