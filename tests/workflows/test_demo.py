@@ -18,7 +18,7 @@ def test_the_demo_ends_in_diagnoses_on_a_third_atlas_also_over_earlier_demos(tmp
     assert main(["demo", "--out", str(out)]) == 0
     printed = capsys.readouterr()
     shown = [shlex.split(line)[2:] for line in printed.err.splitlines() if line.startswith("$ parcelle ")]
-    assert [words[0] for words in shown[-3:]] == ["predict", "calibrate", "predict"]
+    assert [words[0] for words in shown[-5:]] == ["predict", "calibrate", "predict", "pretrain", "deviations"]
     for words in shown:
         assert all("=" in word for word in build_parser().parse_known_args(words)[1])
 
@@ -31,7 +31,14 @@ def test_the_demo_ends_in_diagnoses_on_a_third_atlas_also_over_earlier_demos(tmp
     auc = roc_auc_score(site.scans["diagnosis"] == "patient", ranking["score"])
     assert auc > 0.8 and f"AUC {auc:.3f}" in printed.out and ranking["prediction"].isna().all()
 
-    diagnosed = parcelle.demo(out).diagnosed
+    again = parcelle.demo(out)
+    assert again.filled.error < 0.9 * again.filled.error_of_mean
+    assert f"off by {again.filled.error:.3f}" in printed.out
+    own = pd.read_parquet(out / "deviations" / "regions.parquet").query("subject == @again.patient")
+    assert f"norm in {own['region'][own['z'].abs().idxmax()]} " in printed.out
+    assert again.patient in (out / "deviations" / "person.html").read_text()
+
+    diagnosed = again.diagnosed
     assert diagnosed["status"].value_counts().to_dict() == {"ok": 100, "seen": 20}
     assert (diagnosed["prediction"] == diagnosed["diagnosis"]).sum() > 75
     assert (out / "notes.txt").read_text() == "mine"

@@ -16,7 +16,7 @@ def register(commands: Commands) -> None:
 
 
 def _demo(arguments: argparse.Namespace) -> None:
-    """Go from pretraining to diagnoses on a new atlas, on synthetic cohorts, with nothing to download."""
+    """Show pretraining, diagnosis, restoring and deviations on synthetic cohorts, with nothing to download."""
     from sklearn.metrics import roc_auc_score
 
     from parcelle.cli.diagnosis import print_results
@@ -39,3 +39,14 @@ def _demo(arguments: argparse.Namespace) -> None:
         f"Before calibration: {counts_of(done.ranked['status'])}. Their scores rank the patients with AUC {auc:.3f}."
     )
     print(f"After calibration: {counts_of(done.diagnosed['status'])}. The diagnosis is right for {counts}.")
+
+    filled = done.filled
+    print(
+        f"\nIn a scan with {filled.regions} regions hidden, their restored connections are off by {filled.error:.3f}. "
+        f"The mean of the other scans is off by {filled.error_of_mean:.3f}."
+    )
+    _, own = next(done.deviations.of_subject(done.patient))
+    assert own
+    regions = ", ".join(f"{row.region} (z = {row.z:+.1f})" for row in own.regions[:3].itertuples())
+    print(f"\nPatient {done.patient} departs most from the norm in {regions}.")
+    print(f"Their page: {arguments.out}/deviations/person.html")

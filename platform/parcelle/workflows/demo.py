@@ -5,22 +5,40 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from parcelle.core.storage import Location
 from parcelle.corpus.store import Corpus, Place
 from parcelle.evaluation.results import Results
+from parcelle.norms.deviations import Deviations
+from parcelle.tracking.models import ModelLike, load
 from parcelle.training.loop import Report
 from parcelle.workflows.calibrate import calibrate
+from parcelle.workflows.deviations import deviations
 from parcelle.workflows.embed import embed
 from parcelle.workflows.finetune import finetune
 from parcelle.workflows.predict import predict
 from parcelle.workflows.pretrain import pretrain
 from parcelle.workflows.synth import synth
 
-_CONTROLS = "diagnosis == 'control' and subject <= 'synthetic-00040'"
+_HEALTHY = "diagnosis == 'control'"
+_CONTROLS = f"{_HEALTHY} and subject <= 'synthetic-00040'"
+_HEAD_AND_NORMS = ["targets=[synthetic]", f"norms.where={_HEALTHY}"]
+_SMALL_RESTORER = ["data.atlases=[aal]", "data.fraction=0.2", "train.epochs=1"]
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Filled:
+    """How well the hidden regions of one scan were filled in."""
+
+    regions: int
+    error: float
+    """The root mean square error of their connections."""
+    error_of_mean: float
+    """The same, if the mean of the lab's other scans is taken instead."""
 
 
 @dataclass(frozen=True)
@@ -31,17 +49,23 @@ class Demo:
     """`predict`'s table for the new site, with each person's true `diagnosis`."""
     diagnosed: pd.DataFrame
     """The same, after calibration."""
+    filled: Filled
+    patient: str
+    """The ID of one of the small lab's patients."""
+    deviations: Deviations
+    """Of the small lab, with that patient's connections."""
 
 
 def demo(out: Place = "parcelle-demo", on_report: Callable[[Report], None] = lambda report: None) -> Demo:
-    """Pretrain on two atlases, fine-tune in a small lab, and diagnose at a new site on a third atlas.
+    """Pretrain, fine-tune in a small lab, diagnose at a new site, restore a scan, and find a patient's deviations.
 
     Args:
         out: The folder for everything that it writes. An earlier demo there is replaced.
         on_report: Called with the progress of pretraining every few steps.
 
     Returns:
-        The `results` of fine-tuning, and the new site's tables before (`ranked`) and after calibration (`diagnosed`).
+        The `results` of fine-tuning, the new site's tables before (`ranked`) and after calibration (`diagnosed`),
+        how well a scan was `filled` in, and the lab's `deviations`.
     """
     folder = Location.of(out)
     if not (marker := folder / ".parcelle-demo").exists():
@@ -50,15 +74,17 @@ def demo(out: Place = "parcelle-demo", on_report: Callable[[Report], None] = lam
     corpus, lab, site = folder / "corpus", folder / "small-lab", folder / "new-site"
     embeddings, results, calibrated = folder / "embeddings.parquet", folder / "results", folder / "calibrated"
 
-    logger.info("1. Pretrain on a large cohort on two atlases, and fit a head to its diagnoses.")
+    logger.info(
+        "1. Pretrain on a large cohort on two atlases, with a head for its diagnoses and norms from its controls."
+    )
     _synth(corpus, ["aal", "schaefer100x7"], scans=240, sites=4, seed=0)
-    _show("pretrain default --data {} --name demo {}", corpus, "targets=[synthetic]")
-    model = pretrain("default", corpus, "demo", ["targets=[synthetic]"], on_report).uri
+    _show("pretrain default --data {} --name demo {} {}", corpus, *_HEAD_AND_NORMS)
+    model = pretrain("default", corpus, "demo", _HEAD_AND_NORMS, on_report).uri
     _show("embed {} --data {} --out {}", model, corpus, embeddings)
     embed(model, corpus, embeddings)
 
     logger.info("\n2. Fine-tune in a small lab, starting from that head.")
-    _synth(lab, ["aal"], scans=60, sites=1, seed=1)
+    local = _synth(lab, ["aal"], scans=60, sites=1, seed=1)
     _show("finetune synthetic --model {} --data {} --out {} --overwrite", model, lab, results)
     tested = finetune("synthetic", model, lab, results, overwrite=True)
 
@@ -75,7 +101,32 @@ def demo(out: Place = "parcelle-demo", on_report: Callable[[Report], None] = lam
         _CONTROLS,
     )
     calibrate((results / "model").uri, site, calibrated, _CONTROLS, overwrite=True)
-    return Demo(tested, ranked, _predict(calibrated, people, folder / "diagnoses.csv"))
+    diagnosed = _predict(calibrated, people, folder / "diagnoses.csv")
+
+    logger.info("\n5. Pretrain a restorer without labels, hide part of a scan, and fill it in again.")
+    _show("pretrain restorer --data {} --name demo-restorer {} {} {}", corpus, *_SMALL_RESTORER)
+    filled = _hide_and_fill(pretrain("restorer", corpus, "demo-restorer", _SMALL_RESTORER, on_report), local)
+
+    logger.info("\n6. Compare one of the small lab's patients with the norms.")
+    patient, pages = local.scans.query("diagnosis == 'patient'")["subject"].iloc[0], folder / "deviations"
+    command = "deviations {} --data {} --out {} --controls {} --person {} --overwrite"
+    _show(command, model, lab, pages, _HEALTHY, patient)
+    found = deviations(model, lab, pages, _HEALTHY, person=patient, overwrite=True)
+    return Demo(tested, ranked, diagnosed, filled, patient, found)
+
+
+def _hide_and_fill(restorer: ModelLike, lab: Corpus) -> Filled:
+    """Hide every tenth region of one scan, and restore it beside nine whole scans of its site."""
+    whole = lab.scans.query("dead_regions == 0")[:10]
+    truth, *others = map(lab.matrix, whole["scan"])
+    hidden = np.arange(len(truth)) % 10 == 0
+    lost = np.logical_or.outer(hidden, hidden)
+    matrices, _ = load(restorer).restore([np.where(lost, np.nan, truth), *others], whole["atlas"].iloc[0])
+    error, error_of_mean = (
+        float(np.sqrt(np.mean((guess - truth)[np.triu(lost, 1)] ** 2)))
+        for guess in (matrices[0], np.mean(others, axis=0))
+    )
+    return Filled(int(hidden.sum()), error, error_of_mean)
 
 
 def _synth(out: Location, atlases: list[str], scans: int, sites: int, seed: int) -> Corpus:
@@ -90,5 +141,5 @@ def _predict(model: Location, people: Corpus, out: Location) -> pd.DataFrame:
 
 
 def _show(command: str, *words: object) -> None:
-    quoted = (f'"{word}"' if word == _CONTROLS else shlex.quote(str(word)) for word in words)
+    quoted = (f'"{word}"' if _HEALTHY in str(word) else shlex.quote(str(word)) for word in words)
     logger.info("$ parcelle %s", command.format(*quoted))
