@@ -10,8 +10,9 @@ from scripts import reference
 from tests.support.pages import ROOT, blocks
 
 
-def test_the_page_of_keys_matches_the_code():
-    assert reference.KEYS_PAGE.read_text() == reference.keys_text(), "Run python scripts/reference.py"
+@pytest.mark.parametrize("page", reference.PAGES)
+def test_the_reference_matches_the_code(page):
+    assert (reference.FOLDER / page).read_text() == reference.PAGES[page](), "Run python scripts/reference.py"
 
 
 def test_every_argument_of_every_command_is_described():
@@ -28,7 +29,9 @@ def test_every_public_parameter_is_described():
         assert set(described) == inspect.signature(each).parameters.keys() - {"self"}, each
 
 
-@pytest.mark.parametrize("page", [str(each.relative_to(ROOT)) for each in sorted(ROOT.glob("docs/**/*.md"))])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(str(each.relative_to(ROOT)) for each in sorted(ROOT.glob("docs/**/*.md")))]
+)
 def test_every_command_in_the_manual_parses(page):
     for _, text, _ in blocks(page):
         for command in re.findall(r"(?:^parcelle |python jobs/)(.+)", text.replace("\\\n", ""), re.MULTILINE):
