@@ -2,7 +2,7 @@ site_name: parcelle
 strict: true
 use_directory_urls: false  # So that the site opens from a folder, with no server.
 hooks: [scripts/reference.py]
-watch: [platform, README.md, CHANGELOG.md]
+watch: [README.md, CHANGELOG.md]
 exclude_docs: "*.py"
 
 theme:
@@ -23,66 +23,53 @@ markdown_extensions:
 
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [platform]
-          options:
-            docstring_section_style: list
-            heading_level: 3
-            line_length: 100
-            members_order: source
-            merge_init_into_class: true
-            separate_signature: true
-            show_bases: false
-            show_root_heading: true
-            show_root_full_path: false
-            show_source: false
 
 nav:
   - Home: index.md
-  - Tutorial: tutorial.md
-  - Terms: terms.md
-  - How to:
-      - how-to/few-labels.md
-      - how-to/new-site.md
-      - how-to/cluster.md
-      - how-to/own-encoder.md
+  - Start:
+      - tutorial.md
+      - terms.md
+      - limits.md
+  - Your question:
+      - My own disorder: how-to/own-disorder.md
+      - One patient: deviations.md
+      - Short or incomplete scans: restore.md
+      - Another atlas: atlases.md
+      - A new site: how-to/new-site.md
+      - A cluster: cluster.md
+      - My own model: how-to/own-encoder.md
   - Data:
       - ingest.md
-      - phenotypes.md
       - images.md
-      - atlases.md
+      - phenotypes.md
       - corpus.md
-  - Models:
-      - pretraining.md
-      - configuration.md
-      - models.md
-      - methods.md
-      - autoencoder.md
-      - restore.md
-      - sweeps.md
-      - plugins.md
   - Diagnosis:
-      - finetune.md
       - recipes.md
+      - finetune.md
       - report.md
       - predict.md
+  - Platform:
+      - pretraining.md
+      - sweeps.md
       - benchmark-suites.md
-  - Running:
+      - models.md
       - python.md
-      - outputs.md
-      - cluster.md
+      - how-to/cluster.md
       - deployment.md
   - Measurements:
       - results.md
+      - benchmarks.md
+  - The papers:
+      - methods.md
+      - autoencoder.md
       - comparison.md
       - ablations.md
-      - benchmarks.md
   - Reference:
       - reference/commands.md
-      - reference/keys.md
       - reference/python.md
+      - reference/keys.md
+      - configuration.md
+      - outputs.md
   - Project:
       - changelog.md
       - development.md

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import re
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -60,10 +61,13 @@ def test_the_readme_goes_from_a_download_to_a_report(mirror, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
 
     added = {"fetch": ["--url", mirror], "finetune": ["folds.repeats=1"]}
-    follow([each for each in blocks("README.md") if ".venv" not in each[1]], added)
+    # Installing, the diagram, and what needs Ray are left out. test_reference.py parses those commands.
+    left_out = re.compile(r"\.venv|─|ray job|parcelle sweep")
+    follow([each for each in blocks("README.md") if not left_out.search(each[1])], added)
     assert parcelle.show_model("brain")["heads"].keys() == {"abide", "age", "sex"}
     assert "tangent_prior" in json.loads(Path("results/metrics.json").read_text())["baselines"]
-    assert Path("results/report.html").exists()
+    assert Path("results/report.html").exists() and Path("linear/report.html").exists()
+    assert len(pd.read_parquet("embeddings.parquet")) == 24
 
 
 def test_ci_runs_the_readmes_commands_that_install():
@@ -106,7 +110,7 @@ def test_the_tutorial_ends_in_diagnoses_on_another_atlas(tutorial):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["few-labels", "new-site", "own-encoder"])
+@pytest.mark.parametrize("page", ["own-disorder", "new-site", "own-encoder"])
 def test_a_how_to_goes_on_from_the_tutorial(page, tutorial, tmp_path, monkeypatch):
     if page == "own-encoder":
         monkeypatch.syspath_prepend(install_example(tmp_path))
