@@ -36,7 +36,7 @@ nav:
       - Short or incomplete scans: restore.md
       - Another atlas: atlases.md
       - A new site: how-to/new-site.md
-      - A cluster: cluster.md
+      - A cluster: how-to/cluster.md
       - My own model: how-to/own-encoder.md
   - Data:
       - ingest.md
@@ -54,7 +54,7 @@ nav:
       - benchmark-suites.md
       - models.md
       - python.md
-      - how-to/cluster.md
+      - cluster.md
       - deployment.md
   - Measurements:
       - results.md

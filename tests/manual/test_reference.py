@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 import parcelle
+from parcelle.cli.arguments import spread_corpora
 from parcelle.cli.main import build_parser
 from scripts import reference
 from tests.support.pages import ROOT, blocks
@@ -37,4 +38,6 @@ def test_every_command_in_the_manual_parses(page):
         for command in re.findall(r"(?:^parcelle |python jobs/)(.+)", text.replace("\\\n", ""), re.MULTILINE):
             command = command.replace("…", "0")  # For a list of numbers that is cut short.
             words = shlex.split(re.sub(r"^(\w+)\.py", r"\1", command), comments=True)
-            assert all("=" in word for word in build_parser().parse_known_args(words)[1]), command
+            assert all("=" in word for word in build_parser().parse_known_args(spread_corpora(words))[1]), (
+                command
+            )
