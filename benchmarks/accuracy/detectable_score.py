@@ -2,13 +2,12 @@
 
 A null cohort gives the figure, for its own size and for four times that. Cohorts of each size are then drawn with an
 effect at which ridge, trained on one of them, has that score among new people. The features have a falling spectrum,
-as connectomes do.
+as connectomes do. As many cohorts with no effect show the test's level.
 """
 
 import sys
 
 import numpy as np
-import pandas as pd
 from scipy.optimize import brentq
 
 from parcelle.evaluation.chance import AgainstChance, against_chance
@@ -54,7 +53,7 @@ def true_score(study: Study, effect: float, metric: str) -> float:
     """The mean, over training cohorts, of ridge's score among new people."""
     people, scores = len(study.units), []
     labels = np.r_[study.labels, np.resize(study.labels, NEW_PEOPLE)]
-    for seed in range(8):
+    for seed in range(6):
         vectors = drawn(study, labels, effect, seed)
         features = FeatureSet(np.arange(len(labels)), vectors - vectors[:people].mean(axis=0), None, None)
         ridge = features.ridge(np.arange(people), np.ones((people, 1)), study.groups)
@@ -64,21 +63,28 @@ def true_score(study: Study, effect: float, metric: str) -> float:
     return float(np.mean(scores))
 
 
-def power(people: int, shares: list[int], score: float, metric: str, trials: int) -> float:
-    study = study_with(people, shares)
-    effect = brentq(lambda effect: true_score(study, effect, metric) - score, 0, 12, xtol=0.05)
+def share_found(study: Study, effect: float, trials: int) -> float:
     return float(np.mean([tested(study, effect, 100 + trial).beats for trial in range(trials)]))
 
 
+def effect_for(study: Study, score: float, metric: str) -> float:
+    return brentq(lambda effect: true_score(study, effect, metric) - score, 0, 8, xtol=0.05)
+
+
 if __name__ == "__main__":
-    trials, rows = int(sys.argv[1]) if len(sys.argv) > 1 else 100, []
-    for case, shares in CASES.items():
-        null = tested(study_with(60, shares), 0, 0)
-        for people in (60, 240):
-            score = null.smallest_detectable[people]
-            rows.append((case, people, null.metric, score, power(people, shares, score, null.metric, trials)))
+    trials = int(sys.argv[1]) if len(sys.argv) > 1 else 100
     print(
-        pd.DataFrame(rows, columns=["label", "people", "metric", "smallest", "found"])
-        .round(2)
-        .to_string(index=False)
+        "| Label | People | Smallest score | Found at that score | Found with no effect |\n"
+        + "|---" * 5
+        + "|"
     )
+    for people in (60, 240):
+        for case, shares in CASES.items():
+            null, study = tested(study_with(60, shares), 0, 0), study_with(people, shares)
+            score = null.smallest_detectable[people]
+            power, level = (
+                share_found(study, each, trials) for each in (effect_for(study, score, null.metric), 0)
+            )
+            print(
+                f"| {case} | {people} | {null.metric} {score:.2f} | {power:.0%} | {level:.0%} |", flush=True
+            )

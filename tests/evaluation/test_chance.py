@@ -122,6 +122,18 @@ def test_the_smallest_detectable_auc_is_that_of_a_power_calculation():
     assert list(found.smallest_detectable) == [400, 800, 1600]
 
 
+def test_a_family_that_cannot_be_exchanged_counts_for_nothing_in_the_smallest_detectable_score():
+    family = np.r_[np.arange(100), np.full(100, 100)]
+    scores = np.random.default_rng(0).normal(size=(200, 2))
+    alone, beside = (
+        frozen_against_chance(
+            study_of(table(diagnosis=alternating(size), family=family[:size])), scores[:size]
+        )
+        for size in (100, 200)
+    )
+    assert beside.smallest_detectable[200] == pytest.approx(alone.smallest_detectable[100], abs=0.015)
+
+
 def test_folds_that_lack_classes_raise_the_level_of_chance():
     labels, everyone = np.tile([0, 1], 200) + np.repeat([0, 2], 200), np.arange(400)
     halves = np.split(everyone, 2)

@@ -83,7 +83,11 @@ def against_chance(study: Study, board: Scoreboard, fit: Fit | None = None) -> A
     doubled = any(part.inflation > 1 for part in parts)
     shuffler = _Shuffler.of(study, _first_repeat(board) if doubled else None)
     count = max(study.recipe.report.permutations, FEWEST_SHUFFLES)
-    r = np.hstack([_correlations(parts, target, labels, shuffler) for labels in shuffler.labellings(count)])
+    truth = _Part(scores=_contrasts(target, study.labels))
+    found = [
+        _correlations([*parts, truth], target, labels, shuffler) for labels in shuffler.labellings(count)
+    ]
+    r, unchanged = np.split(np.hstack(found), [-1])
     spreads = r.std(axis=1) * [part.inflation for part in parts]
     score, chance, p = board.estimate("model", metric), chance_level(board, metric), np.nan
     detectable = dict.fromkeys((study.people * each for each in MULTIPLES), np.nan)
@@ -92,6 +96,8 @@ def against_chance(study: Study, board: Scoreboard, fit: Fit | None = None) -> A
         shuffled = (z * np.array([part.inflation for part in parts])[varied, None])[:, 1:].max(axis=0)
         p = float(1 + (shuffled >= z[:, 0].max() - 1e-4).sum()) / (1 + count)
         needed = (np.quantile(shuffled, LEVEL) + stats.norm.ppf(POWER)) * spreads[varied][0]
+        # A group that has no like to exchange with keeps its labels, so its part of an effect is no evidence.
+        needed /= 1 - unchanged.mean()
         spread = float(np.square(shuffler.centred(_contrasts(target, study.labels))).sum(axis=1).mean())
         detectable = {
             study.people * each: _score_at(needed / np.sqrt(each), metric, target.outputs, spread)
