@@ -32,7 +32,8 @@ def shipped_model(cohort, placed_cohort):
         scans = select(placed_cohort, atlases=["schaefer100x7"]) if config.shares_weights else select(cohort)
         backbone, rows = Pretraining(config, scans, linked=[]).initial, np.arange(3)
         ((atlas, preprocessor),) = backbone.preprocessors.items()
-        features = getattr(preprocessor, "examples", preprocessor.read)(scans[np.arange(len(scans)) < 3])
+        marked = preprocessor.for_training(scans, np.zeros(len(scans), bool), backbone.preprocessors)
+        features = preprocessor.examples(marked[np.arange(len(scans)) < 3])
         plan = {"key": rows, "person": rows, "group": 0 * rows, "weight": np.ones(3, np.float32)}
         random = torch.Generator().manual_seed(0)
         for each in backbone.objective.parameters():

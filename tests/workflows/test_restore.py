@@ -73,6 +73,8 @@ def test_arrays_give_what_the_command_gives(made, tmp_path):
     np.testing.assert_allclose(
         matrices[~left_out], [corpus.matrix(each) for each in corpus.scans["scan"]], atol=2e-3
     )
+    # They pass as Pearson matrices, with NaN for the regions that stay missing.
+    assert made.model.restore(matrices[~left_out], "aal")[1]["reason"].isna().all()
     np.testing.assert_allclose(table["expected_error"][~left_out], corpus.scans["expected_error"], rtol=0.01)
 
 

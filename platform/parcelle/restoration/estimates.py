@@ -152,7 +152,8 @@ class Estimator:
         geometry = self.atlas.trusted_geometry
         known = (self._seen > 0) | torch.tensor(geometry.placed if geometry else False)
         rows, matrix, variance = torch.nonzero(known & ~present)[:, 0], measured, torch.zeros_like(measured)
-        if shrunk := bool(site.moments and series is not None):
+        shrunk = site.moments is not None and series is not None
+        if site.moments and series is not None:
             matrix, noise = self._long_scan(series, present, site, prior)
             variance += noise
         if len(rows) or self.route:
@@ -192,10 +193,10 @@ class Estimator:
         draft = draft_long_scan(_moments(series, site.moments.centre), site.moments, prior.mean)
         matrix, variances = identity(draft.base), []
         for tile in _tiles(torch.nonzero(present)[:, 0]):
-            square = [
-                each[:, tile[:, None], tile] for each in (draft.base, draft.forms, draft.context, draft.valid)
-            ]
-            part = Draft(*square, draft.variance[:, tile])
+            at = (slice(None), tile[:, None], tile)
+            part = Draft(
+                draft.base[at], draft.forms[at], draft.context[at], draft.valid[at], draft.variance[:, tile]
+            )
             estimate, variance = self._estimate("shrink", part, part.base, present[None, tile])
             matrix[tile[:, None], tile] = estimate[0]
             variances.append(variance.mean())

@@ -44,13 +44,14 @@ def hidden_connections(whole: Connectomes, holed: Connectomes) -> np.ndarray:
 def fill_each(backbone: Backbone, holed: Connectomes, local: Connectomes | None) -> list[Estimates]:
     """Each scan, restored with no other scans at hand than the `local` ones."""
     estimator = Estimator.of(backbone, holed.atlas, [tally_of(local or holed.take([0]))])
-    site, results = local and estimator.survey(lambda _: [local]), []
-    for row in range(len(holed)):
-        scan = holed.take([row])
-        own = estimator.survey(lambda _, scan=scan: [scan])
+    site = local and estimator.survey(lambda _: [local])
+
+    def fill(scan: Connectomes) -> Estimates:
+        own = estimator.survey(lambda _: [scan])
         both = site + own if site else own
-        results.append(replace(estimator, at_hand=both.tally).restore(scan, both))
-    return results
+        return replace(estimator, at_hand=both.tally).restore(scan, both)
+
+    return [fill(holed.take([row])) for row in range(len(holed))]
 
 
 def regress_hidden(holed: Connectomes, mean: np.ndarray, ridge: float) -> np.ndarray:
