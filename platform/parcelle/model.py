@@ -11,7 +11,7 @@ import pandas as pd
 from safetensors import SafetensorError
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.bundle.contents import HEAD, ROSTERS, Contents, Part
+from parcelle.bundle.contents import HEAD, NORM, ROSTERS, Contents, Part
 from parcelle.bundle.files import read_bundle, write_bundle
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.core.storage import Location
@@ -23,6 +23,7 @@ from parcelle.heads.scoring import frozen_recipe, on_device, scorable, score
 from parcelle.heads.sites import at_given_site
 from parcelle.heads.status import OK, SCORED, UNFAMILIAR, counts_of, statuses
 from parcelle.norms.deviations import Controls, Deviations, find_deviations
+from parcelle.norms.norm import Norm
 from parcelle.norms.norms import NORMS_LABEL, Norms
 from parcelle.people.cohorts import tell_apart
 from parcelle.people.training_record import Recognition, TrainingRecord, TrainingSet
@@ -81,6 +82,15 @@ class Model:
         if self.network:
             return self.network.atlases
         return {name: own.atlas for head in self.heads.values() for name, own in head.atlases.items()}
+
+    @property
+    def norms(self) -> Norms:
+        own = {name.removeprefix(NORM): part for name, part in self.parts.items() if name.startswith(NORM)}
+        return Norms({atlas: Norm.from_stored(part.settings, part.arrays) for atlas, part in own.items()})
+
+    def with_norms(self, norms: Norms) -> "Model":
+        added = {NORM + atlas: Part(*norm.stored()) for atlas, norm in norms.by_atlas.items()}
+        return replace(self, parts={**self.parts, **added})
 
     @property
     def synthetic(self) -> bool:
@@ -194,7 +204,7 @@ class Model:
         keep: Callable[[Iterator[pd.DataFrame]], pd.DataFrame] = pd.concat,
     ) -> Deviations:
         """`deviations` for a selection. `keep` lets the command stream the table of connections to its file."""
-        if not (norms := Norms.among(self.parts)).by_atlas:
+        if not (norms := self.norms).by_atlas:
             raise ParcelleError(
                 f"{self.facts.get('name', 'The model')} has no norms.",
                 "Give a model that was pretrained with them, as by `parcelle pretrain default --data CORPUS "
@@ -269,7 +279,7 @@ class Model:
             "atlases_with_shared_weights": [],
             "embeds_any_atlas": False,
             "heads": {name: head.summary() for name, head in self.heads.items()},
-            "norms": Norms.among(self.parts).summary(),
+            "norms": self.norms.summary(),
             "plugins": {},
             "config": {},
         }

@@ -6,7 +6,6 @@ from scipy import stats
 
 import parcelle
 from parcelle.norms.contrasts import LEVEL, contrasts
-from parcelle.norms.norms import Norms
 from parcelle.readers.in_memory import select_arrays
 
 LEVELS = ["a", "b"]
@@ -15,7 +14,7 @@ LEVELS = ["a", "b"]
 @pytest.fixture(scope="module")
 def prepared(normed, arrays):
     """The norm, and the lab's controls as strangers at one site."""
-    norm = Norms.among(normed.model.parts).by_atlas["tt"]
+    norm = normed.model.norms.by_atlas["tt"]
     scans = select_arrays(arrays.series[:44], {}, "tt").assign(_batch=0, _group=np.arange(44), _in_ages=True)
     return norm, norm.prepared(scans, arrays.people)
 
@@ -42,7 +41,7 @@ def test_an_unpaired_t_is_that_of_weighted_least_squares_with_a_term_for_each_si
 
 def test_shuffled_families_are_seldom_called_different(normed, arrays):
     """Each family is one scan three times over, which would triple the evidence if it were not kept whole."""
-    norm, count, random = Norms.among(normed.model.parts).by_atlas["tt"], 24, np.random.default_rng(0)
+    norm, count, random = normed.model.norms.by_atlas["tt"], 24, np.random.default_rng(0)
     family = np.arange(3 * count) % count
     scans = select_arrays([arrays.series[at] for at in family], {}, "tt").assign(
         _batch=0, _group=family, _in_ages=True

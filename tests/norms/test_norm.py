@@ -8,7 +8,6 @@ from parcelle.connectome.correlation import pack, unpack
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.norms.measures import fisher_z, sampling_noise
 from parcelle.norms.norm import fit_norm
-from parcelle.norms.norms import Norms
 from parcelle.readers.in_memory import select_arrays
 
 
@@ -40,7 +39,7 @@ def test_a_curved_effect_of_age_is_found_within_sites():
 
 
 def test_norms_follow_an_atlas_into_another_order(normed):
-    norms = Norms.among(normed.model.parts)
+    norms = normed.model.norms
     own = norms.by_atlas["tt"]
     order = np.random.default_rng(0).permutation(own.atlas.regions)
     moved = norms.on(Atlas("tt", len(order), geometry=own.atlas.geometry.take(order)))

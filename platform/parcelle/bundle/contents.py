@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 Arrays = Mapping[str, np.ndarray]
-HEAD = "head:"
-"""The prefix of a head's name among the parts."""
+HEAD, NORM = "head:", "norm:"
+"""The prefixes, among the parts, of a head's name and of a norm's atlas."""
 ROSTERS = "rosters"
 """The name of the part that holds the fingerprints of the people whose labels the model learned from."""
 

@@ -40,11 +40,16 @@ def register(commands: Commands) -> None:
 
 def _pretrain(arguments: argparse.Namespace) -> None:
     """Pretrain a model and register it. Repeat the command to resume."""
+    from parcelle.pretraining.request import resolve_request
+
+    request = resolve_request(
+        arguments.config, arguments.overrides
+    )  # Refuse a mistyped key before the slow imports.
     from parcelle.cli.progress import TrainingProgress
-    from parcelle.workflows.pretrain import pretrain
+    from parcelle.workflows.pretrain import run_request
 
     with TrainingProgress() as progress:
-        version = pretrain(arguments.config, arguments.data, arguments.name, arguments.overrides, progress)
+        version = run_request(request, arguments.data, arguments.name, progress)
     print(
         f"Registered as {version.uri}{' (trained on synthetic scans)' * (version.tags['synthetic'] == 'True')}"
     )

@@ -99,7 +99,9 @@ def _with_sites(own: AtlasHead, study: Study, scans: Selection, misses: pd.DataF
     table, target = scans.scans, study.target
     labels = target.indicators(study.labels[table["_unit"]])[:, bool(target.classes) :]
     sites, effects = describe_sites(scans, own.atlas, target.outputs, labels)
-    for batch, site in sites.items() if misses is not None else ():
+    if misses is None:
+        return replace(own, sites=tuple(sites.values()), label_effects=effects)
+    for batch, site in sites.items():
         # A site of very few people says too little of its offset, and takes that of its cohort.
         rows = table["_batch"] == batch if site.mean else table["cohort"] == site.cohort
         sites[batch] = replace(

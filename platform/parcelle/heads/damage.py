@@ -45,7 +45,7 @@ class RegionFiller:
 
     def wanted(self, present: np.ndarray) -> np.ndarray:
         """Which scans to fill: [B, N] -> [B] bool."""
-        return (self._usual & ~present).sum(axis=1) > most_masked(len(self._usual))
+        return (self._usual & ~present).sum(axis=1) > most_masked(present.shape[1])
 
     def __call__(self, scans: Connectomes) -> list[Connectomes]:
         """Two filled versions of the scans, with opposite noise. The noise cancels in the mean of their scores."""

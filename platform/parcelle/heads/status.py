@@ -94,7 +94,7 @@ def statuses(
     if head:
         kinds = matrix_kinds(scans.scans).to_numpy(object)
         reasons = "it is a matrix of kind " + kinds + f", and the head was trained on {head.matrix_kind}"
-        mark(UNFAMILIAR, everyone, np.where(kinds == head.matrix_kind, None, reasons))
+        mark(UNFAMILIAR, everyone, np.where(kinds == head.matrix_kind, np.array(None), reasons))
     met = scans.scans["person"].isin(seen).to_numpy()
     mark(SEEN, everyone, _first_broken({"the head was trained on this person's label": met}))
     return pd.DataFrame({"status": status, "reason": reason}, scans.scans.index, dtype=object)

@@ -1,6 +1,6 @@
 """From a model's norms and a lab's scans to each scan's deviations, or to the reason why it has none."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -97,7 +97,7 @@ class Deviations:
                     ),
                 )
 
-    def _long(self, scores: Scores, z: np.ndarray, names: dict[str, Sequence[str]]) -> pd.DataFrame:
+    def _long(self, scores: Scores, z: np.ndarray, names: Mapping[str, Sequence[str]]) -> pd.DataFrame:
         # As categories, since each text would otherwise be held millions of times in a large cohort.
         scans = self.scans.loc[scores.scans.index, IDS].astype("category")
         measures = pd.DataFrame(names).astype("category")

@@ -4,6 +4,7 @@ A scan's Fisher z is the mean, plus the effects of its covariates, plus its site
 variance of that part is a figure for the measure times a scale for the scan, which follows its covariates and length.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -129,7 +130,7 @@ class Norm:
         return settings, {name: getattr(self, name) for name in _ARRAYS}
 
     @classmethod
-    def from_stored(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+    def from_stored(cls, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
         return cls(
             Atlas.from_json(settings["atlas"]),
             settings["atlas"]["name"],

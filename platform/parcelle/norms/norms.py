@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.bundle.contents import Part
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import Selection
 from parcelle.corpus.where import matches
@@ -25,7 +24,6 @@ FEWEST_PEOPLE = 10
 """Unrelated people on an atlas, besides one for each site's offset."""
 NORMS_LABEL = {"name": "(the norms)", "classes": ["(healthy)"]}
 """What the training record calls the label that the norms' people share."""
-_PREFIX = "norm:"
 _EVERYWHERE = 1e-4
 """Every region's weight in every other, so that one which the norms do not cover starts at their average."""
 
@@ -41,15 +39,6 @@ class Norms:
         """From the scans that `healthy_scans` gives."""
         people = covariates_of(healthy, PLAIN_RECIPE)
         return cls({name: fit_norm(healthy.on(name), people) for name in healthy.atlases})
-
-    @classmethod
-    def among(cls, parts: Mapping[str, Part]) -> Self:
-        """The norms among a model's parts."""
-        own = {name.removeprefix(_PREFIX): part for name, part in parts.items() if name.startswith(_PREFIX)}
-        return cls({name: Norm.from_stored(part.settings, part.arrays) for name, part in own.items()})
-
-    def parts(self) -> dict[str, Part]:
-        return {_PREFIX + name: Part(*norm.stored()) for name, norm in self.by_atlas.items()}
 
     def summary(self) -> dict[str, dict[str, object]]:
         return {

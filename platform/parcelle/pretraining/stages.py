@@ -159,7 +159,7 @@ def complete(run: Pretraining, model: Model, folder: Location) -> Model:
         logger.info(
             "Fitting norms on %s.", counted(run.healthy.scans["person"].nunique(), "person", "people")
         )
-        model = replace(model, parts={**model.parts, **Norms.fit(run.healthy).parts()})
+        model = model.with_norms(Norms.fit(run.healthy))
         labelled.append((NORMS_LABEL, run.healthy))
     model = audited(model, run.split, run.parent, run.healthy)
     if run.studies:

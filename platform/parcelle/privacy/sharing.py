@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
+from parcelle.bundle.contents import NORM
 from parcelle.core.errors import ParcelleError
 from parcelle.model import Model
 from parcelle.models.backbone import Backbone
@@ -54,15 +55,17 @@ def prepare_export(
 
 
 def _with_own_head(model: Model) -> Model:
-    """A fine-tuned or calibrated model without its parent's other heads, which are about other people and labels.
+    """A fine-tuned or calibrated model without its parent's other heads and norms, which are about other people.
 
     Its record of those people stays, since its own head may have started from those heads.
     """
-    if (own := model.facts.get("target")) not in model.heads or len(model.heads) == 1:
+    if (own := model.facts.get("target", "")) not in model.heads:
         return model
-    others = ", ".join(name for name in model.heads if name != own)
-    logger.info("The export has the head %s, and not %s. --all-heads keeps them.", own, others)
-    return replace(model, heads={own: model.heads[own]})
+    parts = {name: part for name, part in model.parts.items() if not name.startswith(NORM)}
+    others = [name for name in model.heads if name != own] + ["the norms"] * (len(parts) < len(model.parts))
+    if others:
+        logger.info("The export has the head %s, and not %s. --all-heads keeps them.", own, ", ".join(others))
+    return replace(model, heads={own: model.heads[own]}, parts=parts)
 
 
 def _reason_to_refuse(model: Model, tests: Sequence[Membership]) -> str | None:

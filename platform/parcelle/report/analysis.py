@@ -55,7 +55,8 @@ def write_analysis(analysis: Analysis, folder: Location) -> None:
         SUBSAMPLES=SUBSAMPLES,
     )
     arrays: dict[str, Any] = {"scan": profiles.scans["scan"].to_numpy(str)[profiles.example_rows]}
-    np.savez(stored, **arrays | profiles.examples)
+    arrays |= profiles.examples
+    np.savez(stored, **arrays)
     (folder / "reconstructions.npz").write(stored.getvalue())
     (folder / "metrics.json").write_json(analysis.metrics())
     page.save(folder)

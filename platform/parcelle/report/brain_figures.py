@@ -57,9 +57,8 @@ def connections_on_brain(matrix: np.ndarray, geometry: Geometry, meaning: str) -
         inside, ends = pairs[visible[pairs].all(axis=1)], visible & (degree > 0)
         colours = _COLOURS(Normalize(-reach, reach)(strongest[*inside.T]))
         axes.add_collection(LineCollection(list(centres[inside][..., plane]), colors=colours, linewidths=1.5))
-        axes.scatter(
-            *centres[ends][:, plane].T, 8 + 52 * degree[ends] / (degree.max() or 1), "#374151", zorder=3
-        )
+        across, up = centres[ends][:, plane].T
+        axes.scatter(across, up, 8 + 52 * degree[ends] / (degree.max() or 1), "#374151", zorder=3)
     brains[0].invert_xaxis()  # The left side is seen from the left.
     for side, across in (("L", 0.1), ("R", 0.9)):
         brains[1].text(across, 0.95, side, transform=brains[1].transAxes, ha="center", fontsize=12)
@@ -115,7 +114,7 @@ def _draw_outline(axes: Axes, view: str) -> None:
         strokes = [stroke["pts"] for stroke in line["items"]]
         # matplotlib's codes for a line and for curves of three and four points are 2, 3 and 4.
         codes = [code for points in strokes for code in (Outline.MOVETO, *[len(points)] * (len(points) - 1))]
-        outlines.append(Outline(np.concatenate(strokes) * scale + offset, codes))
+        outlines.append(Outline(np.concatenate(strokes) * scale + offset, np.array(codes)))
     colours, widths = ([line[key] for line in lines] for key in ("edgecolor", "linewidth"))
     axes.add_collection(PathCollection(outlines, facecolors="none", edgecolors=colours, linewidths=widths))
     axes.margins(0.02)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,7 +36,7 @@ def write_deviations(
     draw = SimpleNamespace(
         calibration=_calibration, motion=_motion, overlap=_overlap, brain=_brain, networks=_networks
     )
-    facts = {
+    facts: dict[str, Any] = {
         "found": found,
         "draw": draw,
         "readable": readable,

@@ -65,10 +65,7 @@ def _answer(model: Model, columns: dict[Any, Any], params: Mapping[str, Any]) ->
     if output == "embeddings":
         return model.embed(scans, atlas, tr)
     subjects = np.ravel(columns.pop("subject")).tolist() if "subject" in columns else None
-    rows = {
-        name: np.ravel(each) if np.iterable(each) and not isinstance(each, str) else [each] * len(scans)
-        for name, each in columns.items()
-    }
+    rows = {name: np.ravel(each) if np.ndim(each) else [each] * len(scans) for name, each in columns.items()}
     phenotypes = pd.DataFrame(rows) if rows else None
     site = params.get("site") or None
     return model.predict(

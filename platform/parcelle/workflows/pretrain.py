@@ -1,17 +1,16 @@
 """`parcelle pretrain`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
-from parcelle.pretraining.request import resolve_request
-
-if TYPE_CHECKING:
-    from parcelle.corpus.store import Place
-    from parcelle.tracking.registry import Version
-    from parcelle.training.loop import Report
+from parcelle.cluster.executor import open_executor
+from parcelle.corpus.selection import select
+from parcelle.corpus.store import Place
+from parcelle.pretraining.preparation import plan_run
+from parcelle.pretraining.request import Request, resolve_request
+from parcelle.pretraining.stages import finish
+from parcelle.tracking.registry import Version, require_valid_name
+from parcelle.training.loop import Report
 
 
 def pretrain(
@@ -33,14 +32,13 @@ def pretrain(
     Returns:
         The registered version. It has a `uri`, and goes wherever a model does.
     """
-    request = resolve_request(config, overrides)
-    # These take seconds to import, which a mistyped key should not wait for.
-    from parcelle.cluster.executor import open_executor
-    from parcelle.corpus.selection import select
-    from parcelle.pretraining.preparation import plan_run
-    from parcelle.pretraining.stages import finish
-    from parcelle.tracking.registry import require_valid_name
+    return run_request(resolve_request(config, overrides), data, name, on_report)
 
+
+def run_request(
+    request: Request, data: Place | Sequence[Place], name: str, on_report: Callable[[Report], None]
+) -> Version:
+    """`pretrain` for a config that is resolved already. The command resolves it before this module's slow imports."""
     require_valid_name(name)
     with open_executor() as executor:
         scans = select(data, request.config.data.where, request.config.data.atlases, executor)
