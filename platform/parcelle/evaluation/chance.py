@@ -192,6 +192,7 @@ def _correlations(
     found = []
     for part in parts:
         if part.scores is None:
+            assert part.smoother is not None
             said = (part.smoother @ wanted.reshape(len(wanted), -1)).reshape(wanted.shape)
         else:
             said = part.scores[:, None].astype(np.float32)
