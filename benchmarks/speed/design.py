@@ -36,7 +36,7 @@ from parcelle.corpus.synthetic import Population
 from tests.support.servers import mlflow_server, s3_server, two_nodes
 
 LABELLED = 1_000
-"""People. As in real corpora, most scans have no label."""
+"""People. As in real corpora, most scans have no label. Half choose the sweep's winner, and the others test it."""
 FEWEST_STEPS = 600
 """A small corpus gets more epochs, so that the node is lost in mid-run."""
 SWEEP = {
@@ -123,7 +123,8 @@ def write_scans(folder: Path, count: int, regions: int) -> Path:
         phenotypes, series = population.person(number)
         np.save(folder / f"{number}.npy", series.astype(np.float32))
         unlabelled = {"diagnosis": None} if number >= LABELLED else {}
-        return {"path": f"{number}.npy", "subject": f"p{number}", "atlas": "mine", **phenotypes, **unlabelled}
+        row = {"path": f"{number}.npy", "subject": f"p{number}", "atlas": "mine", **phenotypes, **unlabelled}
+        return row | {"half": "first" if number < min(LABELLED, count) / 2 else "second"}
 
     pd.DataFrame(threaded_map(write, range(count))).to_csv(folder / "scans.csv", index=False)
     return folder / "scans.csv"
@@ -180,7 +181,13 @@ def run_design(cluster: Cluster, files: Path, options: argparse.Namespace) -> No
     if cluster.lose_node and "Going on from the last checkpoint" not in said:
         sys.exit("The run ended before the node was lost. Give more --scans.")
     cluster.replace_node()
-    settings = [storage, "recipe=synthetic", "train.epochs=1", "folds.repeats=1"]
+    settings = [
+        storage,
+        "recipe=synthetic",
+        "recipe.data.where=half == 'first'",
+        "train.epochs=1",
+        "folds.repeats=1",
+    ]
     cluster.run(
         "`sweep`, two trials",
         [
@@ -208,6 +215,7 @@ def run_design(cluster: Cluster, files: Path, options: argparse.Namespace) -> No
             "--out",
             (root / "tuned").uri,
             "folds.repeats=1",
+            "data.where=half == 'second'",
         ],
     )
     auc = json.loads((root / "tuned/metrics.json").read())["model"]["auc"]
