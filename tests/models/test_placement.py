@@ -17,6 +17,7 @@ from parcelle.model import Model
 from parcelle.models.backbone import Backbone
 from parcelle.models.catalogue import load_config
 from parcelle.models.rows import ConnectivityRows
+from parcelle.readers.in_memory import select_arrays
 from tests.support.graphs import batch, small
 
 QUICK = ["cluster.engine=torch", "train.epochs=2"]
@@ -54,7 +55,11 @@ def test_a_connection_planted_between_two_places_comes_out_there(name):
     noise, first, second = (random.normal(size=(2000, size)) for size in (len(centres), 1, 1))
     apart, joined = (noise + np.hstack([first, other]) @ loading.T for other in (second, first))
     atlas = Atlas(name, len(centres), geometry=built_in(name))
-    change = modes.T @ unpack(np.diff(model.embed([apart, joined], atlas), axis=0)[0], 0) @ modes
+    scans = select_arrays(
+        [apart, joined], {}, atlas
+    )  # They are no brains, so `Model.embed` would refuse them.
+    ((_, embeddings),) = model.reading(scans).embed_blocks(scans)
+    change = modes.T @ unpack(np.diff(embeddings, axis=0)[0], 0) @ modes
     found = anchor_centres()[list(np.unravel_index(change.argmax(), change.shape))]
     assert np.linalg.norm(found[found[:, 0].argsort()] - ends, axis=1).max() < 20
 

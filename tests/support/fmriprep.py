@@ -34,13 +34,15 @@ def write_confounds(folder, run, table):
     return place
 
 
-def write_run(folder, run, labels, series, space=f"_space-{SPACE}", affine=AFFINE, mask=None, table=None):
-    """The image's path. Each voxel has its region's series, motion and noise, and a first volume that is far off."""
+def write_run(
+    folder, run, labels, series, space=f"_space-{SPACE}", affine=AFFINE, mask=None, table=None, spike=50
+):
+    """The image's path. Each voxel has its region's series, motion and noise, and a `spike` in its first volume."""
     table = confounds(volumes=len(series)) if table is None else table
     place = write_confounds(folder, run, table)
     regions = np.unique(labels[labels > 0], return_inverse=True)[1]
     random, image = np.random.default_rng(1), np.zeros((*labels.shape, len(series)), np.float32)
-    motion = np.resize(table["trans_x"], len(series)) + 50 * (np.arange(len(series)) == 0)
+    motion = np.resize(table["trans_x"], len(series)) + spike * (np.arange(len(series)) == 0)
     image[labels > 0] = (
         1000 + series.T[regions] + 2 * motion + random.standard_normal((len(regions), len(series)))
     )

@@ -237,7 +237,7 @@ def test_a_folder_that_has_series_too_is_read_for_those(tmp_path, folder, add):
 
 @pytest.mark.parametrize("strategy", ["simple", "scrubbing", "compcor"])
 def test_a_real_table_of_confounds_gives_nilearn_s_matrix(shared, tmp_path, folder, add, strategy):
-    image = paint(folder, "sub-10159_task-rest", volumes=152)
+    image = paint(folder, "sub-10159_task-rest", volumes=152, spike=0)  # The table marks no first volume.
     for file in (shared / "formats" / "fmriprep-confounds").iterdir():
         shutil.copyfile(file, image.with_name(file.name))
     ours = add(denoise=strategy).matrix("sub-10159_task-rest_mine")

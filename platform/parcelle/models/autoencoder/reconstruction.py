@@ -161,7 +161,7 @@ class Reconstruction(Objective):
         """[B, latents] -> symmetric [B, N, N], which need not be positive semi-definite."""
         atlas = self.config.carry_to or atlas
         with self.encoder.mixed_precision(latents.device):
-            matrices = self.decoder(atlas, latents, drop or KeyedDropout()).float()
+            matrices = self.decoder(atlas, latents, drop or KeyedDropout()).to(latents.dtype)
         if not self.config.factors:
             return matrices
         between = 1 - torch.eye(matrices.shape[1], device=matrices.device)
