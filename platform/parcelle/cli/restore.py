@@ -38,8 +38,8 @@ def _restore(arguments: argparse.Namespace) -> None:
         print(f"Not shrunk: {counted(matrices, 'scan')} without a time series.")
     if missing := int((scans["missing_regions"] > 0).sum()):
         print(
-            f"In {counted(missing, 'scan')}, up to {counted(scans['missing_regions'].max(), 'region')} stay missing, "
-            "since nothing covers them."
+            f"Regions that nothing covers stay missing: up to {scans['missing_regions'].max()} "
+            f"in each of {counted(missing, 'scan')}."
         )
     for scan, reason in list(restored.left_out.items())[:_LISTED]:
         print(f"Left out {printable(scan)}: {reason}.")

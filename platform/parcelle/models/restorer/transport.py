@@ -13,7 +13,7 @@ from parcelle.atlases.overlap import field_correlation, region_maps
 from parcelle.models.restorer.conditioning import identity, nearest_valid, unit_diagonal
 
 _REACH, _NUGGET = 6.0, 0.1
-_LEAST_COVER = 1 / 3
+_LEAST_COVER = 0.25
 """Of the cover that the source gives to a usual region of the target."""
 _GEOMETRY_WORTH = 4.0
 """The ridge that draws the weights to geometry's, times the number of recordings."""
