@@ -150,8 +150,9 @@ def test_at_one_penalty_both_solvers_give_every_method_its_score(
     monkeypatch.setattr("parcelle.heads.feature_sets.MOST_EXACT", 100)
     iterative = validated(study, model).board
     for method in ("model", "network", "untrained", "tangent", "pearson"):
+        # The model's mix is chosen on held-out scores, which the iterative solver takes from fewer inner folds.
         assert iterative.estimate(method, metric).value == pytest.approx(
-            exact.estimate(method, metric).value, abs=0.002
+            exact.estimate(method, metric).value, abs=0.01 if method == "model" else 0.002
         )
         assert not np.array_equal(
             iterative.predictions[method][0].scores, exact.predictions[method][0].scores

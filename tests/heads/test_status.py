@@ -16,10 +16,10 @@ from tests.support.cohorts import tiny_model
 def test_people_whose_labels_it_has_seen_get_no_score(model, source, lab):
     by_digest = model.predict(arrays(source), target="age")
     assert (by_digest["status"] == "seen").all() and by_digest[["score", "prediction"]].isna().all(axis=None)
-    named = model.predict(
-        arrays(lab, count=2), target="age", site="site1", subjects=["synthetic-00007", "new"]
-    )
-    assert named["status"].tolist() == ["seen", "ok"]
+    # An ID is no proof: a stranger who has a training person's is scored.
+    scans, subjects = (arrays(source)[0][10:], arrays(lab)[0]), [source.scans["subject"].iloc[0]]
+    named = [model.predict([scan], target="age", site="site1", subjects=subjects) for scan in scans]
+    assert [each["status"][0] for each in named] == ["seen", "ok"]
 
 
 JUNK = {

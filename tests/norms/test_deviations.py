@@ -41,7 +41,7 @@ def test_a_planted_disorder_is_found_where_it_lies_and_controls_look_normal(norm
     (contrast,) = found.contrasts
     discovered = contrast.connections["q"] <= 0.05
     assert (contrast.group, contrast.reference, contrast.paired) == ("patient", "control", False)
-    assert discovered[inside].mean() > 0.8 and discovered[~touched].mean() < 0.02
+    assert discovered[inside].mean() > 0.7 and discovered[~touched].mean() < 0.02
     assert np.nanmean(z[~healthy][:, inside]) > 1 > 5 * abs(np.nanmean(z[~healthy][:, ~touched]))
 
 

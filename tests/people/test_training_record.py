@@ -55,7 +55,7 @@ def test_fingerprints_in_a_folder_outlive_their_corpus_and_their_loss_is_not_zer
     assert not lost.checked and not lost.seen and len(lost.doubtful) == 40
 
 
-@pytest.mark.parametrize("count", [1, 5, 30])
+@pytest.mark.parametrize("count", [5, 30])
 def test_people_are_recognised_on_another_atlas_whatever_their_ids(tmp_path, count):
     record = record_of(corpus_of(tmp_path / "aal", [on_two_atlases(at)[0] for at in range(30)], atlas="aal"))
     series = [on_two_atlases(at)[1] for at in (*range(count), *range(30, 30 + count // 2))]

@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 from parcelle.atlases.atlas import Atlas
 from parcelle.cli.main import main
 from parcelle.core.errors import ParcelleError
+from parcelle.core.output_folder import output_folder
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Corpus
 from parcelle.people.training_record import TrainingRecord
@@ -203,9 +204,10 @@ def test_training_from_scratch_needs_no_model_and_replaces_results_only_when_ask
     (tmp_path / "tiny.yaml").write_text("model: {width: 12, layers: 1}")
     overrides = ["mode=scratch", f"architecture={tmp_path / 'tiny.yaml'}", "train.epochs=1", *QUICK]
     out = tmp_path / "out"
-    (out / "model").mkdir(parents=True)
-    for name in ("model/bundle.json", "metrics.json", "predictions.parquet", "notes.txt"):
-        (out / name).write_text("earlier")
+    with output_folder(out, "finetune") as earlier:
+        for name in ("model/bundle.json", "metrics.json", "predictions.parquet"):
+            (earlier / name).write(b"earlier")
+    (out / "notes.txt").write_text("earlier")
     with pytest.raises(ParcelleError, match="--overwrite"):
         finetune("age", None, cohort, out, overrides)
     assert (out / "metrics.json").read_text() == "earlier"
@@ -224,7 +226,7 @@ def test_bad_input_stops_the_command_before_anything_is_written(cohort, model, r
     )
     (tmp_path / "taken.parquet").write_text("earlier")
     for message, command in {
-        "needs a pretrained model": lambda: finetune("synthetic", None, cohort, out),
+        "needs a pretrained model": lambda: finetune("synthetic", None, cohort, out, ["mode=full"]),
         "is not a model": lambda: finetune("synthetic", tmp_path / "absent", cohort, out),
         "has 20 regions, but these scans have 12": lambda: finetune("synthetic", model, misnamed, out),
         "does not know": lambda: finetune("abide", model, cohort, out),
@@ -268,5 +270,5 @@ def test_the_test_of_chance_is_in_the_methods_and_balanced_sites_get_no_warning(
     settings = ["folds.count=3", "folds.repeats=2"]
     results = finetune("synthetic", model, cohort, tmp_path / "out", settings, register=False)
     assert results.metrics()["against_chance"]["p"] == 1 / 2001
-    assert "within sites" in (text := (tmp_path / "methods.txt").read_text()) and "p < 0.001" in text
+    assert "within sites" in (text := (tmp_path / "out/methods.txt").read_text()) and "p < 0.001" in text
     assert "scanners" not in " ".join(findings(results, "verdict")) and results.site_link.within_sites > 0.6

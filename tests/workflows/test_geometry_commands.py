@@ -98,9 +98,9 @@ def test_analyze_reads_tasks_and_behaviour_in_another_corpus(model, tmp_path):
     metrics = analyze(
         model, corpus.location, tmp_path / "out", behaviour=["Score"], phenotypes=["task", "score"]
     )
-    assert (
-        metrics["phenotypes"]["task"]["model_low"] > 0.5 and metrics["phenotypes"]["score"]["metric"] == "r2"
-    )
+    task = metrics["phenotypes"]["task"]
+    assert task["model_low"] < task["model"] < task["model_high"] and task["model"] > 0.6
+    assert metrics["phenotypes"]["score"]["metric"] == "r2"
     assert metrics["left_out"] == {} and metrics["people_seen"] == 0
     assert metrics["task_decoding"]["model"] > 0.7
     assert len(metrics["behaviour"]) == 2 + 4

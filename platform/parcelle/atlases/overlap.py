@@ -7,8 +7,7 @@ in their known proportions, and with each point going mostly to the region whose
 from functools import cache, lru_cache
 
 import numpy as np
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
+import scipy  # Its modules load on first use, so loading a model does not wait for them.
 
 from parcelle.atlases.anchors import ANCHORS, LEFT_CORNER, VOXEL, anchor_centres, anchor_volumes, grey_matter
 from parcelle.atlases.geometry import Geometry
@@ -32,7 +31,9 @@ def region_maps(geometry: Geometry) -> np.ndarray:
     maps = np.zeros((len(points), geometry.regions), np.float32)
     for anchor, share in enumerate(shares):
         inside, regions = np.flatnonzero(cells == anchor), np.flatnonzero(share)
-        distances = cdist(points[inside], geometry.centres[regions]) / (_BLUR * widths[regions])
+        distances = scipy.spatial.distance.cdist(points[inside], geometry.centres[regions]) / (
+            _BLUR * widths[regions]
+        )
         # The last column is the grey matter that no region has.
         claims = np.exp(-np.pad(distances**2 / 2, ((0, 0), (0, 1))).clip(max=30))
         wanted = np.append(share[regions], max(1 - share.sum(), 1e-4)) * len(inside)
@@ -52,7 +53,7 @@ def field_correlation(maps: np.ndarray, reach: float, mirror: float = 0.0) -> np
     points, total = _grid()[0], np.zeros((maps.shape[1],) * 2)
     for start in range(0, len(points), _POINTS_AT_ONCE):
         rows = slice(start, start + _POINTS_AT_ONCE)
-        near = np.exp(cdist(points[rows], points).astype("f4") / -reach)
+        near = np.exp(scipy.spatial.distance.cdist(points[rows], points).astype("f4") / -reach)
         if mirror:  # The grid's second half mirrors its first.
             near += mirror * np.roll(near, len(points) // 2, axis=1)
         total += maps[rows].T @ (near @ maps)
@@ -67,5 +68,5 @@ def _grid() -> tuple[np.ndarray, np.ndarray]:
     """Points of grey matter, and the anchor of each: [P, 3], [P]."""
     left = grey_matter()[: len(grey_matter()) // 2]
     left = left[((left - LEFT_CORNER) / VOXEL % _SPACING == 0).all(axis=1)]
-    cells = KDTree(anchor_centres()[: ANCHORS // 2]).query(left)[1]
+    cells = scipy.spatial.KDTree(anchor_centres()[: ANCHORS // 2]).query(left)[1]
     return np.concatenate([left, left * (-1, 1, 1)]), np.concatenate([cells, cells + ANCHORS // 2])

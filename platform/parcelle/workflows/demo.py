@@ -84,7 +84,7 @@ def demo(out: Place = "parcelle-demo", on_report: Callable[[Report], None] = lam
     embed(model, corpus, embeddings)
 
     logger.info("\n2. Fine-tune in a small lab, starting from that head.")
-    local = _synth(lab, ["aal"], scans=60, sites=1, seed=1)
+    local = _synth(lab, ["aal"], scans=80, sites=1, seed=1)
     _show("finetune synthetic --model {} --data {} --out {} --overwrite", model, lab, results)
     tested = finetune("synthetic", model, lab, results, overwrite=True)
 
