@@ -26,8 +26,10 @@ def profiles(people, latents, measures=None, pca=None, **columns):
         np.arange(len(people)) >= 0.8 * len(people),
         {"person": people, "_group": people, "cohort": "one"},
     )
-    scores = latents if pca is None else pca
-    return Profiles(pd.DataFrame(scans | columns), unseen, latents, scores, measures, None, None, None)
+    scores, table = latents if pca is None else pca, pd.DataFrame(scans | columns)
+    return Profiles(
+        table.assign(_related=table["_group"]), unseen, latents, scores, measures, None, None, None
+    )
 
 
 @pytest.mark.parametrize("column", ["age", "site"])

@@ -52,9 +52,8 @@ def test_a_carried_head_learns_nothing_from_people_who_are_there_twice(tmp_path)
     model = parcelle.load(version.uri)
     assert model.head().validity.r < 0.25
     strangers = model.predict([NULL.person(number)[1] for number in range(100, 140)])
-    assert (
-        strangers["probability"].count() > 30 and strangers["probability"].dropna().between(0.25, 0.75).all()
-    )
+    assert (strangers["status"] == "unproven").sum() > 30 and strangers["prediction"].isna().all()
+    assert strangers["score"].abs().max() < np.log(3)  # Odds of 3 to 1.
 
 
 @pytest.mark.parametrize("fraction", [1, 0.5])
