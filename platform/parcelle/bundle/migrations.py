@@ -74,24 +74,27 @@ def _head(old: Part, people: int) -> Part:
     return Part({**old.settings, **added}, arrays)
 
 
-def _without_sites(old: Contents) -> Contents:
-    """Up to release 0.2.0, a head recorded neither its sites nor its test, and kept its atlases' mixes apart."""
-
-    def migrated(head: Part) -> Part:
-        settings = dict(head.settings)
-        atlases = [
-            {"atlas": atlas, "mix": mix, "sites": [], "sites_recorded": False}
-            for atlas, mix in zip(settings["atlases"], settings.pop("mixes"), strict=True)
-        ]
-        added = {"atlases": atlases, "training": {}, "evidence": None, "matrix_kind": "pearson"}
-        return Part(settings | added, head.arrays)
-
-    parts = {name: migrated(part) if name.startswith(HEAD) else part for name, part in old.parts.items()}
-    return replace(old, parts=parts)
+def _from_format_2(old: Contents) -> Contents:
+    """Release 0.2.0 stored no sites with a head, and no rosters with the record of people."""
+    parts = {
+        name: _without_sites(part) if name.startswith(HEAD) else part for name, part in old.parts.items()
+    }
+    return replace(old, parts=parts, people=_people(old))
 
 
-def _with_rosters(old: Contents) -> Contents:
-    """Up to release 0.2.0, the fingerprints of labelled people were in folders of the home, which are still read."""
+def _without_sites(head: Part) -> Part:
+    """A head recorded neither its sites nor its test, and kept its atlases' mixes apart."""
+    settings = dict(head.settings)
+    atlases = [
+        {"atlas": atlas, "mix": mix, "sites": [], "sites_recorded": False}
+        for atlas, mix in zip(settings["atlases"], settings.pop("mixes"), strict=True)
+    ]
+    added = {"atlases": atlases, "training": {}, "evidence": None, "matrix_kind": "pearson"}
+    return Part(settings | added, head.arrays)
+
+
+def _people(old: Contents) -> dict[str, Any]:
+    """The fingerprints of labelled people were in folders of the home, which are still read."""
 
     def training_set(
         hashed: Mapping[str, Any], label: Any = None, use: str = "head", folders: Any = ()
@@ -108,10 +111,10 @@ def _with_rosters(old: Contents) -> Contents:
     if "sweep" in old.facts and not old.config.get("start_from"):
         next((each for each in labels if each["use"] == "encoder"), {})["use"] = "selection"
     scans = old.people["scans"] and training_set(old.people["scans"])
-    return replace(old, people={**old.people, "scans": scans, "labels": labels, "rosters": {}})
+    return {**old.people, "scans": scans, "labels": labels, "rosters": {}}
 
 
-BUNDLE = Format("model", [_from_format_1, _without_sites, _with_rosters])
+BUNDLE = Format("model", [_from_format_1, _from_format_2])
 
 _MASKING = {"gmae.hide": "region", "gmae.node_loss": "mean", "gmae.structure_loss": "balanced"}
 _CONTRAST = {"gcl.denominator": "all", "gcl.diffuse_twice": False}
