@@ -1,9 +1,9 @@
 """The columns of a table of scans: their usual names, and how their values are compared."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -102,6 +102,16 @@ def find_columns(columns: Iterable[str], role: str) -> list[str]:
 
 def find_column(columns: Iterable[str], role: str) -> str | None:
     return next(iter(find_columns(columns, role)), None)
+
+
+def first_given(scans: "pd.DataFrame", role: str, read: "Callable[[pd.Series], pd.Series]") -> "pd.Series":
+    """Each scan's value in the likeliest of the role's columns in which `read` finds one, or NaN.
+
+    Cohorts in one corpus may each have their own name for a role.
+    """
+    columns = scans.reindex(columns=find_columns(scans, role) or [role])
+    given = (read(columns[name]) for name in columns)
+    return reduce(lambda values, more: values.where(values.notna(), more), given)
 
 
 def in_months(age: str) -> bool:

@@ -15,7 +15,7 @@ from parcelle.connectome.correlation import pack, present_pairs
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.core.parallel import LOCAL, Executor
 from parcelle.core.wording import counted, examples
-from parcelle.corpus.columns import find_column, find_columns
+from parcelle.corpus.columns import find_column, first_given
 from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.selection import Selection, select
 from parcelle.corpus.store import Corpus
@@ -287,8 +287,8 @@ def inspect_corpora(
             measures, dead = _measure_scans(scans)
             part = scans.scans[["scan", "cohort", "subject", "person", "atlas", "volumes", "dead_regions"]]
             roles = {"site": "site", "label": label or "label", "age": "age"}
-            phenotypes = {role: _first_given(scans.scans, wanted) for role, wanted in roles.items()}
-            motion = pd.to_numeric(_first_given(scans.scans, "motion"), errors="coerce")
+            phenotypes = {role: first_given(scans.scans, wanted, _as_typed) for role, wanted in roles.items()}
+            motion = pd.to_numeric(first_given(scans.scans, "motion", _as_typed), errors="coerce")
             phenotypes["motion"] = motion = motion.where(motion.between(0, _MOST_MOTION))
             parts.append(part.join(measures).assign(corpus=corpus.location.name, **phenotypes))
             if effect := motion_effect(scans, motion):
@@ -324,12 +324,8 @@ def inspect_corpora(
     )
 
 
-def _first_given(scans: pd.DataFrame, role: str) -> pd.Series:
-    """The role's values as text. Cohorts in one corpus may each have their own name for it."""
-    values = pd.Series(None, scans.index, dtype=object)
-    for column in find_columns(scans, role):
-        values = values.where(values.notna(), scans[column].map(cell_text, na_action="ignore"))
-    return values
+def _as_typed(column: pd.Series) -> pd.Series:
+    return column.map(cell_text, na_action="ignore").astype(object)
 
 
 def _summary(scans: pd.DataFrame, regions: int) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from parcelle.corpus.columns import answers, find_columns, in_months
+from parcelle.corpus.columns import answers, first_given, in_months
 
 Verdict = Literal["same", "different"]
 """What the user may say of people who share IDs, as `data.shared_ids`."""
@@ -58,18 +58,13 @@ class Evidence:
 
 def traits_of(scans: pd.DataFrame) -> pd.DataFrame:
     """A row for each person, with their `cohort` and `subject`, and their `age`, `sex` and `label` where known."""
-
-    def first_given(role: str) -> pd.Series:
-        values = pd.Series(np.nan, scans.index, dtype=float if role == "age" else object)
-        for name in find_columns(scans, role):
-            given = answers(scans[name])
-            if role == "age":
-                given = pd.to_numeric(given, errors="coerce") / (12 if in_months(name) else 1)
-            values = values.where(values.notna(), given)
-        return values
-
-    table = scans[["cohort", "subject"]].assign(**{role: first_given(role) for role in TRAITS})
+    traits = {role: first_given(scans, role, _in_years if role == "age" else answers) for role in TRAITS}
+    table = scans[["cohort", "subject"]].assign(**traits)
     return table.groupby(scans["person"], sort=False).first()
+
+
+def _in_years(ages: pd.Series) -> pd.Series:
+    return pd.to_numeric(answers(ages), errors="coerce") / (12 if in_months(str(ages.name)) else 1)
 
 
 def evidence_of_traits(ours: pd.DataFrame, theirs: pd.DataFrame, own: np.ndarray) -> Evidence:
