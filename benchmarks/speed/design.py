@@ -142,9 +142,8 @@ class NodeLoss:
         if not self._cluster.lose_node or self.recovery:
             return
         names = {each.name for run in self._runs.children() for each in (run / "checkpoints").children()}
-        groups = {
-            name for name in names if name.startswith("ray-")
-        }  # Each start of the workers has a folder.
+        # Each start of the workers has a folder.
+        groups = {name for name in names if name.startswith("ray-")}
         saved = {name for name in names if name.endswith(".safetensors")}
         if saved and not self._lost_at:
             self._cluster.lose_node()

@@ -332,11 +332,8 @@ class Model:
         try:
             backbone.check(scans)
         except ParcelleError as error:
-            if (
-                0
-                < len(known := [name for name in scans.atlases if name in backbone.atlases])
-                < len(scans.atlases)
-            ):
+            known = [name for name in scans.atlases if name in backbone.atlases]
+            if 0 < len(known) < len(scans.atlases):
                 others = f"To embed the other scans alone, add data.atlases=[{','.join(known)}]."
                 raise ParcelleError(error.problem, f"{error.cure} {others}".strip()) from None
             raise

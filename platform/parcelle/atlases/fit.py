@@ -102,9 +102,8 @@ def _expected_connections(geometry: Geometry) -> np.ndarray:
     """[1 + R, E]: the connections to expect in the geometry's order, and in the wrong ones that fit nearly as well."""
     places, matrix = np.arange(geometry.regions), _closeness(geometry)
     orders = [places, places[::-1], *(np.roll(places, by) for by in (1, -1, 2, -2, len(places) // 2))]
-    if (
-        geometry.built_in in FREESURFER
-    ):  # Their names are nearly in order, so sorting by them leaves a fair fit.
+    # Their names are nearly in order, so sorting by them leaves a fair fit.
+    if geometry.built_in in FREESURFER:
         names = np.array(geometry.names)
         orders += [np.argsort(names), np.argsort(np.char.lower(names))]
     matrices = [matrix[np.ix_(order, order)] for order in orders]

@@ -42,9 +42,8 @@ def _pretrain(arguments: argparse.Namespace) -> None:
     """Pretrain a model and register it. Repeat the command to resume."""
     from parcelle.pretraining.request import resolve_request
 
-    request = resolve_request(
-        arguments.config, arguments.overrides
-    )  # Refuse a mistyped key before the slow imports.
+    # Refuse a mistyped key before the slow imports.
+    request = resolve_request(arguments.config, arguments.overrides)
     from parcelle.cli.progress import TrainingProgress
     from parcelle.workflows.pretrain import run_request
 

@@ -29,9 +29,8 @@ def frozen_recipe(head: Head, overrides: Sequence[str] = ()) -> Recipe:
     values = validate(Recipe, head.recipe).portable()
     if classes := head.target.classes:
         values["label"] |= {"classes": classes, "positive": classes[-1]}
-    if isinstance(
-        site := values["columns"]["site"], str
-    ):  # New scans need not have the training scans' column.
+    # New scans need not have the training scans' column.
+    if isinstance(site := values["columns"]["site"], str):
         values["columns"]["site"] = [site, "site"]
     return with_reading_keys(values, overrides)
 

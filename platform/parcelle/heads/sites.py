@@ -227,14 +227,10 @@ def restorations_of(scans: Selection) -> pd.Series:
         if restored := source.restored:
             own = table["_source"] == number
             done[own & (table["dead_regions"] > 1)] = "filled in"
-            if (
-                whole := "shrunk"
-                if restored.shrunk_scans
-                else "carried over"
-                if restored.carried_from
-                else None
-            ):
-                done[own] = whole
+            if restored.shrunk_scans:
+                done[own] = "shrunk"
+            elif restored.carried_from:
+                done[own] = "carried over"
     return done
 
 

@@ -41,9 +41,8 @@ def connection_weights(backbone: Backbone, scans: Selection, weights: np.ndarray
             )
         for row, each in zip(total, torch.tensor(weights, device=backbone.device), strict=True):
             (gradient,) = torch.autograd.grad(embeddings, batch.matrix, each, retain_graph=True)
-            row += (
-                (gradient + gradient.mT).sum(dim=0).cpu().numpy()
-            )  # A connection stands twice in the matrix.
+            # A connection stands twice in the matrix.
+            row += (gradient + gradient.mT).sum(dim=0).cpu().numpy()
     pairs = preprocessor.atlas.regions * (preprocessor.atlas.regions - 1) // 2
     total *= unpack(np.broadcast_to(preprocessor.arrays.get("scale", 1.0), pairs), diagonal=0) / len(scans)
     if (order := atlas.order_of(preprocessor.atlas)) is None:

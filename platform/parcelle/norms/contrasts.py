@@ -81,9 +81,8 @@ def _contrast(norm: Norm, scans: Selection, column: str, reference: str, level: 
     table = scans.scans
     twice = table.groupby(["person", "_batch"])["_second"].transform("nunique") == 2
     paired = table["person"][twice].nunique() > table.groupby("_second")["person"].nunique().min() / 2
-    if (
-        paired
-    ):  # A person's age is the same on both sides, or nearly, so it need not be one that the norms know.
+    # A person's age is the same on both sides, or nearly, so it need not be one that the norms know.
+    if paired:
         scans = scans[twice]
     else:
         scans = scans[table["_in_ages"]]
@@ -166,9 +165,8 @@ def _unpaired(norm: Norm, scans: Selection, seed: int) -> tuple[np.ndarray, ...]
 def _family_wise(units: pd.DataFrame, about: pd.DataFrame, seed: int) -> np.ndarray:
     """For each pair of networks, how often shuffled groups give any pair as high a correlation with the group."""
     random = np.random.default_rng(seed)
-    order = random.permutation(
-        len(units)
-    )  # Or else a family's first member would always be of the reference.
+    # Without this, a family's first member would always be of the reference.
+    order = random.permutation(len(units))
     units, about = units.iloc[order], about.iloc[order]
     sites, weights = pd.factorize(about["_batch"])[0], 1 / units["scale"].to_numpy()
     at_site = scipy.sparse.csr_array((weights, (sites, np.arange(len(sites)))))

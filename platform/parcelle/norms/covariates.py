@@ -80,8 +80,7 @@ class Covariates:
             spline = scipy.interpolate.CubicSpline(knots, np.eye(len(knots))[:, 1:], bc_type="natural")
             ages = np.log1p(as_numbers(people["age"]).clip(*self.ages).to_numpy())
             inside = ages.clip(knots[0], knots[-1])
-            basis = spline(inside) + (ages - inside)[:, None] * spline(
-                inside, 1
-            )  # Straight beyond the knots.
+            # Straight beyond the knots.
+            basis = spline(inside) + (ages - inside)[:, None] * spline(inside, 1)
             table[[f"age {at + 1}" for at in range(basis.shape[1])]] = basis
         return table

@@ -161,9 +161,8 @@ def fit_norm(scans: Selection, people: pd.DataFrame) -> Norm:
     means, products, squares, freedom, measured = {}, 0.0, 0.0, 0.0, []
     for site, (moments, own, of_missing, noise) in summed_by(scans, "_batch", "Norms", _sums):
         means[site] = moments.mean.astype(np.float32)
-        products += own + of_missing * np.nan_to_num(
-            moments.mean
-        )  # A missing value stands at its site's mean.
+        # A missing value stands at its site's mean.
+        products += own + of_missing * np.nan_to_num(moments.mean)
         squares += np.nan_to_num(moments.squares)
         freedom += (moments.people - 1).clip(0)
         measured += noise

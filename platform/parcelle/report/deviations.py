@@ -75,9 +75,8 @@ def _motion(bands: pd.DataFrame) -> Figure:
     figure = new_figure(5, 2.8)
     axes = figure.subplots()
     axes.plot(bands["motion"], bands["deviation"], marker="o")
-    axes.update_datalim(
-        [(bands["motion"].iloc[0], 0.8), (bands["motion"].iloc[0], 1.2)]
-    )  # Small steps stay small.
+    # Small steps stay small.
+    axes.update_datalim([(bands["motion"].iloc[0], 0.8), (bands["motion"].iloc[0], 1.2)])
     axes.axhline(1, color=DARK_GREY, linestyle="--", linewidth=1)
     axes.set(xlabel="Head motion, in the unit of its column", ylabel="Deviation (root mean square z)")
     return figure

@@ -118,9 +118,8 @@ class MaskedReconstruction(nn.Module):
             view = encoder.masked_view(batch, hidden)
             shown = encoder.project(view)
         nodes = encoder.encode(view, shown)
-        latents = (
-            rows(view.kernel, masked) @ nodes if settings.diffuse_latents else rows(nodes, masked)
-        )  # Eq. 26
+        # Eq. 26
+        latents = rows(view.kernel, masked) @ nodes if settings.diffuse_latents else rows(nodes, masked)
         if batch.atlas in encoder.placement:
             rebuilt = self.shared_output(self.decoder(latents)) @ encoder.placement[batch.atlas]
         else:

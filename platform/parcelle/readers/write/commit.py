@@ -78,9 +78,8 @@ def _extend_index(
         .reset_index(drop=True)
     )
     own = merge_columns(own, scans[["block", "trial_type"]].dropna(axis=1, how="all").infer_objects())[0]
-    if (
-        IMAGE_KEY in own
-    ):  # An image that was saved again has a new key and the same series. The stored key stays.
+    # An image that was saved again has a new key and the same series. The stored key stays.
+    if IMAGE_KEY in own:
         own[IMAGE_KEY] = own[IMAGE_KEY].where(is_new)
     added = scans.reindex(columns=["scan", "acquisition", "atlas", *_STORED]).join(
         own[["cohort", "subject", *KEYS]]
