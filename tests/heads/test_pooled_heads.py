@@ -83,14 +83,14 @@ def test_a_heads_own_label_is_refused_under_any_id_and_another_label_is_not(mode
     assert "tangent_prior" not in results.titles
 
 
-def test_the_report_says_when_shared_weights_have_seen_another_label(source, tmp_path):
+def test_an_encoder_is_not_tested_on_people_from_whom_it_learned_another_label(source, tmp_path):
     some = ["data.where=subject <= 'synthetic-00040'", "folds.count=2", "folds.repeats=1"]
     start = parcelle.pretrain("default", source, "plain", ["train.epochs=0"])
     parcelle.finetune(
         "age", start, source, tmp_path / "age", [*some, "mode=full", "train.epochs=1"], register=False
     )
-    parcelle.finetune("synthetic", tmp_path / "age/model", source, tmp_path / "out", some, register=False)
-    assert "the age of 40 of these people" in (tmp_path / "out/report.html").read_text()
+    with pytest.raises(ParcelleError, match="labels of 40 of these people"):
+        parcelle.finetune("synthetic", tmp_path / "age/model", source, tmp_path / "out", some, register=False)
 
 
 def test_a_site_in_another_order_is_not_learned_from_as_if_it_fitted(model, lab, tmp_path):

@@ -76,7 +76,7 @@ def test_a_damaged_database_is_named_and_kept(tmp_path, monkeypatch):
 def test_a_deleted_experiment_stays_deleted_and_work_goes_on(old_home, cohort):
     with connect() as client:
         client.delete_experiment(client.get_experiment_by_name("parcelle").experiment_id)
-    assert parcelle.load(pretrain("default", cohort, "after", QUICK).uri).embed(SERIES).shape[0] == 1
+    assert len(parcelle.load(pretrain("default", cohort, "after", QUICK).uri).embed(cohort)) == 80
     assert parcelle.load("brain@champion").atlases
     with connect() as client:
         experiments = [each.experiment_id for each in client.search_experiments()]
