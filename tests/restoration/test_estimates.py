@@ -8,6 +8,7 @@ from parcelle.atlases.catalogue import built_in
 from parcelle.connectome.correlation import pack, present_pairs, unpack
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.connectomes import Connectomes
+from parcelle.models.restorer.inputs import tally_of
 from parcelle.restoration import estimates, scoring
 from parcelle.restoration.estimates import restore_site, target_atlas
 from tests.support.restorer import blank, lowest_eigenvalue, planted, wild
@@ -113,3 +114,13 @@ def test_shrinkage_fitted_to_the_answers_finds_the_share_that_is_no_noise():
     signal, first, second = np.random.default_rng(0).normal(size=(3, 400, 300))
     found = scoring.shrink_to_answers((signal + first)[None], signal + second, np.ones((400, 300), bool))
     assert np.polyfit((signal + first).ravel(), found.ravel(), 1)[0] == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_mean_without_the_global_signal_is_not_used_for_scans_that_have_it():
+    scans, _ = planted()
+    centred = Connectomes.from_series(
+        scans.atlas, [each - each.mean(axis=1, keepdims=True) for each in scans.series]
+    )
+    kept, removed = tally_of(scans), tally_of(centred)
+    assert not removed.fit_for(kept).pairs.any()
+    assert removed.fit_for(removed) is removed and kept.fit_for(removed) is kept

@@ -105,7 +105,8 @@ class Estimator:
         inputs, network = inputs_for(backbone, atlas), backbone.objective.encoder
         assert isinstance(network, Restorer)
         route = route_to(backbone, atlas, target) if target else None
-        return cls(network.eval(), inputs.atlas, inputs.population, reduce(add, tallies), shrink, route)
+        at_hand = reduce(add, tallies)
+        return cls(network.eval(), inputs.atlas, inputs.population.fit_for(at_hand), at_hand, shrink, route)
 
     @cached_property
     def _guess(self) -> Reference:
@@ -132,7 +133,8 @@ class Estimator:
         return replace(site, moments=first and reduce(add, terms, first))
 
     def _prior(self, site: Site) -> Reference:
-        return Reference.of(self.trained_on + self.at_hand - site.tally, self.atlas.trusted_geometry)
+        others = self.trained_on + (self.at_hand - site.tally).fit_for(site.tally)
+        return Reference.of(others, self.atlas.trusted_geometry)
 
     @torch.no_grad()
     def restore(self, scans: Connectomes, site: Site) -> Estimates:

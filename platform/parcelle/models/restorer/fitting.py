@@ -90,6 +90,9 @@ def fit_start(tasks: nn.ModuleDict, examples: Iterable[Example]) -> None:
         if count == 0 or (isinstance(module, Refiner) and module.trained):
             continue
         amounts = torch.linalg.solve(slopes + torch.diag(slopes.diagonal() * _RIDGE / count + 1e-9), pull)
+        if not isinstance(module, Refiner):
+            # Between atlases that share no recording, amounts from other pairs of atlases do more harm than good.
+            amounts.zero_()
         error = products[-1, -1] - 2 * amounts @ pull + amounts @ slopes @ amounts
         start = module.start if isinstance(module, Refiner) else module
         start.amounts.copy_(amounts)

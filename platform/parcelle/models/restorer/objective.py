@@ -28,7 +28,7 @@ ROUTES = ("paired", "geometry")
 
 
 class Restorer(Encoder):
-    """A network for each task. Between atlases that no recording shares, there is only the linear start."""
+    """A network for each task. Between atlases that no recording shares, only the error to expect is fitted."""
 
     def __init__(self, config: RestorerConfig) -> None:
         super().__init__()

@@ -15,6 +15,7 @@ GUESS_WORTH = 3.0
 """How many scans the guess from geometry counts for."""
 _OTHER_SITES_WORTH = 30.0
 """However many scans other sites have, they count for at most this many of the site's own."""
+_NO_GLOBAL_SIGNAL, _GLOBAL_SIGNAL = 0.025, 0.07
 _REACH, _MIRROR = 12.0, 0.4
 _LEVEL, _NETWORK, _OWN = 0.15, 0.1, 0.25
 
@@ -32,6 +33,18 @@ class Tally:
     def of(cls, matrices: Tensor, present: Tensor) -> Self:
         """Of [B, N, N] matrices, which are zero where a region is not `present`."""
         return cls(present.float().T @ present.float(), matrices.sum(dim=0))
+
+    def fit_for(self, scans: Self) -> Self:
+        """These sums or, if they lack the global signal and `scans` have it, none.
+
+        Without it the regions nearly sum to zero, and regression would take that for a law.
+        """
+        return self - self if self._level < _NO_GLOBAL_SIGNAL and scans._level > _GLOBAL_SIGNAL else self
+
+    @property
+    def _level(self) -> float:
+        """The mean connection."""
+        return float(self.total.triu(1).sum() / self.pairs.triu(1).sum().clamp_min(1))
 
     def __add__(self, other: Self) -> Self:
         return type(self)(self.pairs + other.pairs, self.total + other.total)
