@@ -4,7 +4,7 @@ import sys
 HOST = """
 import ctypes, gc, logging, os, signal, sys, warnings
 # Some of these set variables of their own on import.
-import mlflow.pyfunc, mlflow.store.tracking.sqlalchemy_store, optuna, sklearn, torch, torch._dynamo
+import mlflow.pyfunc, mlflow.store.tracking.sqlalchemy_store, optuna, ray.tune, sklearn, torch, torch._dynamo
 
 def settings():
     loggers = ("", "parcelle", "mlflow", "optuna", "urllib3.connectionpool")
