@@ -7,6 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 import parcelle
 from parcelle.cli.main import build_parser, main
+from parcelle.core.storage import locked
 
 
 @pytest.mark.slow
@@ -49,3 +50,9 @@ def test_the_demo_leaves_a_folder_that_is_not_its_own(tmp_path):
     with pytest.raises(parcelle.ParcelleError, match="already exists"):
         parcelle.demo(tmp_path)
     assert [file.name for file in tmp_path.iterdir()] == ["embeddings.parquet"]
+
+
+def test_a_second_demo_does_not_replace_the_corpora_that_the_first_is_reading(tmp_path):
+    with locked(str(tmp_path)), pytest.raises(parcelle.ParcelleError, match="Another command"):
+        parcelle.demo(tmp_path)
+    assert not list(tmp_path.iterdir())

@@ -1,61 +1,25 @@
 """nilearn's real downloader, against a server of the test's own on loopback."""
 
-import io
 import logging
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from parcelle.cli.main import main
+from parcelle.core.storage import locked
 from parcelle.corpus.store import Corpus
-
-TABLE = (
-    ",SUB_ID,SITE_ID,FILE_ID,DX_GROUP,qc_rater_1,qc_anat_rater_2,qc_func_rater_2,qc_anat_rater_3,qc_func_rater_3\n"
-    "0,50001,A,A_0050001,1,OK,OK,OK,OK,OK\n1,50002,A,no_filename,1,OK,OK,OK,OK,OK\n"
-    "2,50003,B,B_0050003,2,OK,OK,maybe,OK,OK\n3,50004,B,B_0050004,2,fail,OK,OK,OK,OK\n"
-)
-SERIES = {
-    name: np.random.default_rng(seed).normal(size=(30, 200))
-    for seed, name in enumerate(["A_0050001", "B_0050003"])
-}
+from tests.support.mirror import SERIES, abide_mirror
 
 
 @pytest.fixture
 def mirror(monkeypatch):
-    files = {"/Phenotypic_V1_0b_preprocessed1.csv": TABLE.encode()}
-    for name, series in SERIES.items():
-        header = "\t".join(f"#{number + 1}" for number in range(200))
-        np.savetxt(text := io.BytesIO(), series, delimiter="\t", header=header, comments="")
-        files[f"/Outputs/cpac/filt_noglobal/rois_cc200/{name}_rois_cc200.1D"] = text.getvalue()
-    state = SimpleNamespace(requests=[], break_at=None)
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            content, start = files[self.path], int(self.headers.get("Range", "bytes=0-")[6:-1])
-            state.requests.append((self.path.rpartition("/")[2], start))
-            self.send_response(206 if start else 200)
-            self.send_header("Content-Length", str(len(content) - start))
-            self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
-            self.end_headers()
-            broken = state.break_at and state.break_at in self.path
-            self.wfile.write(content[start : len(content) // 2 if broken else None])
-
-        def log_message(self, *_):
-            pass
-
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     # main() takes the logger over, which would hide other tests' messages from pytest.
     for name in ("handlers", "propagate"):
         monkeypatch.setattr(logging.getLogger("parcelle"), name, getattr(logging.getLogger("parcelle"), name))
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        state.url = f"http://127.0.0.1:{server.server_port}"
+    with abide_mirror() as state:
         yield state
-        server.shutdown()
 
 
 def fetch(mirror, folder, *options):
@@ -94,3 +58,9 @@ def test_mistakes_are_refused_before_any_download(mirror, tmp_path, capsys):
     (tmp_path / "corpus").write_text("taken")
     assert fetch(mirror, tmp_path) == 1
     assert mirror.requests == []
+
+
+def test_two_commands_do_not_download_into_one_folder(mirror, tmp_path, capsys):
+    with locked(f"the downloads in {tmp_path / 'downloads'}"):
+        assert fetch(mirror, tmp_path) == 1
+    assert "Another command" in capsys.readouterr().err and mirror.requests == []

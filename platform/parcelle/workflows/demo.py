@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from parcelle.core.storage import Location
+from parcelle.core.storage import Location, locked
 from parcelle.corpus.store import Corpus, Place
 from parcelle.evaluation.results import Results
 from parcelle.norms.deviations import Deviations
@@ -68,9 +68,14 @@ def demo(out: Place = "parcelle-demo", on_report: Callable[[Report], None] = lam
         how well a scan was `filled` in, and the lab's `deviations`.
     """
     folder = Location.of(out)
-    if not (marker := folder / ".parcelle-demo").exists():
-        folder.require_empty()
-        marker.write(b"")
+    with locked(str(folder)):
+        if not (marker := folder / ".parcelle-demo").exists():
+            folder.require_empty()
+            marker.write(b"")
+        return _steps(folder, on_report)
+
+
+def _steps(folder: Location, on_report: Callable[[Report], None]) -> Demo:
     corpus, lab, site = folder / "corpus", folder / "small-lab", folder / "new-site"
     embeddings, results, calibrated = folder / "embeddings.parquet", folder / "results", folder / "calibrated"
 

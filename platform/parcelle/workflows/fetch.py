@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from parcelle.core.errors import ParcelleError, suggest
-from parcelle.core.storage import Location, home, local_path
+from parcelle.core.storage import Location, home, local_path, locked
 from parcelle.corpus.additions import Addition
 from parcelle.corpus.store import Corpus, Place
 from parcelle.readers.abide import download_abide
@@ -33,5 +33,6 @@ def fetch(
         raise ParcelleError(f"There is no dataset {dataset} to fetch.", suggest(dataset, ["abide"]))
     Addition(Location.of(out))  # Refuse a place that is taken before the download, not after it.
     folder = local_path(downloads) if downloads else home() / "downloads"
-    found = download_abide(folder, [atlases] if isinstance(atlases, str) else atlases, subjects, url)
+    with locked(f"the downloads in {Location.of(folder)}"):  # nilearn would append both to one file.
+        found = download_abide(folder, [atlases] if isinstance(atlases, str) else atlases, subjects, url)
     return ingest(found.series, out, found.phenotypes, cohort="abide", include=found.files, skip_invalid=True)
