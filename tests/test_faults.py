@@ -10,22 +10,27 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors.numpy import load_file
 
 import parcelle
 from parcelle.corpus.selection import select
 from parcelle.tracking import registry
 from tests.support.faults import start
+from tests.support.mirror import abide_mirror
+from tests.support.restorer import SMALL
 
 pytestmark = pytest.mark.slow
 
 RELEASE = Path(__file__).with_name("releases") / "0.1.0"
 DRAWS = int(os.environ.get("FAULT_DRAWS", 3))
 FOLDS = "folds.count=2 folds.repeats=1"
-COMMANDS = {  # What wrote the old state, if anything did, and the command under test.
-    "synth": (None, "synth --scans 300 --regions 8 --volumes 20 --out OUT"),
-    "generate": (None, "generate BUNDLES/autoencoder --count 5 --out OUT --as-patient-data"),
-    "export": (None, "models export BUNDLES/gdc OUT --as-patient-data"),
-    "ingest": (None, "ingest INPUTS/first.csv --out OUT"),
+QUICK = "cluster.engine=torch train.epochs=2"
+CONTROLS = "diagnosis=='control'"
+COMMANDS = {  # The commands that wrote the old state, if any did, and last the command under test.
+    "synth": ("synth --scans 300 --regions 8 --volumes 20 --out OUT",),
+    "generate": ("generate BUNDLES/autoencoder --count 5 --out OUT --as-patient-data",),
+    "export": ("models export BUNDLES/gdc OUT --as-patient-data",),
+    "ingest": ("ingest INPUTS/first.csv --out OUT",),
     "add": ("ingest INPUTS/first.csv --out OUT", "ingest INPUTS/more.csv --out OUT"),
     "inspect": ("inspect NEW --out OUT", "inspect CORPUS --out OUT"),
     "embed": tuple(f"embed BUNDLES/default --data {data} --out OUT/e.tsv" for data in ("NEW", "CORPUS")),
@@ -44,28 +49,48 @@ COMMANDS = {  # What wrote the old state, if anything did, and the command under
     "analyze": tuple(
         f"analyze BUNDLES/autoencoder --data {data} --out OUT --overwrite" for data in ("NEW", "CORPUS")
     ),
-    "pretrain": (None, "pretrain default --data CORPUS --name hardy cluster.engine=torch train.epochs=2"),
+    "pretrain": (f"pretrain default --data CORPUS --name hardy {QUICK}",),
+    "calibrate": tuple(
+        f"calibrate BUNDLES/{model} --data NEW --site clinic --out OUT --overwrite"
+        for model in ("finetuned-age", "finetuned")
+    ),
+    "fetch": ("fetch abide --url MIRROR --out OUT",),
+    "restore": (
+        f"pretrain restorer --data CORPUS --name filler {QUICK} {' '.join(SMALL)}",
+        "restore filler --data NEW --out OUT --shrink",
+    ),
+    "deviations": (
+        "synth --scans 120 --regions 8 --sites 1 --out INPUTS/healthy",
+        "synth --scans 40 --regions 8 --sites 1 --seed 1 --out INPUTS/clinic",
+        f"pretrain default --data INPUTS/healthy --name norms {QUICK} norms.where={CONTROLS}",
+        f"deviations norms --data INPUTS/clinic --out OUT --controls {CONTROLS} --overwrite",
+    ),
+    "sweep": (f"sweep INPUTS/grid.yaml --data CORPUS --out OUT {QUICK} {FOLDS}",),
+    "demo": ("demo --out OUT",),
 }
-SLOWEST = ("finetune", "analyze", "evaluate")
+SLOWEST = ("finetune", "analyze", "evaluate", "deviations", "sweep", "demo")
+GRID = "{seeds: [0], grid: {Batch: {small: {train.batch_size: 8}, large: {train.batch_size: 16}}}}"
 
 
 class Scene:
     """A command, the state before it and the state after it. `reset` goes back to the first."""
 
-    def __init__(self, name, folder):
+    def __init__(self, name, folder, mirror):
         self.name, self.folder, self.random = name, folder, np.random.default_rng(zlib.crc32(name.encode()))
         self.work, self.out, self.home = folder / "work", folder / "work/out", folder / "work/home"
-        self.draws = DRAWS - 2 * (name in SLOWEST)
+        self.mirror, self.draws = mirror, max(DRAWS - 2 * (name in SLOWEST), 1)
         for table, people in (("first", range(3)), ("more", range(2, 6))):
             for person in people:
                 np.save(folder / f"{person}.npy", np.random.default_rng(person).normal(size=(40, 12)))
             rows = [{"path": f"{person}.npy", "subject": person, "atlas": "toy"} for person in people]
             pd.DataFrame(rows).to_csv(folder / f"{table}.csv", index=False)
-        before, self.command = COMMANDS[name]
+        (folder / "grid.yaml").write_text(GRID)
+        *before, self.command = COMMANDS[name]
         self.work.mkdir()
-        if before:
-            ending = self.start(before)()
+        for command in before:
+            ending = self.start(command)()
             assert ending.status == 0, ending.said
+        if self.out.exists():
             (self.out / "figures").mkdir(exist_ok=True)
             (self.out / "figures/mine.txt").write_text("mine")
         shutil.copytree(self.work, folder / "before")
@@ -77,7 +102,7 @@ class Scene:
 
     def start(self, command=None, **fault):
         places = {"OUT": self.out, "INPUTS": self.folder, "BUNDLES": RELEASE / "bundles"}
-        places |= {"CORPUS": RELEASE / "corpus", "NEW": RELEASE / "new-people"}
+        places |= {"CORPUS": RELEASE / "corpus", "NEW": RELEASE / "new-people", "MIRROR": self.mirror}
         parts = (word.partition("/") for word in (command or self.command).split())
         return start(
             [f"{places.get(first, first)}{slash}{rest}" for first, slash, rest in parts], self.home, **fault
@@ -88,20 +113,33 @@ class Scene:
         shutil.copytree(self.folder / "before", self.work)
 
     def state(self):
-        if self.name == "pretrain":
-            return self._registered()
-        if self.name in ("ingest", "add"):  # Files that the manifest does not name are no part of a corpus.
-            whole = (self.out / "manifest.json").exists()
-            return whole and (select(self.out).read().digests(), (self.out / "figures/mine.txt").exists())
-        files = [file for file in self.out.rglob("*") if file.is_file() and file.suffix != ".partial"]
+        """Its parts, each of which changes in one step. Each of the demo's steps is a command of its own."""
+        if self.name == "demo":
+            return {
+                part.name: self._files(part) for part in self.out.glob("[!.]*") if part.suffix != ".partial"
+            }
+        if self.name in (
+            "ingest",
+            "add",
+            "fetch",
+        ):  # Files that the manifest does not name are no part of it.
+            whole, mine = ((self.out / name).exists() for name in ("manifest.json", "figures/mine.txt"))
+            return {"corpus": whole and (select(self.out).read().digests(), mine)}
+        registered = self._registered() if self.name in ("pretrain", "sweep") else None
+        return {"out": self._files(self.out), "registry": registered}
+
+    def _files(self, place):
+        files = [file for file in (place, *place.rglob("*")) if file.is_file() and file.suffix != ".partial"]
         return sorted(self._content(file) for file in files if not file.name.startswith(".parcelle"))
 
     def _content(self, file):
-        """Names of shards and the salts of models are random."""
+        """Names of shards and of fingerprints, and the salts of models, are random."""
         if file.name == "manifest.json":
-            return file.name, parcelle.Corpus(self.out).fingerprint, *select(self.out).read().digests()
+            return file.name, parcelle.Corpus(file.parent).fingerprint, *select(file.parent).read().digests()
         if file.parent.name == "shards" or file.name.startswith("scans-") or file.name == "people.json":
             return (file.suffix,)
+        if file.name == "arrays.safetensors":
+            return file.name, *sorted(zlib.crc32(each.tobytes()) for each in load_file(file).values())
         if file.name == "bundle.json":
             return file.name, *parcelle.load(file.parent).atlases
         return str(file.relative_to(self.out)), hashlib.sha256(file.read_bytes()).hexdigest()
@@ -113,14 +151,16 @@ class Scene:
             if not (self.home / "mlflow.db").exists():
                 return []
             patch.setenv("PARCELLE_HOME", str(shutil.copytree(self.home, copy)))
-            series = [np.random.default_rng(0).normal(size=(30, 12))]
+            corpus = parcelle.Corpus(RELEASE / "corpus")
+            series = [corpus.series(scan) for scan in corpus.scans["scan"][:3]]
             return [parcelle.load(each.uri).embed(series).round(4).tolist() for each in registry.versions()]
 
     def check(self, *endings):
         for ending in endings:
             assert "unexpected" not in ending.said and "Traceback" not in ending.said, ending.said
         found = self.state()
-        assert found in (self.old, self.new)
+        for part in {*found, *self.old, *self.new}:
+            assert found.get(part) in (self.old.get(part), self.new.get(part)), part
         assert found == self.new or all(ending.status for ending in endings)
         again = self.start()()
         assert again.status == 0 or (found == self.new and "already exists" in again.said), again.said
@@ -130,7 +170,8 @@ class Scene:
 
 @pytest.fixture(scope="module", params=COMMANDS)
 def scene(request, tmp_path_factory):
-    return Scene(request.param, tmp_path_factory.mktemp(request.param))
+    with abide_mirror() as mirror:
+        yield Scene(request.param, tmp_path_factory.mktemp(request.param), mirror.url)
 
 
 def test_a_kill_before_any_write(scene):

@@ -6,8 +6,8 @@ from parcelle.sweeps import grid
 from parcelle.sweeps.trials import recorded, run_trial
 
 
-def run_here(run, ran=None):
-    """The results of a planned grid. Its trials run in this process, and their points are added to `ran`."""
+def trials_here(ran=None):
+    """A context in which a grid's trials run in this process, and their points are added to `ran`."""
 
     def in_turn(context, trials):
         for trial in trials:
@@ -17,5 +17,10 @@ def run_here(run, ran=None):
             if ran is not None:
                 ran.append(trial.point)
 
-    with patch.object(grid, "_run", in_turn):
+    return patch.object(grid, "_run", in_turn)
+
+
+def run_here(run, ran=None):
+    """The results of a planned grid."""
+    with trials_here(ran):
         return grid.sweep_grid(run.context, run.blank).results
