@@ -89,7 +89,7 @@ def _without_sites(head: Part) -> Part:
         {"atlas": atlas, "mix": mix, "sites": [], "sites_recorded": False}
         for atlas, mix in zip(settings["atlases"], settings.pop("mixes"), strict=True)
     ]
-    added = {"atlases": atlases, "training": {}, "evidence": None, "matrix_kind": "pearson"}
+    added: dict[str, Any] = {"atlases": atlases, "training": {}, "evidence": None, "matrix_kind": "pearson"}
     return Part(settings | added, head.arrays)
 
 
@@ -109,7 +109,8 @@ def _people(old: Contents) -> dict[str, Any]:
     ]
     # A sweep noted its choice as labels in the weights, and did so before any fine-tuning.
     if "sweep" in old.facts and not old.config.get("start_from"):
-        next((each for each in labels if each["use"] == "encoder"), {})["use"] = "selection"
+        for first in [each for each in labels if each["use"] == "encoder"][:1]:
+            first["use"] = "selection"
     scans = old.people["scans"] and training_set(old.people["scans"])
     return {**old.people, "scans": scans, "labels": labels, "rosters": {}}
 

@@ -138,7 +138,7 @@ class PretrainConfig(Section):
 
     def without_filters(self, shown: str | None = None) -> Self:
         """With `shown` in place of each filter, since a filter can list subjects."""
-        sections = {"data": self.data, "norms": self.norms}
+        sections: dict[str, DataConfig | NormsConfig] = {"data": self.data, "norms": self.norms}
         hidden = {
             name: each.model_copy(update={"where": each.where and shown}) for name, each in sections.items()
         }

@@ -69,7 +69,8 @@ class Covariates:
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> Self:
-        return cls(*(tuple(value[key]) for key in ("ages", "knots", "motions")), Design(**value["design"]))
+        ages, knots, motions = (tuple(value[key]) for key in ("ages", "knots", "motions"))
+        return cls(ages, knots, motions, Design(**value["design"]))
 
     def _table(self, people: pd.DataFrame) -> pd.DataFrame:
         table = people[["sex"]].astype(object)

@@ -54,9 +54,8 @@ def score_scans(norm: Norm, scans: Selection, done: Callable[[Scores], None]) ->
         for name, level, histogram in zip(LEVELS, levels, histograms, strict=True):
             values = z[:, level]
             summary[name] = _known_mean(np.where(np.isnan(values), np.nan, np.abs(values) > EXTREME))
-            histogram += np.histogram(
-                values[shown & rows["_control"]].clip(*BINS[[0, -1]]), len(histogram), BINS[[0, -1]]
-            )[0]
+            ends = BINS[0], BINS[-1]
+            histogram += np.histogram(values[shown & rows["_control"]].clip(*ends), len(histogram), ends)[0]
         parts.append((pd.DataFrame(summary, rows.index), z[shown, levels[1]], z[shown, levels[2]]))
         yield pd.Series(list(z[shown, levels[0]]), rows.index[shown], object)
     tables, regions, networks = zip(*parts, strict=True)

@@ -66,10 +66,8 @@ def panels(
 
     It is saved in half the time of a `new_figure`, which is drawn twice to find its layout.
     """
-    figure, shares = (
-        _NotebookFigure(figsize=(width, height), layout="none"),
-        shares or [1] * (len(margins) - 1),
-    )
+    figure = _NotebookFigure(figsize=(width, height), layout="none")  # type: ignore[arg-type]
+    shares = shares or [1] * (len(margins) - 1)
     left = 0.0
     for margin, share in zip(margins, shares, strict=False):
         own = (width - sum(margins)) * share / sum(shares)

@@ -33,7 +33,9 @@ def public_filter(where: str, scans: pd.DataFrame) -> str:
             isinstance(each, ast.Eq | ast.NotEq | ast.In | ast.NotIn) for each in comparison.ops
         )
         if any(_picks_people(name, scans, is_range) for name in names):
-            hidden = [term if isinstance(term, ast.Name) else ast.Constant(...) for term in terms]
+            hidden: list[ast.expr] = [
+                term if isinstance(term, ast.Name) else ast.Constant(...) for term in terms
+            ]
             comparison.left, *comparison.comparators = hidden
     return ast.unparse(tree)
 

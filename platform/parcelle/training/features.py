@@ -258,7 +258,7 @@ class Reader:
         def gather(rows: np.ndarray) -> Records:
             found = np.empty((len(rows), cache.record.itemsize), np.uint8)
             for record, file, offset in zip(found, files[rows].tolist(), offsets[rows].tolist(), strict=True):
-                if os.preadv(descriptors[file], [record], offset) < len(record):
+                if os.preadv(descriptors[file], [record.data], offset) < len(record):
                     raise DamagedFeatures(f"{cache.file(file)} was cut short while it was in use.")
             return found
 

@@ -74,8 +74,8 @@ class SiteExamples:
             prior, order, noises = self._prior().mean, random.permutation(rows), []
             for group in np.array_split(order, max(len(rows) // (random.choice(_PEERS) + 1), 1)):
                 parts = [_cut(torch.tensor(scans.series[row]).float(), share, from_end) for row in group]
-                for row, (*found, per_volume) in zip(group, self._drafts(parts, prior, size), strict=True):
-                    pairs[row, cut], live[row, cut], noise[row, cut] = found
+                for row, found in zip(group, self._drafts(parts, prior, size), strict=True):
+                    pairs[row, cut], live[row, cut], noise[row, cut], per_volume = found
                     noises.append(per_volume)
             noise[rows, cut, 1] *= np.mean(noises)
         return [

@@ -138,7 +138,7 @@ class RestorerInput(Preprocessor[RestorerConfig]):
         with_series = bool(table["_for_stretches"].any())
         scans = block.read(series=with_series).aligned_to(self.atlas)
         random = np.random.default_rng([self.config.seed, int(table["_digest"].iloc[0], 16)])
-        references, stretches = {}, {}
+        references, stretches = dict[Any, Any](), dict[Any, Any]()
         for rows in table.groupby("_for_site").indices.values():
             site = scans.take(rows)
             others = self.population

@@ -1,7 +1,7 @@
 """The restorer's networks, and the three things that they learn without labels."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -54,7 +54,7 @@ class Restorer(Encoder):
         dead = ~batch.present
         weights = torch.where(dead.unsqueeze(2), weights, identity(matrix))
         filled = weights @ matrix @ weights.mT + restrict(residual, dead)
-        rows, columns = torch.triu_indices(*matrix.shape[1:], 1, device=matrix.device)
+        rows, columns = torch.triu_indices(matrix.shape[1], matrix.shape[2], 1, device=matrix.device)
         return filled[:, rows, columns]
 
 
@@ -70,7 +70,7 @@ class Restoration(Objective):
         """Each task's squared error over what its linear start expects. `loss` adds the misfit of the stated error."""
         losses = {"loss": batch.matrix.new_zeros(len(batch))}
         for example in self.examples(batch):
-            network = self.encoder.tasks[example.task]
+            network = cast(Refiner, self.encoder.tasks[example.task])
             with self.encoder.mixed_precision(batch.matrix.device):
                 estimate, variance = network(example.draft, example.kernel)
             error, usual = (
