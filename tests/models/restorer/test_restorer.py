@@ -1,8 +1,10 @@
 from dataclasses import replace
 
+import nibabel
 import numpy as np
 import pytest
 import torch
+from scipy.ndimage import map_coordinates
 
 from parcelle.atlases.catalogue import built_in
 from parcelle.core.storage import Location
@@ -73,12 +75,16 @@ def test_recordings_that_differ_in_the_global_signal_are_not_a_pair():
     assert not transport.suits(kept, unit_diagonal(centring @ kept @ centring))
 
 
-def test_the_cortex_does_not_cover_the_cerebellum():
-    aal = built_in("aal")
-    reached, networks = covered(built_in("schaefer100x7"), aal), np.array(aal.networks)
-    # Its upper edge does overlap the cortex, in the two atlases' images.
-    assert not reached[(networks == "Cerebellum") & (aal.centres[:, 2] < -28)].any()
-    assert reached[~np.isin(networks, ["Cerebellum", "Subcortex"])].mean() > 0.95
+@pytest.mark.parametrize(("source", "target"), [("schaefer100x17", "aal"), ("ho", "cc200"), ("cc200", "ho")])
+def test_regions_are_covered_as_the_label_images_overlap(shared, source, target):
+    ours, theirs = (nibabel.load(shared / "atlases" / f"{name}.nii.gz") for name in (source, target))
+    labels, onto = np.rint(theirs.get_fdata()), np.linalg.inv(ours.affine) @ theirs.affine
+    places = nibabel.affines.apply_affine(onto, np.argwhere(labels > 0))
+    inside = map_coordinates(ours.get_fdata(), places.T, order=0) > 0
+    shares = np.array([inside[labels[labels > 0] == value].mean() for value in built_in(target).values])
+    reached = covered(built_in(source), built_in(target))
+    assert not reached[shares < 0.01].any()
+    assert reached[shares > 0.4].all()
 
 
 def test_a_scans_reference_holds_nothing_of_that_scan(run, cohort):
