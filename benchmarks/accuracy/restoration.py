@@ -43,7 +43,7 @@ SEEN = f"cohort != 'abide' or site not in {[*HELD_OUT_SITES, 'KKI']}"
 SETTINGS = [f"data.where={SEEN}", "cluster.engine=torch"]
 HELD_OUT = {"abide": f"site in {HELD_OUT_SITES}", "cni": None, "qtab": None, "stages": "visit == '1'"}
 ROUTES = {"abide": ("cc200", "ho"), "cni": ("cc200", "aal"), "stages": ("schaefer300", "schaefer400")}
-PEOPLE, WIDTHS, SIZED_AT = (30, 100, 300, 1000), (8, 48), 300
+PEOPLE, WIDTHS, SIZED_AT = (30, 100, 300, 1000), (8, 48), 1000
 Z90 = 1.645
 
 Models = Mapping[str, Backbone]
