@@ -74,7 +74,8 @@ class Moments:
 
     def __add__(self, other: Self) -> Self:
         *sums, matrices, _ = map(add, _values(self), _values(other))
-        return type(self)(*[*sums, matrices[:_MOST_COMPARED], self.centre])
+        fields: list[Any] = [*sums, matrices[:_MOST_COMPARED], self.centre]
+        return type(self)(*fields)
 
     @cached_property
     def means(self) -> Tensor:
