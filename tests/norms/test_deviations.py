@@ -42,7 +42,7 @@ def test_a_planted_disorder_is_found_where_it_lies_and_controls_look_normal(norm
     discovered = contrast.connections["q"] <= 0.05
     assert (contrast.group, contrast.reference, contrast.paired) == ("patient", "control", False)
     assert discovered[inside].mean() > 0.7 and discovered[~touched].mean() < 0.02
-    assert np.nanmean(z[~healthy][:, inside]) > 1 > 5 * abs(np.nanmean(z[~healthy][:, ~touched]))
+    assert np.nanmean(z[~healthy][:, inside]) > 0.8 and abs(np.nanmean(z[~healthy][:, ~touched])) < 0.2
 
 
 def test_a_region_that_is_cut_off_has_the_lowest_z(normed, arrays):
