@@ -107,7 +107,9 @@ def test_both_nodes_share_every_pass_and_the_results_are_one_machines(servers, t
     for expected, found in zip(arrays, shared[1], strict=True):
         np.testing.assert_array_equal(found, expected)
     assert shared[2] == files and tables[-1]["score"].count() > SCANS / 2
-    passes = "Checking,Storing,Reading images,Means,Quality,Fingerprints,Features,Statuses,Digests,Embeddings"
+    passes = (
+        "Storing,Reading images,Means,Quality,Motion,Fingerprints,Features,Statuses,Digests,Embeddings,Scores"
+    )
     assert most_nodes(log) == dict.fromkeys(passes.split(","), 2)
     assert not [file for file in Location.of("s3://scans/job").files() if "parcelle-blocks" in file]
 
@@ -118,7 +120,7 @@ def test_storage_that_a_node_cannot_reach_leaves_the_work_to_the_driver(servers,
     corpus = parcelle.ingest(write_files(tmp_path), "s3://scans/hidden")
     assert re.search("by itself. Node .* cannot open s3://scans/hidden/shards", log.text)
     assert len(select(corpus.location).read()) == SCANS
-    assert most_nodes(log) == {"Checking": 2}
+    assert not most_nodes(log)
 
 
 def test_a_lost_node_costs_only_its_unfinished_block(servers, large_cohort, tmp_path, log, monkeypatch):

@@ -46,7 +46,7 @@ def require_pearson(matrix: np.ndarray) -> None:
     """Refuse an [N, N] matrix of live regions, within ±1 and with a zero diagonal, that cannot be Pearson's r."""
     values = pack(matrix)
     if values.min() >= 0:
-        _refuse_unsigned(values)
+        _refuse_unsigned(matrix, values)
     _refuse_partial(matrix, values)
     if _has_spare_zeros(values):
         raise OtherKind.like(
@@ -82,7 +82,7 @@ def _top_eigenvalue_bound(matrix: np.ndarray) -> float:
     return float(vector @ matrix @ vector / (vector @ vector or 1))
 
 
-def _refuse_unsigned(values: np.ndarray) -> None:
+def _refuse_unsigned(matrix: np.ndarray, values: np.ndarray) -> None:
     """Correlations that come near zero also cross it."""
     many = np.count_nonzero(values < _NEAR_ZERO) >= max(_FEWEST_FOR_SHAPE, 0.05 * len(values))
     if many or _has_spare_zeros(values):
@@ -91,6 +91,8 @@ def _refuse_unsigned(values: np.ndarray) -> None:
             what = "a thresholded matrix, or a structural connectome such as mean FA"
         elif np.median(filled) < 0.5 * filled.mean() or np.median(filled) < _NEAR_ZERO:
             what = "streamline counts"
+        elif not _has_spare_zeros(values) and _eigenvalues_exceed(matrix, -1e-3):
+            return  # Changing signs leaves negative eigenvalues. This one is only smooth, as a restored matrix is.
         else:
             what = "a matrix whose negative values were removed or made positive, or a structural connectome"
         near = np.mean(values < _NEAR_ZERO)
