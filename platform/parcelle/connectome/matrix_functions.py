@@ -1,9 +1,10 @@
-"""Square roots, logarithms and the tangent map of correlation matrices, all by way of their eigenvalues."""
+"""Square roots, logarithms and the tangent map of correlation matrices."""
 
 from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
-from numpy.linalg._umath_linalg import eigh_lo
+from numpy.linalg._umath_linalg import cholesky_lo, eigh_lo
 
 from parcelle.connectome.correlation import pack, present_pairs, unpack
 from parcelle.core.parallel import by_rows
@@ -27,6 +28,18 @@ def on_eigenvalues(matrices: np.ndarray, function: Callable[[np.ndarray], np.nda
     return (vectors * function(values)[..., None, :]) @ vectors.swapaxes(-1, -2)
 
 
+def eigenvalues_exceed(matrices: np.ndarray, least: float) -> np.ndarray:
+    """For each of [..., N, N], whether all its eigenvalues do. A Cholesky factor tells in a tenth of their time."""
+    shifted = matrices.copy()
+    _diagonals(shifted)[:] -= least
+    with np.errstate(invalid="ignore"):
+        return ~np.isnan(cholesky_lo(shifted)[..., 0, 0])
+
+
+def _diagonals(matrices: np.ndarray) -> np.ndarray:
+    return np.einsum("...ii->...i", matrices)
+
+
 def square_root(matrices: np.ndarray) -> np.ndarray:
     """The symmetric root of the nearest positive semi-definite matrix."""
     return on_eigenvalues(matrices, lambda values: np.sqrt(np.maximum(values, 0)))
@@ -37,8 +50,83 @@ def correlation_of(factors: np.ndarray) -> np.ndarray:
     rows = factors.astype(np.float64)
     rows /= np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
     matrices = (1 - _RIDGE) * (rows @ rows.swapaxes(-1, -2))
-    np.einsum("...ii->...i", matrices)[:] = 1
+    _diagonals(matrices)[:] = 1
     return matrices
+
+
+_MOST_SQUARINGS = 12
+_TOP, _VANISHED = 0.8, 0.02
+
+
+def logarithm(matrices: np.ndarray, least: float, most_regions: int) -> np.ndarray:
+    """The logarithms of symmetric float32 [B, N, N], whose eigenvalues are first raised to `least`.
+
+    Scale A to have eigenvalues x in (0, 0.8], and let Y = I - A. Since -log x is close to log 2 · Σ (1 - x)^(2^k), a
+    weighted sum of Y, Y², Y⁴… gives log A, to 1e-4 in each eigenvalue. Those are about eight products. A matrix whose
+    powers don't vanish, or that has an eigenvalue under `least`, is decomposed instead. So is one of over
+    `most_regions`, from which on that is as quick.
+    """
+    count, regions, _ = matrices.shape
+    logs, done = np.empty_like(matrices), np.zeros(count, bool)
+    if regions <= most_regions:
+        scales, powers, needed = _repeated_squares(matrices)
+        done = needed > 0
+        if (unsure := done & (scales * _least_eigenvalue(needed) < least)).any():
+            done[unsure] = eigenvalues_exceed(matrices[unsure], least * (1 - _RIDGE))
+        for at in np.flatnonzero(done):
+            weights = _weights_of_powers(needed[at])
+            np.dot(weights[1:], powers[at, : needed[at]].reshape(needed[at], -1), out=logs[at].reshape(-1))
+            logs[at].flat[:: regions + 1] += weights[0] + np.log(scales[at])
+    if not done.all():
+        logs[~done] = on_eigenvalues(matrices[~done], lambda values: np.log(np.maximum(values, least)))
+    return logs
+
+
+def _repeated_squares(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each A's scale s, the powers Y, Y², Y⁴… of Y = I - A / s, and how many it takes them to vanish, or 0."""
+    count, regions, _ = matrices.shape
+    powers = np.empty((count, _MOST_SQUARINGS + 1, regions, regions), np.float32)
+    flat, needed = powers.reshape(count, -1, regions**2), np.zeros(count, int)
+    first, second = powers[:, 0], np.matmul(matrices, matrices.mT, out=powers[:, 1])
+    with np.errstate(all="ignore"):
+        scales = np.vecdot(flat[:, 1], flat[:, 1]) ** 0.25 / _TOP  # The fourth root of Σ λ⁴ exceeds every λ.
+        np.divide(matrices, -scales[:, None, None], out=first)
+        second /= np.square(scales)[:, None, None]
+        second += 2 * first
+        _diagonals(powers[:, :2])[:] += 1
+        for at in range(2, _MOST_SQUARINGS + 1):
+            # BLAS needs half the time for a product with the matrix's own transpose.
+            np.matmul(powers[:, at - 1], powers[:, at - 1].mT, out=powers[:, at])
+            needed[(needed == 0) & (np.vecdot(flat[:, at], flat[:, at]) < _VANISHED**2)] = at + 1
+            if needed.all():
+                break
+    return scales, powers, needed
+
+
+def _least_eigenvalue(powers: np.ndarray | int) -> np.ndarray:
+    """The least x for which the last of this many powers of 1 - x has vanished."""
+    return 1 - _VANISHED ** np.exp2(1 - powers)
+
+
+@cache
+def _weights_of_powers(powers: int) -> np.ndarray:
+    """The weights of 1, y, y², y⁴… that give log x by least squares, with y = 1 - x."""
+    x = np.geomspace(_least_eigenvalue(powers), _TOP, 500)
+    terms = (1 - x[:, None]) ** np.array([0, *2 ** np.arange(powers)])
+    return np.linalg.lstsq(terms, np.log(x))[0].astype(np.float32)
+
+
+def _in_small_batches(
+    function: Callable[[np.ndarray, np.ndarray], np.ndarray], triangles: np.ndarray, present: np.ndarray
+) -> np.ndarray:
+    """[B, E], from batches whose matrices stay in a core's cache."""
+    features, size = np.empty(triangles.shape, np.float32), max(2**16 // present.shape[1] ** 2, 1)
+    for start in range(0, len(features), size):
+        rows = slice(start, start + size)
+        features[rows] = function(triangles[rows], present[rows])
+        if not present[rows].all():
+            features[rows] *= present_pairs(present[rows])
+    return features
 
 
 def log_connectivity(triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
@@ -46,22 +134,20 @@ def log_connectivity(triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
 
     Like the tangent map, the logarithm keeps a few strong signals from drowning all others.
     """
-    return by_rows(_evened_logarithm, triangles, present)
+    return by_rows(partial(_in_small_batches, _evened_logarithm), triangles, present)
 
 
 def _evened_logarithm(triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
-    logs = on_eigenvalues(unpack(triangles.astype(np.float32)), lambda values: np.log1p(values.clip(0)))
-    np.einsum("bii->bi", logs)[:] = 0
-    evening = np.einsum("bij,bij->bi", logs, logs).clip(1e-12) ** -0.25
-    return pack(logs * evening[:, :, None] * evening[:, None, :]) * present_pairs(present)
+    logs = logarithm(unpack(triangles.astype(np.float32, copy=False), 2), least=1, most_regions=150)
+    _diagonals(logs)[:] = 0
+    evening = np.vecdot(logs, logs).clip(1e-12) ** -0.25
+    logs *= evening[:, :, None]
+    logs *= evening[:, None, :]
+    return pack(logs)
 
 
 # Matrices that were rounded or averaged connection by connection can be slightly indefinite.
 _SMALLEST_EIGENVALUE = 1e-4
-
-
-def _floored(matrices: np.ndarray, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    return on_eigenvalues(matrices, lambda values: function(np.maximum(values, _SMALLEST_EIGENVALUE)))
 
 
 class TangentSpace:
@@ -76,18 +162,15 @@ class TangentSpace:
 
     def __call__(self, triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
         """Packed Pearson matrices [B, E] to packed tangent matrices [B, E], zero for dead regions."""
-        return by_rows(self._in_turn, triangles, present)
+        return by_rows(partial(_in_small_batches, self._features), triangles, present)
 
-    def _in_turn(self, triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
-        features = np.empty(triangles.shape, dtype=np.float32)
-        for index, (triangle, alive) in enumerate(zip(triangles, present, strict=True)):
-            shrunk = unpack(np.multiply(triangle, 1 - self._shrinkage, dtype=np.float32))
-            if not alive.all():
-                shrunk = self._fill(shrunk, alive).astype(np.float32)
-            features[index] = pack(_floored(self._whitener @ shrunk @ self._whitener, np.log))
-            if not alive.all():
-                features[index] *= present_pairs(alive)
-        return features
+    def _features(self, triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
+        shrunk = unpack(np.multiply(triangles, 1 - self._shrinkage, dtype=np.float32))
+        for at in np.flatnonzero(~present.all(axis=1)):
+            shrunk[at] = self._fill(shrunk[at], present[at])
+        return pack(
+            logarithm(self._whitener @ shrunk @ self._whitener, _SMALLEST_EIGENVALUE, most_regions=300)
+        )
 
     def _fill(self, shrunk: np.ndarray, alive: np.ndarray) -> np.ndarray:
         """Let dead regions follow the others as they do in the reference.

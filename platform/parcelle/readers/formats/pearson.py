@@ -7,6 +7,7 @@ does. So each other kind of matrix is known by a mark of its own, and eigenvalue
 import numpy as np
 
 from parcelle.connectome.correlation import pack
+from parcelle.connectome.matrix_functions import eigenvalues_exceed
 from parcelle.core.errors import ParcelleError
 
 _LOWEST_EIGENVALUE = -0.4
@@ -68,12 +69,8 @@ def require_pearson(matrix: np.ndarray) -> None:
 
 
 def _eigenvalues_exceed(matrix: np.ndarray, least: float) -> bool:
-    """Whether all those of I + `matrix` do. A Cholesky factor tells in a tenth of the time that they would take."""
-    try:
-        np.linalg.cholesky(matrix + (1 - least) * np.eye(len(matrix)))
-    except np.linalg.LinAlgError:
-        return False
-    return True
+    """Whether all those of I + `matrix` do."""
+    return bool(eigenvalues_exceed(matrix, least - 1))
 
 
 def _top_eigenvalue_bound(matrix: np.ndarray) -> float:
