@@ -13,10 +13,12 @@ from parcelle.corpus.shared_tangents import TangentReference
 
 @pytest.fixture
 def decomposed(monkeypatch):
-    """The number of matrices in each call of `eigh`."""
-    counts, real = [], matrix_functions.eigh
+    """The number of matrices in each call of `logarithm`."""
+    counts, real = [], matrix_functions.logarithm
     monkeypatch.setattr(
-        matrix_functions, "eigh", lambda each: counts.append(each.size // each.shape[-1] ** 2) or real(each)
+        matrix_functions,
+        "logarithm",
+        lambda each, *rest, **named: counts.append(len(each)) or real(each, *rest, **named),
     )
     return counts
 
@@ -26,7 +28,7 @@ def test_only_features_at_the_shared_reference_are_kept(cohort, decomposed):
     ((name, atlas),), mean, read = scans.atlases.items(), mean_connectome(scans), scans.read()
     shared = scans.sharing_tangents({name: TangentReference(atlas, mean)})
     size, some = len(pickle.dumps(shared)), np.arange(80) % 3 == 0
-    for reference, again in ((mean, 0), (mean * 0.9 + 0.1 * np.eye(20), 1 + some.sum())):
+    for reference, again in ((mean, 0), (mean * 0.9 + 0.1 * np.eye(20), some.sum())):
         expected = TangentSpace(reference)(read.triangles, read.present)
         tangent_of(shared, atlas, reference)(shared)
         decomposed.clear()
@@ -41,4 +43,4 @@ def test_a_linear_model_decomposes_each_new_scan_once(cohort, command, decompose
     new = parcelle.synth(tmp_path / "new", 30, regions=20, sites=1, seed=9)
     decomposed.clear()
     getattr(parcelle, command)(tmp_path / "out/model", new, tmp_path / "local.csv")
-    assert sum(decomposed) == 30 + 1
+    assert sum(decomposed) == 30

@@ -3,8 +3,7 @@
 from functools import cache
 
 import numpy as np
-from scipy.ndimage import binary_fill_holes, distance_transform_edt, map_coordinates
-from scipy.spatial import KDTree
+import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 from parcelle.atlases.anchors import (
     ANCHORS,
@@ -35,7 +34,7 @@ def from_voxels(labels: np.ndarray, affine: np.ndarray, source: str) -> Geometry
 
 def from_centres(centres: np.ndarray, source: str) -> Geometry:
     """Each region is taken to be the grey matter that is nearest to its centre, and within reach: [N, 3]."""
-    tree, grey = KDTree(centres), grey_matter()
+    tree, grey = scipy.spatial.KDTree(centres), grey_matter()
     reach = min(_REACH * np.median(tree.query(centres, k=2)[0][:, 1]), _MOST_REACH)
     distances, nearest = tree.query(grey)
     near = distances < reach
@@ -47,7 +46,7 @@ def from_centres(centres: np.ndarray, source: str) -> Geometry:
 def outside_brain(points: np.ndarray) -> np.ndarray:
     """Which points lie over 6 mm outside the grey matter and all that it encloses: [V, 3] -> [V] bool."""
     brain, corner = _brain()
-    return ~map_coordinates(brain, ((points - corner) / VOXEL).T, order=0)
+    return ~scipy.ndimage.map_coordinates(brain, ((points - corner) / VOXEL).T, order=0)
 
 
 @cache
@@ -57,7 +56,9 @@ def _brain() -> tuple[np.ndarray, np.ndarray]:
     corner = grey.min(axis=0) - 2 * _MARGIN
     empty = np.ones(((grey.max(axis=0) + 2 * _MARGIN - corner) / VOXEL).astype(int), bool)
     empty[tuple(((grey - corner) / VOXEL).astype(int).T)] = False
-    return binary_fill_holes(distance_transform_edt(empty, VOXEL) <= _MARGIN), corner
+    return scipy.ndimage.binary_fill_holes(
+        scipy.ndimage.distance_transform_edt(empty, VOXEL) <= _MARGIN
+    ), corner
 
 
 def _place(
@@ -77,11 +78,13 @@ def _place(
 
     # A voxel on the midline is as near to an anchor as to its mirror image, and goes to its region's side.
     points = points + 1e-4 * (centres[regions] - points)
-    shared = shared_with(KDTree(anchor_centres()).query(points)[1], ANCHORS)
+    shared = shared_with(scipy.spatial.KDTree(anchor_centres()).query(points)[1], ANCHORS)
     # Many atlases reach beyond grey matter. An anchor then grows to hold what lies nearest to it.
     anchors = np.maximum(anchor_volumes(), shared.sum(axis=1))
     overlap = shared / np.sqrt(np.outer(anchors, shared.sum(axis=0)))
     marks, marked = landmarks()
-    networks = shared_with(marked[KDTree(marks).query(points)[1]].astype(int), len(NETWORKS)).argmax(axis=0)
+    networks = shared_with(
+        marked[scipy.spatial.KDTree(marks).query(points)[1]].astype(int), len(NETWORKS)
+    ).argmax(axis=0)
     exact = Geometry(overlap, centres, None, tuple(NETWORKS[at] for at in networks), source, values)
     return Geometry.from_figures(exact.figures())  # Rounded as it will be stored.

@@ -71,7 +71,10 @@ def spreadsheet(table: pd.DataFrame, separator: str = ",", header: bool = True) 
     """CSV in which no text is taken for a formula. The byte-order mark tells Excel that it is UTF-8."""
     inert = table.rename(columns=_inert)
     for at in np.flatnonzero([not pd.api.types.is_numeric_dtype(kind) for kind in table.dtypes]):
-        inert.isetitem(at, table.iloc[:, at].astype(object).map(_inert))
+        values = table.iloc[:, at].astype(object)
+        texts = {each for each in values.tolist() if isinstance(each, str)}
+        if any(_inert(each) != each for each in texts):
+            inert.isetitem(at, values.map(_inert))
     text = inert.to_csv(index=False, sep=separator, header=header, lineterminator="\r\n")
     return text.encode("utf-8-sig" if header else "utf-8")
 

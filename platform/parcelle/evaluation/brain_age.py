@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass
 
 import pandas as pd
-from scipy import stats
+import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 from parcelle.corpus.columns import find_columns
 from parcelle.evaluation.demographics import MAX_LEVELS, compare, per_person
@@ -99,7 +99,7 @@ def gap_by_group(study: Study, corrected: pd.Series, groups: pd.DataFrame) -> pd
         test, p = (None, math.nan) if sizes.hasnans else compare(gap, group_of)
         for group, own in gap.groupby(group_of):
             mean = own.mean() if pd.notna(sizes[group]) else math.nan
-            reach = stats.t.ppf((1 + LEVEL) / 2, len(own) - 1) * own.sem()
+            reach = scipy.special.stdtrit(len(own) - 1, (1 + LEVEL) / 2) * own.sem()
             rows.append(
                 {"by": name, "group": group, "people": sizes[group], "corrected_gap": mean}
                 | {"low": mean - reach, "high": mean + reach, "test": test, "p": p}

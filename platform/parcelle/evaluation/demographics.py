@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 from parcelle.corpus.columns import find_columns, in_months, people_of
 from parcelle.study.disclosure import ShownCells, shown_sizes, without_rare
@@ -118,17 +118,17 @@ def compare(values: pd.Series, groups: Any) -> tuple[str | None, float]:
     if len(names) < 2 or len(distinct) < 2:
         return None, np.nan
     if not pd.api.types.is_numeric_dtype(values):
-        counts = stats.contingency.crosstab(group, category).count
+        counts = scipy.stats.contingency.crosstab(group, category).count
         if counts.shape == (2, 2):
-            return "Fisher's exact", float(stats.fisher_exact(counts).pvalue)
-        return "chi-square", float(stats.chi2_contingency(counts).pvalue)
+            return "Fisher's exact", float(scipy.stats.fisher_exact(counts).pvalue)
+        return "chi-square", float(scipy.stats.chi2_contingency(counts).pvalue)
     samples = [distinct[category[group == each]].astype(float) for each in range(len(names))]
     if len(samples) > 2:
-        return "Kruskal-Wallis", float(stats.kruskal(*samples).pvalue)
+        return "Kruskal-Wallis", float(scipy.stats.kruskal(*samples).pvalue)
     if min(map(len, samples)) < 2:
         return None, np.nan
     moments = [moment for each in samples for moment in (each.mean(), each.std(ddof=1), len(each))]
-    return "Welch's t", float(stats.ttest_ind_from_stats(*moments, equal_var=False).pvalue)
+    return "Welch's t", float(scipy.stats.ttest_ind_from_stats(*moments, equal_var=False).pvalue)
 
 
 def per_person(values: pd.Series, people: Any) -> pd.Series:

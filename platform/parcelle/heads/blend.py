@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import softmax
+import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 from parcelle.heads.calibration import Mix, calibrate
 from parcelle.heads.method import Fit, Learner
@@ -46,7 +46,7 @@ def supported_mix(
     """
     if target.classes:
         members = target.indicators(labels)
-        errors = members - softmax(linear, axis=1) * members.sum(axis=1, keepdims=True)
+        errors = members - scipy.special.softmax(linear, axis=1) * members.sum(axis=1, keepdims=True)
     else:
         errors = labels[:, None] - linear
     old, new = target.centred(linear), target.centred(network)

@@ -7,8 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import orth
-from scipy.sparse.linalg import LinearOperator, cg
+import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 from parcelle.connectome.matrix_functions import eigh
 from parcelle.people.groups import Groups
@@ -46,7 +45,10 @@ class Ridge(ABC):
 
     def __init__(self, rows: np.ndarray, nuisance: np.ndarray, groups: Groups) -> None:
         self._rows, self._groups = rows, pd.factorize(groups)[0]
-        self._basis, self._unmix = orth(nuisance, rcond=1e-9), np.linalg.pinv(nuisance, rcond=1e-9)
+        self._basis, self._unmix = (
+            scipy.linalg.orth(nuisance, rcond=1e-9),
+            np.linalg.pinv(nuisance, rcond=1e-9),
+        )
 
     @abstractmethod
     def fit(self, targets: np.ndarray) -> Solution:
@@ -96,14 +98,20 @@ class ExactRidge(Ridge):
         self._scale = max(self._values.mean(), 1e-30)
         order, sizes = np.argsort(self._groups, kind="stable"), np.bincount(self._groups)
         self._blocks = [order[sizes[self._groups[order]] == size].reshape(-1, size) for size in set(sizes)]
-        self._inverses = {penalty: self._invert(penalty) for penalty in (*PENALTIES, np.inf)}
+        self._kept = {each: 1 / (1 + self._values / (each * self._scale)) for each in (*PENALTIES, np.inf)}
+        """For each penalty, the share of each eigenvector that stays in the residual."""
+        self._inverses = dict(
+            zip(self._kept, zip(*map(self._invert, self._blocks), strict=True), strict=True)
+        )
 
     def fit(self, targets: np.ndarray) -> Solution:
         projected = self._vectors.T @ self._clean(targets)
-        unexplained = self._held_out_residuals(projected, np.inf)
-        scores = {
-            penalty: unexplained - self._held_out_residuals(projected, penalty) for penalty in PENALTIES
-        }
+        shrunk = np.hstack([projected * kept[:, None] for kept in self._kept.values()])
+        residuals = dict(
+            zip(self._kept, np.hsplit(self._clean(self._vectors @ shrunk), len(self._kept)), strict=True)
+        )
+        unexplained = self._held_out(residuals[np.inf], np.inf)
+        scores = {each: unexplained - self._held_out(residuals[each], each) for each in PENALTIES}
         errors = {penalty: self._errors(each, unexplained) for penalty, each in scores.items()}
         penalty = _unless_beaten(PENALTIES[0], errors)
         dual = self._clean(self._vectors @ (projected / (self._values + penalty * self._scale)[:, None]))
@@ -119,27 +127,19 @@ class ExactRidge(Ridge):
 
     def smoother(self, penalty: float) -> np.ndarray:
         """[n, n]: times any targets, it gives their held-out scores at one of `PENALTIES`."""
-        half = self._clean(self._vectors * np.sqrt(self._kept(penalty))).astype(np.float32)
+        half = self._clean(self._vectors * np.sqrt(self._kept[penalty])).astype(np.float32)
         unexplained = self._held_out(self._clean(np.eye(len(half))), np.inf)
         return unexplained - self._held_out(half @ half.T, penalty)
 
-    def _kept(self, penalty: float) -> np.ndarray:
-        """The share of each eigenvector that stays in the residual."""
-        return 1 / (1 + self._values / (penalty * self._scale))
-
-    def _invert(self, penalty: float) -> list[np.ndarray]:
-        """(I − H)⁻¹ within each group, for H the hat matrix. It turns residuals into held-out residuals."""
-        inverses = []
-        for rows in self._blocks:
-            vectors, basis = self._vectors[rows], self._basis[rows]
-            block = (vectors * self._kept(penalty)) @ vectors.mT - basis @ basis.mT
-            # A person who is alone at a regressed site has no residual, and a singular block.
-            inverses.append(np.linalg.inv(block + 1e-9 * np.eye(rows.shape[1])))
-        return inverses
-
-    def _held_out_residuals(self, projected: np.ndarray, penalty: float) -> np.ndarray:
-        residuals = self._clean(self._vectors @ (projected * self._kept(penalty)[:, None]))
-        return self._held_out(residuals, penalty)
+    def _invert(self, rows: np.ndarray) -> np.ndarray:
+        """(I − H)⁻¹ within [G, size] groups, for each penalty's hat matrix H. It turns residuals into held-out ones."""
+        vectors, basis, kept = self._vectors[rows], self._basis[rows], np.array([*self._kept.values()])
+        if rows.shape[1] == 1:  # Most groups are one unit, and then one product serves all the penalties.
+            blocks = (kept @ np.square(vectors[:, 0]).T)[..., None, None]
+        else:
+            blocks = np.array([(vectors * each) @ vectors.mT for each in kept])
+        # A person who is alone at a regressed site has no residual, and a singular block.
+        return np.linalg.inv(blocks - basis @ basis.mT + 1e-9 * np.eye(rows.shape[1]))
 
     def _held_out(self, residuals: np.ndarray, penalty: float) -> np.ndarray:
         """Turn the residuals of the whole fit into those of fits without each group, in place."""
@@ -181,7 +181,7 @@ class IterativeRidge(Ridge):
         shared = np.square(self._basis.T.astype(training.dtype) @ training).sum(dtype=float)
         scale = max((squares - shared) / len(training), 1e-30)
         # Two classes are one direction, and so take one system for each fold.
-        directions = orth(self._clean(targets).T, rcond=1e-6)
+        directions = scipy.linalg.orth(self._clean(targets).T, rcond=1e-6)
         wanted = self._residuals((targets @ directions).T)
         unexplained, default = self._held_out(wanted), PENALTIES[0]
         solved, scores, errors = {}, {}, {}
@@ -221,9 +221,11 @@ class IterativeRidge(Ridge):
             scores = self._residuals(_times(flat.reshape(moments.shape), training.T))
             return _times(scores * self._taking_part, training).ravel() + penalty * flat
 
-        operator = LinearOperator((moments.size, moments.size), normal, dtype=float)
+        operator = scipy.sparse.linalg.LinearOperator((moments.size, moments.size), normal, dtype=float)
         guess = None if start is None else start.ravel()
-        weights, unsettled = cg(operator, moments.ravel(), guess, rtol=tolerance, maxiter=_MOST_STEPS)
+        weights, unsettled = scipy.sparse.linalg.cg(
+            operator, moments.ravel(), guess, rtol=tolerance, maxiter=_MOST_STEPS
+        )
         if unsettled:
             _log.warning(
                 "Ridge had not converged after %d steps, so its scores may be a little low.", unsettled

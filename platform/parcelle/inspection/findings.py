@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import chi2_contingency, random_table
+import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.fit import measure_fit
@@ -58,9 +58,9 @@ def confounding(sites: pd.Series, labels: pd.Series) -> Confounding | None:
     if min(counts.shape, default=0) < 2:
         return None
     observed = counts.to_numpy()
-    statistic, _, _, expected = chi2_contingency(observed, correction=False)
+    statistic, _, _, expected = scipy.stats.chi2_contingency(observed, correction=False)
     # Small sites break the chi-squared approximation, so tables with the same margins are drawn instead.
-    tables = random_table(observed.sum(axis=1), observed.sum(axis=0), seed=0)
+    tables = scipy.stats.random_table(observed.sum(axis=1), observed.sum(axis=0), seed=0)
     exceeded = sum(
         ((tables.rvs() - expected) ** 2 / expected).sum() >= statistic - 1e-9 for _ in range(_SHUFFLES)
     )

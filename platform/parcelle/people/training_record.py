@@ -6,7 +6,7 @@ The record holds salted hashes and no IDs. A digest finds a copy of a scan, and 
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -278,11 +278,15 @@ def _rough_digests(scans: Selection) -> Iterator[tuple[str, str]]:
 
     def digest(block: Selection) -> list[tuple[str, str]]:
         found = []
-        for person, triangle in zip(block.scans["person"], block.read().triangles, strict=True):
-            if len(live := triangle[triangle != 0]) >= _CONNECTIONS:
-                picked = live[np.linspace(0, len(live) - 1, _CONNECTIONS * _TRIES).astype(int)]
-                steps = np.floor(picked * _STEPS).astype(np.int8)
+        for person, triangle in zip(block.scans["person"].tolist(), block.read().triangles, strict=True):
+            if len(live := triangle if triangle.all() else triangle[triangle != 0]) >= _CONNECTIONS:
+                steps = np.floor(live[_spaced(len(live))] * _STEPS).astype(np.int8)
                 found += [(person, steps[start::_TRIES].tobytes().hex()) for start in range(_TRIES)]
         return found
 
     return (pair for _, pairs in scans.map("Digests", digest) for pair in pairs)
+
+
+@cache
+def _spaced(connections: int) -> np.ndarray:
+    return np.linspace(0, connections - 1, _CONNECTIONS * _TRIES).astype(int)

@@ -1,6 +1,7 @@
 """`parcelle evaluate`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from parcelle.cluster.executor import open_executor
 from parcelle.core.output_folder import output_folder
@@ -15,7 +16,7 @@ from parcelle.tracking.models import ModelLike, load, name_of
 def evaluate(
     model: ModelLike,
     data: Place | Sequence[Place],
-    out: Place,
+    out: Place | None = None,
     overrides: Sequence[str] = (),
     overwrite: bool = False,
     target: str | None = None,
@@ -26,14 +27,18 @@ def evaluate(
     Args:
         model: A model with a head.
         data: One labelled corpus or several, of people whom the head has not seen.
-        out: The folder for the report and the metrics.
+        out: The folder for the report and the metrics. Without it, nothing is saved.
         overrides: `data.where`, `data.atlases`, and keys that say how phenotypes are read, as `key=value`.
         overwrite: Whether to replace earlier results.
         target: The recipe whose head to use, if the model has several.
         site: The site of all the scans, in place of a column of sites.
     """
     loaded = load(model)
-    with open_executor() as executor, output_folder(out, "evaluate", overwrite) as location:
+    with (
+        open_executor() as executor,
+        nullcontext() if out is None else output_folder(out, "evaluate", overwrite) as location,
+    ):
         results = evaluate_outside(loaded, file_name(name_of(model)), data, target, overrides, executor, site)
-        write_results(results, location)
+        if location is not None:
+            write_results(results, location)
     return Evaluation.of(results, loaded)

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy  # Its modules load on first use, so a quick command does not wait for them.
 from isal import igzip
-from scipy import sparse
 
 from parcelle.connectome.correlation import standardise
 from parcelle.core.errors import ParcelleError, concerning, suggest
@@ -47,7 +47,7 @@ def regional_series(bold: Bold, atlases: Sequence[ImageAtlas], strategy: str) ->
     denoising = read_denoising(bold, strategy)
     with opened(bold.path) as image:
         inside = _brain_mask(bold, image)
-        weights = sparse.vstack(
+        weights = scipy.sparse.vstack(
             [_averaging(atlas.on(image) * inside, len(atlas.labels)) for atlas in atlases]
         )
         means = (_of_volumes if bold.desc else _of_grayordinates)(image, weights)
@@ -63,14 +63,14 @@ def _brain_mask(bold: Bold, image: Any) -> np.ndarray | bool:
     return resampled(inside, mask.affine, image.shape[:3], image.affine) > 0
 
 
-def _averaging(regions: np.ndarray, count: int) -> sparse.csr_array:
+def _averaging(regions: np.ndarray, count: int) -> "scipy.sparse.csr_array":
     """[N, V]: its product with V values is each region's mean. `regions` counts from 1."""
     places = np.flatnonzero(regions)
     rows = regions[places] - 1
-    return sparse.csr_array((1 / np.bincount(rows)[rows], (rows, places)), shape=(count, len(regions)))
+    return scipy.sparse.csr_array((1 / np.bincount(rows)[rows], (rows, places)), shape=(count, len(regions)))
 
 
-def _of_volumes(image: Any, weights: sparse.csr_array) -> np.ndarray:
+def _of_volumes(image: Any, weights: "scipy.sparse.csr_array") -> np.ndarray:
     """[T, N]: the weighted means of a NIfTI image, read a volume at a time."""
     stored, voxels, file = image.dataobj, weights.shape[1], Path(image.get_filename())
     means = np.empty((image.shape[3], weights.shape[0]))
@@ -84,7 +84,7 @@ def _of_volumes(image: Any, weights: sparse.csr_array) -> np.ndarray:
     return means * stored.slope
 
 
-def _of_grayordinates(image: Any, weights: sparse.csr_array) -> np.ndarray:
+def _of_grayordinates(image: Any, weights: "scipy.sparse.csr_array") -> np.ndarray:
     """[T, N]: the weighted means of a CIFTI image, which stores each grayordinate's whole series together."""
     (volumes, places), columns = image.shape, weights.tocsc()
     step = max(1, _VALUES_AT_ONCE // volumes)
@@ -92,7 +92,7 @@ def _of_grayordinates(image: Any, weights: sparse.csr_array) -> np.ndarray:
     return np.transpose(sum(_product(columns[:, part], image.dataobj[:, part].T) for part in parts))
 
 
-def _product(weights: sparse.sparray, values: np.ndarray) -> np.ndarray:
+def _product(weights: "scipy.sparse.sparray", values: np.ndarray) -> np.ndarray:
     """A missing value counts as zero, as it does for nilearn."""
     values = values.astype(np.float64)
     product = weights @ values
