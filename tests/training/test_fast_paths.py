@@ -14,6 +14,7 @@ from parcelle.graph import cpu
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.noise import Noise
 from parcelle.models.config import TrainConfig
+from parcelle.models.diffusion import encoders
 from parcelle.training.engines import TorchEngine, compiled
 from tests.support.autoencoder import ATLAS, build
 from tests.support.graphs import features, model
@@ -88,7 +89,8 @@ class Operators(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_step_has_no_operator_whose_result_the_host_must_wait_for(case):
+def test_a_step_has_no_operator_whose_result_the_host_must_wait_for(case, monkeypatch):
+    monkeypatch.setattr(encoders, "eager_on_cpu", lambda tensor: False)  # As on a GPU.
     objective, batch = case
     engine, waits = TorchEngine(objective, TrainConfig(), CPU), torch.Tag.data_dependent_output
     with Operators() as used:

@@ -11,6 +11,11 @@ MOST_THREADS = 8
 """More threads on one batch only wait for each other."""
 
 
+def eager_on_cpu(tensor: torch.Tensor) -> bool:
+    """Whether its values are at hand, so that shapes may depend on them. On a GPU, the host would have to wait."""
+    return tensor.is_cpu and not torch.compiler.is_compiling()
+
+
 @contextmanager
 def at_most_threads(count: int) -> Iterator[None]:
     """Limit torch's threads. By itself it counts the machine's cores, not those that a container or job may use."""

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from parcelle.graph.config import DensityConfig, GraphConfig
+from parcelle.graph.cpu import eager_on_cpu
 from parcelle.graph.noise import Noise
 
 Value = TypeVar("Value")
@@ -53,8 +54,9 @@ def restrict(matrix: Tensor, regions: Tensor) -> Tensor:
 
 def ascending(scores: Tensor) -> Tensor:
     """Sorted along the last axis. On a CPU, NumPy's vectorised sort is many times faster than torch's sort or topk."""
-    by_numpy = scores.is_cpu and not torch.compiler.is_compiling()
-    return torch.from_numpy(np.sort(scores.detach().numpy())) if by_numpy else scores.sort().values
+    return (
+        torch.from_numpy(np.sort(scores.detach().numpy())) if eager_on_cpu(scores) else scores.sort().values
+    )
 
 
 def strongest(matrix: Tensor, regions: Tensor, count: Tensor) -> Tensor:

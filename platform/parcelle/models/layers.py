@@ -4,13 +4,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from parcelle.graph.cpu import eager_on_cpu
+
 
 def attend(projected: Tensor, bias: Tensor) -> Tensor:
     """Queries, keys and values [B, N, 3, H, d], with `bias` [B, 1, 1 or N, N] on the logits: -> [B, N, H, d]."""
     query, key, value = (each.transpose(1, 2) for each in projected.unbind(2))
-    if not projected.is_cpu:
+    if (
+        not eager_on_cpu(projected) or torch.backends.cuda.flash_sdp_enabled()
+    ):  # `fast_products` may turn it off.
         return F.scaled_dot_product_attention(query, key, value, bias.to(query.dtype)).transpose(1, 2)
-    # Some region is always present. On a CPU, torch's guard against rows with none costs a tenth of a step.
+    # Some region is always present. torch's unfused attention guards against rows with none, for a tenth of a step.
     weights = (query * query.shape[3] ** -0.5 @ key.mT).add_(bias).softmax(dim=3)
     return (weights.to(value.dtype) @ value).transpose(1, 2)
 
@@ -30,10 +34,12 @@ class SelfAttention(nn.Module):
         return self.out(attend(self.project(nodes).unflatten(2, (3, self.heads, -1)), bias).flatten(2))
 
 
-def diffusion_readout(nodes: Tensor, kernel: Tensor, present: Tensor) -> Tensor:
-    """Mean of diffused node embeddings (diffusion paper, Eq. 21), pooling the kernel first."""
-    share = present / present.sum(dim=1, keepdim=True)
-    return ((share.unsqueeze(1) @ kernel) * present.unsqueeze(1) @ nodes).squeeze(1)
+def diffusion_readout(nodes: Tensor, kernel: Tensor, present: Tensor, times: int = 1) -> Tensor:
+    """Mean of node embeddings that are diffused some `times` (diffusion paper, Eq. 21), pooling the kernel first."""
+    share = (present / present.sum(dim=1, keepdim=True)).unsqueeze(1)
+    for _ in range(times):
+        share = (share @ kernel) * present.unsqueeze(1)
+    return (share @ nodes).squeeze(1)
 
 
 class Readout(nn.Module):

@@ -4,6 +4,7 @@ The layers are edge-conditioned self-attention (Eq. 9 to 11).
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,12 +45,26 @@ class KeyedDropout:
 
 
 EPSILON = 1e-6
-_CACHED_VALUES = 2**21
+_CACHED_VALUES = 2**20
 
 
 def _left_multiply(weight: Tensor, values: Tensor) -> Tensor:
     """[O, I] @ [B, I, P] -> [B, O, P]. The operator `@` would make a transposed copy first."""
     return torch.bmm(weight.expand(len(values), -1, -1), values)
+
+
+class _SignedRoot(torch.autograd.Function):
+    """sign(x) √(|x| + ε). Autograd's own derivative of it would take five passes over the values, not one."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        root = values.abs().add_(EPSILON).sqrt_()
+        ctx.save_for_backward(root)
+        return values.sign().mul_(root)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return torch.addcdiv(gradient.new_zeros(()), gradient, *ctx.saved_tensors, value=0.5)
 
 
 def _attend(
@@ -63,9 +78,8 @@ def _attend(
     """
     (scans, width, regions), heads = query.shape, len(read) - edges.shape[1]
     product = (query.unsqueeze(3) + key.unsqueeze(2)).flatten(2) * _left_multiply(gain, edges)
-    sign = product.detach().sign()
-    root = (product * sign).add_(EPSILON).sqrt_()
-    pairs = F.gelu(_left_multiply(shift, edges).addcmul_(sign, root))  # Eq. 10
+    shift = shift.to(product).expand(scans, -1, -1)  # Autocast leaves an operation in place alone.
+    pairs = F.gelu(_SignedRoot.apply(product).baddbmm_(shift, edges.to(product)))  # Eq. 10
     logits, update = _left_multiply(read, pairs).split([heads, edges.shape[1]], dim=1)
     weights = (logits.unflatten(2, (regions, regions)) + bias).softmax(dim=3)  # Eq. 11
     pooled = (pairs.view(scans, heads, -1, regions, regions) * weights.unsqueeze(2)).sum(dim=4)

@@ -13,6 +13,7 @@ from parcelle.graph.diffusion import diffused_adjacency, diffusion_energy, drop_
 from parcelle.graph.noise import Noise
 from parcelle.models.diffusion.config import NodeEncoderConfig
 from parcelle.models.diffusion.encoders import NodeEncoder, View
+from parcelle.models.layers import diffusion_readout
 
 
 class _Gather(torch.autograd.Function):
@@ -84,11 +85,11 @@ class Contrast(nn.Module):
         # Both views (Eq. 19) are encoded as one batch, from the same projected rows.
         both = replace(whole, present=torch.cat(kept), structure=type(whole.structure)(torch.cat(links)))
         nodes = encoder.encode(both, encoder.project(whole).repeat(2, 1, 1))
-        embeddings = []
-        for some, own in zip(nodes.chunk(2), kept, strict=True):
-            if settings.diffuse_twice and encoder.readout.kind == "diffusion":  # Eq. 22
-                some = whole.kernel @ (some * own.unsqueeze(2))
-            embeddings.append(encoder.pool(some, whole, own))
+        twice = settings.diffuse_twice and encoder.readout.kind == "diffusion"  # Eq. 22
+        embeddings = [
+            diffusion_readout(some, whole.kernel, own, times=2) if twice else encoder.pool(some, whole, own)
+            for some, own in zip(nodes.chunk(2), kept, strict=True)
+        ]
         return {"views": torch.stack(embeddings, dim=1)}
 
     def loss(self, views: Tensor, batch: GraphBatch) -> Tensor:

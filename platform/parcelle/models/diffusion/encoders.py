@@ -15,12 +15,17 @@ from torch import Tensor, nn
 from parcelle.atlases.anchors import ANCHORS
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.config import GraphConfig
+from parcelle.graph.cpu import eager_on_cpu
 from parcelle.graph.diffusion import diffusion_kernel
 from parcelle.graph.structures import STRUCTURES, Structure, build_structure, once, restrict
 from parcelle.models.base import Encoder, Fitted, PerAtlas
 from parcelle.models.diffusion.config import NodeEncoderConfig, NodesConfig, TransformerConfig
 from parcelle.models.layers import Readout, SelfAttention
 from parcelle.models.placement import Placement, anchor_modes, unit_scale, unplaced_atlases
+
+_NEARLY_ALL = 0.95
+"""With more of the regions present than this share, leaving out the others costs more than it saves."""
+_SCANS_OF_ONE_SIZE = 16
 
 
 @dataclass(frozen=True)
@@ -170,6 +175,12 @@ class GraphTransformerLayer(nn.Module):
         return nodes + self.dropout(self.feed_forward(nodes.flatten(0, 1))).view_as(nodes)
 
 
+def _among(pairs: Tensor, scans: Tensor, regions: Tensor) -> Tensor:
+    """Of [B, N or 1, N] `pairs`, those of [S] `scans` between their [S, M] `regions`: -> [S, M or 1, M]."""
+    rows = pairs[scans] if pairs.shape[1] == 1 else pairs[scans.unsqueeze(1), regions]
+    return rows.gather(2, regions.unsqueeze(1).expand(-1, rows.shape[1], -1))
+
+
 class GraphTransformer(NodeEncoder):
     """The diffusion paper's encoder: layers of graph convolution and self-attention."""
 
@@ -183,6 +194,28 @@ class GraphTransformer(NodeEncoder):
 
     def mix(self, view: View, nodes: Tensor) -> Tensor:
         operator, bias = self.mixing(view)
+        if not eager_on_cpu(nodes) or view.present.float().mean() > _NEARLY_ALL:
+            return self._through_layers(nodes, operator, bias)
+        # Compute only the regions that the view has kept, for scans of similar counts together.
+        regions = view.present.shape[1]
+        counts, kept_first = view.present.sum(dim=1), (~view.present).argsort(dim=1, stable=True)
+        parts = [
+            (some, kept_first[some, : counts[some[-1]]])
+            for some in counts.argsort(stable=True).split(_SCANS_OF_ONE_SIZE)
+        ]
+        places = torch.cat([(regions * some.unsqueeze(1) + kept).flatten() for some, kept in parts])
+        pieces = nodes.flatten(0, 1).index_select(0, places).split([kept.numel() for _, kept in parts])
+        mixed = [
+            self._through_layers(
+                piece.unflatten(0, kept.shape),
+                _among(operator, some, kept),
+                _among(bias[:, 0], some, kept)[:, None],
+            ).flatten(0, 1)
+            for piece, (some, kept) in zip(pieces, parts, strict=True)
+        ]
+        return nodes.flatten(0, 1).index_copy(0, places, torch.cat(mixed)).view_as(nodes)
+
+    def _through_layers(self, nodes: Tensor, operator: Tensor, bias: Tensor) -> Tensor:
         with self.mixed_precision(nodes.device):
             for layer in self.layers.children():
                 nodes = layer(nodes, operator, bias)
