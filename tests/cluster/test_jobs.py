@@ -44,6 +44,17 @@ def test_results_on_s3_are_replaced_and_the_users_files_kept(s3):
     assert out.files() == [".parcelle-finetune.json", "tables/mine.csv", "tables/new.csv"]
 
 
+def test_a_database_keeps_its_models_on_s3(s3, cohort, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    monkeypatch.setenv("PARCELLE_HOME", str(tmp_path / "head"))
+    pretrain("default", cohort, "remote", ["train.epochs=0", "cluster.storage=s3://scans/kept"])
+    shutil.rmtree(tmp_path / "head")
+    assert any(
+        name.endswith("bundle.json") for name in Location.of("s3://scans/kept/mlflow-artifacts").files()
+    )
+    assert len(parcelle.load("remote").embed(cohort)) == 80
+
+
 def test_storage_that_only_one_node_can_see_is_refused_at_the_start(s3, ray_address):
     import ray
 

@@ -6,7 +6,9 @@ import pytest
 import yaml
 
 import parcelle
+from parcelle.cluster.session import ray_session
 from parcelle.core.errors import ParcelleError
+from parcelle.core.storage import Location
 from parcelle.corpus.selection import select
 from parcelle.tracking.client import connect
 from parcelle.workflows.finetune import finetune
@@ -104,3 +106,14 @@ def test_trials_that_would_reserve_unlike_workers_are_refused(cohort, tmp_path):
     file = write(tmp_path, "unlike", base="transformer", grid={"Model": {"wide": {"cluster.workers": 2}}})
     with pytest.raises(ParcelleError, match="cannot vary in a sweep"):
         sweep(file, cohort, tmp_path / "out", QUICK)
+
+
+@pytest.mark.slow
+def test_trials_that_never_find_room_end_at_the_limit_of_a_wait(ray_address, tmp_path, monkeypatch):
+    from parcelle.cluster import tuning
+
+    monkeypatch.setenv("PARCELLE_WAIT_SECONDS", "5")
+    monkeypatch.setattr(tuning, "_SECONDS_TO_START", 0)
+    resources = tuning.TrialResources({"CPU": 64}, None, Location.of(tmp_path / "records"))
+    with ray_session(), pytest.raises(ParcelleError, match="Gave up after waiting 5 s for room for a trial"):
+        tuning.run_grid(lambda point: iter([(1, 0.0)]), 1, resources, lambda point: None)

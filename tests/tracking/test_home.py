@@ -8,7 +8,7 @@ import pytest
 
 import parcelle
 from parcelle.tracking import registry
-from parcelle.tracking.client import connect
+from parcelle.tracking.client import TrackingError, connect
 from parcelle.tracking.runs import TrackedRun
 from parcelle.workflows.finetune import finetune
 from parcelle.workflows.pretrain import pretrain
@@ -109,3 +109,12 @@ def test_models_in_a_database_outlast_the_home_that_registered_them(storage, coh
     monkeypatch.setenv("PARCELLE_HOME", str(tmp_path / "laptop"))
     np.testing.assert_array_equal(parcelle.load("lasting").embed(cohort), expected)
     assert (tmp_path / (storage or "database") / "mlflow-artifacts").stat().st_mode & 0o007 == 0
+
+
+def test_a_database_with_no_place_for_models_is_refused_before_training(cohort, tmp_path, monkeypatch):
+    monkeypatch.setenv("PARCELLE_HOME", str(tmp_path))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "postgresql://lab:secret@127.0.0.1:1/mlflow")
+    with pytest.raises(TrackingError, match=r"no place for their files.*cluster.storage") as refusal:
+        pretrain("default", cohort, "homeless", QUICK)
+    assert "secret" not in str(refusal.value)
+    assert not list(tmp_path.glob("runs/*"))

@@ -3,7 +3,6 @@
 That file is created atomically, and its paths are updated if the home has moved.
 """
 
-import logging
 import os
 import sqlite3
 import threading
@@ -30,8 +29,6 @@ _DEFAULTS = {
 }
 _IN_USE = threading.RLock()
 _SHARED_MODELS = "mlflow-artifacts"
-
-logger = logging.getLogger(__name__)
 
 
 class TrackingError(ParcelleError):
@@ -109,24 +106,22 @@ def place_for_models(storage: str | None) -> str | None:
     if tracking_uri() == database_uri():
         return artifacts_uri()
     if not (place := _shared_place(storage)):
-        logger.warning(
-            "Models that are registered in %s will be stored in this machine's PARCELLE_HOME. If others must load "
-            "them, or the machine is temporary, pretrain with cluster.storage set to a shared folder or an s3:// URI.",
-            shown_uri(),
+        raise TrackingError(
+            f"{shown_uri()} is a database, which lists models but has no place for their files.",
+            "Pretrain with cluster.storage set to a shared folder or a plain s3:// URI, or use an MLflow server.",
         )
-        return artifacts_uri()
     if not place.is_local:
         return place.uri
     Path(place.uri).mkdir(0o770, parents=True, exist_ok=True)  # Models are patient data.
     return Path(place.uri).as_uri()
 
 
-def has_better_place(location: str, storage: str | None) -> bool:
-    """Whether an experiment keeps its models in a client's home, apart from its database, and need not."""
+def is_stranded(location: str) -> bool:
+    """Whether an experiment keeps its models in a client's home, apart from its database."""
     in_a_home = location.startswith("file:") and location.endswith("/artifacts")
     with_database = (folder := _database_folder()) and location == (folder / "artifacts").as_uri()
     served = tracking_uri().startswith(("http", "databricks"))
-    return in_a_home and not with_database and not served and _shared_place(storage) is not None
+    return in_a_home and not with_database and not served
 
 
 def _shared_place(storage: str | None) -> Location | None:

@@ -18,7 +18,7 @@ from filelock import FileLock
 
 from parcelle.core.cache import code_version
 from parcelle.core.storage import home
-from parcelle.tracking.client import EXPERIMENT, TrackingError, connect, has_better_place, place_for_models
+from parcelle.tracking.client import EXPERIMENT, TrackingError, connect, is_stranded, place_for_models
 from parcelle.tracking.registry import BUNDLE_PATH, require_valid_name
 
 if TYPE_CHECKING:
@@ -135,17 +135,19 @@ class TrackedRun:
 def _experiment(client: Any, storage: str | None) -> str:
     """MLflow fixes where an experiment's models go when it is made. One that is of no use is renamed and replaced."""
     with FileLock(home() / "mlflow.lock"):
-        if found := client.get_experiment_by_name(EXPERIMENT):
-            deleted = found.lifecycle_stage != "active"
-            if not deleted and not has_better_place(found.artifact_location, storage):
-                return found.experiment_id
+        found = client.get_experiment_by_name(EXPERIMENT)
+        deleted = found and found.lifecycle_stage != "active"
+        if found and not deleted and not is_stranded(found.artifact_location):
+            return found.experiment_id
+        place = place_for_models(storage)
+        if found:
             if deleted:  # It keeps its name, and only a live one can be renamed.
                 client.restore_experiment(found.experiment_id)
             fate = "deleted" if deleted else "earlier"
             client.rename_experiment(found.experiment_id, f"{EXPERIMENT}-{fate}-{found.experiment_id}")
             if deleted:
                 client.delete_experiment(found.experiment_id)
-        return client.create_experiment(EXPERIMENT, place_for_models(storage))
+        return client.create_experiment(EXPERIMENT, place)
 
 
 def _parameter_text(key: str, value: Any) -> str:
@@ -216,6 +218,7 @@ class Journal:
         tags: Mapping[str, Any],
         storage: str | None = None,
     ) -> None:
+        place_for_models(storage)  # A run whose model could not be kept is refused before it trains.
         self._start = lambda: TrackedRun.start(name, params, tags, key, storage)
         self._run: TrackedRun | None = None
         self._unwritten: dict[int, Mapping[str, float]] = {}
