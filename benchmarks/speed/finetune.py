@@ -3,12 +3,14 @@
 python -m benchmarks.speed.finetune --people 5000 20000 50000    synthetic cohorts of 100 regions, one repeat
 python -m benchmarks.speed.finetune --abide CORPUS [--nilearn]   ABIDE on cc200, after pretraining on it
 
-Only commands are run, so another release can be timed by putting it on PYTHONPATH.
+With `--before CHECKOUT`, an earlier release takes turns with this one on ABIDE.
 """
 
 import argparse
+import compileall
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -23,9 +25,14 @@ VOLUMES = 60
 
 
 def parcelle(scratch: Path, *arguments: object) -> str:
-    """Run a command, and give its wall time, CPU time and peak memory as cells of a table."""
+    """Run a command, and give its wall time, CPU time and peak memory as cells of a table.
+
+    The release is the one in `scratch`, if there is one.
+    """
     command = [sys.executable, "-m", "parcelle", *map(str, arguments)]
     start, settings = time.perf_counter(), os.environ | {"PARCELLE_HOME": str(scratch / "home")}
+    if (scratch / "platform").exists():
+        settings["PYTHONPATH"] = str(scratch / "platform")
     _, status, usage = os.wait4(subprocess.Popen(command, env=settings, stdout=sys.stderr).pid, 0)
     if status:
         sys.exit(f"{' '.join(command)} failed.")
@@ -67,11 +74,11 @@ def synthetic(scratch: Path, sizes: list[int]) -> None:
 
 def by_nilearn(corpus: Path, predictions: Path) -> None:
     """Tangent ridge alone, on the first of the same folds. Its time counts as if all were dealt out to the cores."""
-    from nilearn.connectome import ConnectivityMeasure
     from sklearn.linear_model import RidgeClassifierCV
     from sklearn.pipeline import make_pipeline
     from threadpoolctl import threadpool_limits
 
+    from benchmarks.speed.peers import tangent_for
     from parcelle.core.parallel import cores
     from parcelle.corpus.store import Corpus
 
@@ -80,11 +87,10 @@ def by_nilearn(corpus: Path, predictions: Path) -> None:
     stored, said = Corpus(corpus), pd.read_parquet(predictions)
     people = said[said["repeat"] == 0].merge(stored.scans.query("atlas == 'cc200'")[["subject", "scan"]])
     series, test = [stored.series(scan).astype(float) for scan in people["scan"]], people["fold"] == 0
-    tangent = ConnectivityMeasure(kind="tangent", vectorize=True, discard_diagonal=True)
     wall, cpu, pipeline = (
         time.perf_counter(),
         time.process_time(),
-        make_pipeline(tangent, RidgeClassifierCV()),
+        make_pipeline(tangent_for(series), RidgeClassifierCV()),
     )
     pipeline.fit([series[row] for row in np.flatnonzero(~test)], people["is_positive"][~test])
     pipeline.decision_function([series[row] for row in np.flatnonzero(test)])
@@ -93,18 +99,32 @@ def by_nilearn(corpus: Path, predictions: Path) -> None:
     print(f"| nilearn and scikit-learn, {folds} × one fold | {wall:.0f} s | {cpu:.0f} s | | |")
 
 
+def abide(scratch: Path, corpus: Path, before: Path | None, rounds: int) -> None:
+    on_cc200, releases = "data.atlases=[cc200]", [("ABIDE", scratch)]
+    if before:
+        (scratch / "before").mkdir()
+        shutil.copytree(before / "platform", scratch / "before/platform")
+        compileall.compile_dir(scratch / "before/platform", quiet=1)
+        releases.append(("The same, by the earlier release", scratch / "before"))
+    for _, folder in releases:
+        parcelle(folder, *PRETRAIN, on_cc200, "--data", corpus)
+    for title, folder in releases * rounds:
+        finetune(folder, title, "abide", corpus, on_cc200)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--people", type=int, nargs="+", default=[])
     parser.add_argument("--abide", type=Path)
     parser.add_argument("--nilearn", action="store_true")
+    parser.add_argument("--before", type=Path, metavar="CHECKOUT")
+    parser.add_argument("--rounds", type=int, default=2, help="runs on ABIDE")
     options = parser.parse_args()
+    compileall.compile_dir(Path(__file__).parents[2] / "platform", quiet=1)  # As installing it does.
     print("| Cohort | Wall time | CPU time | Peak memory | Tangent ridge's AUC |\n|---|---|---|---|---|")
     if options.abide:
         with tempfile.TemporaryDirectory() as folder:
-            scratch, on_cc200 = Path(folder), "data.atlases=[cc200]"
-            parcelle(scratch, *PRETRAIN, on_cc200, "--data", options.abide)
-            finetune(scratch, "ABIDE", "abide", options.abide, on_cc200)
+            abide(scratch := Path(folder), options.abide, options.before, options.rounds)
             if options.nilearn:
                 by_nilearn(options.abide, scratch / "results" / "predictions.parquet")
     if options.people:

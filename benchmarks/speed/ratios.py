@@ -1,4 +1,4 @@
-"""Every speed ratio in one run, as one table.
+"""The speed ratios of training and of features, as one table. Those of commands are in `commands`.
 
 Run from the repository's root, on an idle machine: python -m benchmarks.speed.ratios [PART ...] [--regions N ...]
 `step` and `autoencoder` use a GPU if there is one, and need neither Ray, DeepSpeed nor MLflow.
@@ -12,7 +12,7 @@ import torch
 from parcelle.core.process import keep_freed_memory
 from parcelle.training.engines import local_device
 
-PARTS = ("step", "autoencoder", "features", "startup", "pipeline", "commands")
+PARTS = ("step", "autoencoder", "features", "pipeline")
 
 
 def main() -> None:
@@ -22,8 +22,6 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=32, help="scans in a step of `step` and `pipeline`")
     parser.add_argument("--scans", type=int, nargs="+", default=[60_000], help="corpora of `pipeline`")
     parser.add_argument("--compile", action="store_true", help="time our steps with train.compile=true")
-    parser.add_argument("--inputs", type=int, nargs="+", default=[1, 2, 3, 4], help="of `commands`, by place")
-    parser.add_argument("--before", metavar="CHECKOUT", help="an earlier release, for `startup` to time too")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)}")
@@ -31,15 +29,11 @@ def main() -> None:
     device = local_device()
     name = torch.cuda.get_device_name() if device.type == "cuda" else "CPU"
     print(f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
-    parts = options.parts or PARTS
-    if by_regions := [part for part in parts if part != "commands"]:
-        print("| Work | Beside | Regions | parcelle | The other | Ratio |\n|---|---|---|---|---|---|")
-    for part in by_regions:
+    print("| Work | Beside | Regions | parcelle | The other | Ratio |\n|---|---|---|---|---|---|")
+    for part in options.parts or PARTS:
         for regions in options.regions:
             for row in import_module(f"benchmarks.speed.{part}").rows(regions, options):
                 print(row, flush=True)
-    if "commands" in parts:
-        print("", *import_module("benchmarks.speed.commands").table(options), sep="\n")
 
 
 if __name__ == "__main__":
