@@ -70,3 +70,15 @@ def test_a_few_held_out_people_can_fail_a_model_but_cannot_pass_it(auc, held_out
     assert worst_test([Membership("axes", "cc200", 0.5, 200, 200), test]) == (
         None if verdict == "passed" else test
     )
+
+
+@pytest.mark.parametrize("held_out", [4, 8, 19, 20])
+def test_weights_that_leak_pass_as_seldom_with_few_people_held_out_as_with_enough(held_out):
+    random, member = np.random.default_rng(0), np.arange(10 * held_out) >= held_out
+
+    def passes():  # A lead of 1.2 is a true AUC of 0.8.
+        scores = random.normal(1.2 * member)
+        auc = membership_auc(lambda _: scores, member)
+        return Membership("weights", "toy", auc, member.sum(), held_out).verdict == "passed"
+
+    assert np.mean([passes() for _ in range(200)]) <= 0.05

@@ -51,8 +51,8 @@ def wide(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def plain(cohort):
-    return trained("default", cohort, "plain", HERE)
+def plain(crowd):
+    return trained("default", crowd, "plain", [*HERE, "train.epochs=1"])
 
 
 @pytest.fixture(scope="module")
@@ -70,15 +70,15 @@ def generator(crowd):
     return trained("autoencoder", crowd, "crowd-generator", AUTOENCODER)
 
 
-def test_the_default_model_is_exported_from_a_small_cohort_and_forgets_its_people(plain, cohort, tmp_path):
+def test_the_default_model_is_exported_and_forgets_its_people(plain, crowd, tmp_path):
     export_model("plain", tmp_path / "once")
     export_model(tmp_path / "once", tmp_path / "twice")
     assert parcelle.load(tmp_path / "twice").record.scans is None
-    np.testing.assert_array_equal(parcelle.load(tmp_path / "twice").embed(cohort), plain.embed(cohort))
-    assert "72 training and 8 held-out people" in (tmp_path / "twice/README.md").read_text()
+    np.testing.assert_array_equal(parcelle.load(tmp_path / "twice").embed(crowd), plain.embed(crowd))
+    assert "200 training and 60 held-out people" in (tmp_path / "twice/README.md").read_text()
     with pytest.raises(ParcelleError, match="already exists"):
         export_model(plain, tmp_path / "once")
-    assert membership_of(trained("default", cohort, "plain-untrained", UNTRAINED)) == []
+    assert membership_of(trained("default", crowd, "plain-untrained", UNTRAINED)) == []
 
 
 def test_heads_leave_only_as_patient_data_and_still_know_their_people(cohort, tmp_path, monkeypatch, capsys):
@@ -125,6 +125,12 @@ def test_a_fine_tuned_model_leaves_its_parents_other_heads_behind(tuned, cohort,
     exported, whole = (replace(parcelle.load(each), record=TrainingRecord()) for each in (tmp_path, tuned))
     assert list(exported.heads) == heads
     np.testing.assert_array_equal(exported.predict(cohort)["score"], whole.predict(cohort)["score"])
+
+
+def test_weights_whose_test_rules_nothing_out_are_patient_data(plain, tmp_path):
+    weak = {"part": "weights", "atlas": "synthetic20", "auc": 0.64, "members": 45, "held_out": 5}
+    with pytest.raises(ParcelleError, match="weights on synthetic20: unknown"):
+        export_model(replace(plain, facts={**plain.facts, "membership": [weak]}), tmp_path)
 
 
 def test_weights_that_could_not_be_tested_are_patient_data(cohort, tmp_path):

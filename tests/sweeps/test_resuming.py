@@ -34,3 +34,12 @@ def test_what_is_truncated_is_made_again(planned, tmp_path, files, again):
         file.write_bytes(file.read_bytes()[:20])
     assert run_here(planned(), ran).summary.equals(first.summary)
     assert len(ran) == again
+
+
+def test_a_choice_that_picks_out_people_loses_its_name(cohort, tmp_path):
+    (tmp_path / "rows.yaml").write_text(
+        "grid: {People: {all: {}, adults: {data.where: age > 18}, "
+        "without synthetic-00007: {data: {where: subject != 'synthetic-00007'}}}}"
+    )
+    plan = plan_sweep(tmp_path / "rows.yaml", cohort, None, "rows", []).context.plan
+    assert [labels["People"] for labels, _ in plan.rows([], {})] == ["all", "adults", "choice 3"]

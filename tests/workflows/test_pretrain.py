@@ -61,7 +61,7 @@ def test_a_bundle_embeds_the_same_in_a_fresh_process_without_its_corpus(cohort, 
     corpus = shutil.copytree(cohort, tmp_path / "corpus")
     pretrain("default", corpus, "fresh", ["cluster.engine=torch"])
     assert main(["models", "promote", "fresh", "champion"]) == 0
-    export_model("fresh@champion", tmp_path / "exported")
+    export_model("fresh@champion", tmp_path / "exported", as_patient_data=True)
     embed("fresh", corpus, tmp_path / "embeddings.parquet")
     shutil.rmtree(corpus)
     np.save(tmp_path / "series.npy", Population(20, effect=2.0).person(5)[1])

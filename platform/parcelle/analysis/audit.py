@@ -12,9 +12,9 @@ from parcelle.analysis.generator import Generator, generator_atlases
 from parcelle.connectome.correlation import pack, unpack
 from parcelle.corpus.selection import Selection, Source
 from parcelle.model import Model
-from parcelle.privacy.membership import AboutMean, Membership, Statistic, trace_mean
+from parcelle.privacy.membership import WEIGHTS, AboutMean, Membership, Statistic, trace_mean
 from parcelle.privacy.norms import NORMS, trace_norms
-from parcelle.privacy.stored_parts import WEIGHTS, Split, split_of, statistics_of, trace_backbone
+from parcelle.privacy.stored_parts import Split, split_of, statistics_of, trace_backbone
 
 GENERATED = ("generated mean", "generated axes", "generated copies")
 _DRAWS = 500

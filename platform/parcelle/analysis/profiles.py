@@ -11,6 +11,7 @@ from parcelle.connectome.correlation import present_pairs, unpack
 from parcelle.connectome.gradients import gradients, ranges
 from parcelle.connectome.network import GRAPH_MEASURES, graph_measures, positive_weights
 from parcelle.corpus.selection import Selection
+from parcelle.study.disclosure import LEAST_PEOPLE
 
 MEASURES = (*GRAPH_MEASURES, "gradient 1 range", "gradient 2 range")
 MAX_EXAMPLES = 500
@@ -38,10 +39,11 @@ class Profiles:
     """Their `target`, `model` and `pca` matrices. A target is NaN where a region is dead."""
 
     @property
-    def median_example(self) -> dict[str, np.ndarray]:
-        """The matrices of the example on which the model has its median error."""
-        errors = self.errors["model"].to_numpy()[self.example_rows]
-        return {name: each[np.argsort(errors)[len(errors) // 2]] for name, each in self.examples.items()}
+    def mean_example(self) -> dict[str, np.ndarray]:
+        """The examples' mean matrices, since one person's is a fingerprint. NaN where too few have a connection."""
+        known = np.isfinite(self.examples["target"])
+        counts = np.where(known.sum(axis=0) >= LEAST_PEOPLE, known.sum(axis=0), np.nan)
+        return {name: each.sum(axis=0, where=known) / counts for name, each in self.examples.items()}
 
 
 def profile(model: Autoencoder, scans: Selection, unseen: np.ndarray, seed: int) -> Profiles:

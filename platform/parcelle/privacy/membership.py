@@ -21,9 +21,12 @@ ENOUGH_PEOPLE = 20
 """A pass needs this many training people, and as many held-out ones. With fewer,
 the standard error is over 0.065, so a low AUC shows nothing."""
 FEWEST_PEOPLE = 4
+WEIGHTS = "weights"
+_RULED_OUT = 0.8
+"""A pass with `ENOUGH_PEOPLE` rules out a true AUC of this much. Weights pass with fewer people if they do too."""
 _FOLDS = 10
-_ONE_IN_A_HUNDRED = 2.33
-"""The z-score of a one-sided p of 0.01."""
+_ONE_IN_TWENTY, _ONE_IN_A_HUNDRED = 1.645, 2.33
+"""The z-scores of a one-sided p of 0.05 and 0.01."""
 
 Statistic = Callable[[np.ndarray], np.ndarray]
 """From a mask of the scans that may serve as a reference, to every scan's score. Members should score higher."""
@@ -59,6 +62,8 @@ class Membership:
         if min(self.members, self.held_out) >= ENOUGH_PEOPLE:
             return "passed" if self.auc <= LIMIT else "failed"
         by_chance = ((self.members + self.held_out + 1) / (12 * self.members * self.held_out)) ** 0.5
+        if self.part == WEIGHTS and self.auc <= min(LIMIT, _RULED_OUT - _ONE_IN_TWENTY * by_chance):
+            return "passed"
         return "failed" if self.auc > 0.5 + _ONE_IN_A_HUNDRED * by_chance else "unknown"
 
     def __str__(self) -> str:

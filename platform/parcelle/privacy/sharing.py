@@ -12,8 +12,8 @@ from parcelle.models.backbone import Backbone
 from parcelle.models.restorer.inputs import RestorerInput
 from parcelle.norms.norms import NORMS_LABEL
 from parcelle.people.training_record import TrainingRecord
-from parcelle.privacy.membership import LIMIT, Membership, worst_test
-from parcelle.privacy.stored_parts import ALIGNMENT, WEIGHTS
+from parcelle.privacy.membership import ENOUGH_PEOPLE, LIMIT, WEIGHTS, Membership, worst_test
+from parcelle.privacy.stored_parts import ALIGNMENT
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,8 @@ def prepare_export(
             raise ParcelleError(
                 f"This model is patient data: {reason}.",
                 "To export it for those who may hold its training scans, add --as-patient-data. To share "
-                "freely, pretrain `default` with no `targets` and with some people held out, and export that.",
+                f"freely, pretrain `default` with no `targets`, and set data.validation so that {ENOUGH_PEOPLE} "
+                "people are held out on each atlas.",
             )
         labels = [each for each in people.labels if each.label != NORMS_LABEL]
         people = TrainingRecord(None, labels_known=people.labels_known and not labels)
@@ -75,11 +76,7 @@ def _reason_to_refuse(model: Model, tests: Sequence[Membership]) -> str | None:
     labels = (each for each in model.record.labels if each.label != NORMS_LABEL)  # Norms have their own test.
     if any(each.use != "selection" or "sweep" in model.facts for each in labels):
         return "it was trained on, or chosen by, people's labels, and must keep its record of them"
-    # Statistics of a small group always identify it, so they must pass. Weights must have been tested, and not failed.
-    must_pass = (
-        test for test in tests if test.part != WEIGHTS or test.auc is None or test.verdict == "failed"
-    )
-    if test := worst_test(must_pass):
+    if test := worst_test(tests):
         return f"what it holds must pass a membership test, with an AUC of {LIMIT} at most ({test})"
     return None
 

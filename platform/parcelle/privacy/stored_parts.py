@@ -27,6 +27,7 @@ from parcelle.people.cohorts import tell_apart
 from parcelle.people.groups import groups, stored_groups
 from parcelle.privacy.membership import (
     FEWEST_PEOPLE,
+    WEIGHTS,
     AboutMean,
     Membership,
     Statistic,
@@ -120,7 +121,7 @@ def split_of(model: Model, at_hand: Sequence[Source] = ()) -> Split | None:
     return Split.of(scans, used[~held_out]) if same else None
 
 
-WEIGHTS, ALIGNMENT = "weights", "alignment"
+ALIGNMENT = "alignment"
 _TRACED = ("mean", "centre", "scale", "axes", "tangent_mean", "tangent_axes", "factors")
 
 

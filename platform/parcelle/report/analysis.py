@@ -107,9 +107,7 @@ def _scans(analysis: Analysis) -> tuple[pd.DataFrame, pd.DataFrame]:
         measures,
         _named_latents(pd.DataFrame(profiles.latents)),
     ]
-    return pd.concat(parts, axis=1), measures.agg(["mean", "std", "min", "max"]).T.reset_index(
-        names="measure"
-    )
+    return pd.concat(parts, axis=1), measures.agg(["mean", "std"]).T.reset_index(names="measure")
 
 
 def _named_latents(table: pd.DataFrame) -> pd.DataFrame:

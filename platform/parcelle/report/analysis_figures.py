@@ -1,4 +1,4 @@
-"""The figures of the report of `parcelle analyze`."""
+"""The figures of the report of `parcelle analyze`. It may be published, so no point is one person."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,6 +11,7 @@ from parcelle.analysis.phenotypes import Relation
 from parcelle.analysis.profiles import MEASURES
 from parcelle.analysis.realism import Realism
 from parcelle.report.figures import new_figure, styled
+from parcelle.study.disclosure import pooled_points
 
 _MOST_PANELS = 12
 _SETS = ("unseen people", "generated")
@@ -31,10 +32,10 @@ def matrices(shown: Mapping[str, np.ndarray], order: np.ndarray) -> Figure:
 
 
 @styled
-def errors(table: pd.DataFrame) -> Figure:
+def errors(table: pd.DataFrame, people: pd.Series) -> Figure:
     figure = new_figure(9, 3.2)
     against, gain = figure.subplots(1, 2)
-    against.scatter(table["pca"], table["model"], s=9, alpha=0.6, linewidths=0, rasterized=True)
+    against.scatter(*pooled_points(table[["pca", "model"]], people).T.values, s=14, linewidths=0)
     against.axline((table["pca"].mean(),) * 2, slope=1, color="grey", linewidth=0.8)
     against.set(xlabel="PCA's mean squared error", ylabel="model's mean squared error")
     gain.hist(table["model"] - table["pca"], bins=30)
@@ -45,14 +46,15 @@ def errors(table: pd.DataFrame) -> Figure:
 
 
 @styled
-def predictions(relations: Sequence[Relation]) -> Figure:
+def predictions(relations: Sequence[Relation], people: pd.Series) -> Figure:
     rows = -(-len(relations[:_MOST_PANELS]) // 3)
     figure = new_figure(9, 3 * rows)
     for at, each in enumerate(relations[:_MOST_PANELS]):
         axes = figure.add_subplot(rows, 3, at + 1)
         axes.set_title(f"{each.column}: {each.metric} {each.scores['model']:.2f}")
         if not each.classes:
-            axes.scatter(each.values, each.predicted, s=8, alpha=0.6, linewidths=0, rasterized=True)
+            pairs = pd.DataFrame({"true": each.values, "predicted": each.predicted.iloc[:, 0]})
+            axes.scatter(*pooled_points(pairs, people).T.values, s=14, linewidths=0)
             axes.axline((each.values.mean(),) * 2, slope=1, color="grey", linewidth=0.8)
             axes.set(xlabel="true", ylabel="predicted")
         elif len(each.classes) == 2:
@@ -85,21 +87,13 @@ def correlations(table: pd.DataFrame) -> Figure:
 
 
 @styled
-def measure_maps(plane: LatentMap, measures: np.ndarray) -> Figure:
+def measure_maps(plane: LatentMap, measures: np.ndarray, people: pd.Series) -> Figure:
     figure = new_figure(9, 7)
     panels = figure.subplots(3, 3, sharex=True, sharey=True)
     for axes, name, values in zip(panels.flat, MEASURES, measures.T, strict=True):
-        finite = values[np.isfinite(values)]
-        low, high = np.percentile(finite, (2, 98)) if finite.size else (0, 1)
+        shown = pooled_points(plane.scores.assign(value=values)[np.isfinite(values)], people)
         points = axes.scatter(
-            plane.scores["PC1"],
-            plane.scores["PC2"],
-            c=values,
-            vmin=low,
-            vmax=high,
-            s=9,
-            linewidths=0,
-            rasterized=True,
+            shown["PC1"], shown["PC2"], c=shown["value"], s=24, linewidths=0, rasterized=True
         )
         axes.set(
             title=name, xlabel=f"PC1 ({plane.explained[0]:.0%})", ylabel=f"PC2 ({plane.explained[1]:.0%})"
@@ -110,14 +104,14 @@ def measure_maps(plane: LatentMap, measures: np.ndarray) -> Figure:
 
 
 @styled
-def task_map(plane: LatentMap, tasks: pd.Series) -> Figure:
+def task_map(plane: LatentMap, tasks: pd.Series, people: pd.Series) -> Figure:
     figure = new_figure()
     panels = figure.subplots(1, plane.scores.shape[1] - 1, squeeze=False)[0]
     names = tasks.value_counts().index[:16].sort_values()
     for axes, across, up in zip(panels, plane.scores.columns, plane.scores.columns[1:], strict=False):
         drawn = [
             axes.scatter(
-                *plane.scores.loc[tasks == name, [across, up]].T.values,
+                *pooled_points(plane.scores.loc[tasks == name, [across, up]], people).T.values,
                 s=14,
                 marker="o^"[at // 8],
                 rasterized=True,
@@ -134,9 +128,9 @@ def distributions(realism: Realism) -> Figure:
     figure = new_figure(9, 5.4)
     latent, *panels = figure.subplots(2, 3).flat
     for label, sample in zip(_SETS, (realism.real, realism.generated), strict=True):
-        latent.scatter(
-            sample.latents[:, 0], sample.latents[:, :2][:, -1], s=8, alpha=0.6, linewidths=0, label=label
-        )
+        plane = pd.DataFrame({"across": sample.latents[:, 0], "up": sample.latents[:, :2][:, -1]})
+        shown = pooled_points(plane, plane.index.to_series())
+        latent.scatter(*shown.T.values, s=14, alpha=0.7, linewidths=0, label=label)
     latent.set(xlabel="latent 1", ylabel="latent 2")
     for axes, (name, both) in zip(panels, realism.distributions.items(), strict=True):
         if name == "eigenvalues":

@@ -4,6 +4,7 @@ The cells that are shown cut the people into parts: those who are in exactly the
 shown cells is made of whole parts. So a cell is shown only if every part then still has five people.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -55,6 +56,20 @@ def shown_sizes(people: pd.Series, groups: pd.Series) -> pd.Series:
     sizes, cells = people.groupby(groups, observed=True).nunique(), ShownCells(people, [groups])
     shown = [name for name in sizes.sort_values(ascending=False, kind="stable").index if cells.admit([name])]
     return sizes.astype("Int64").where(sizes.index.isin(shown))
+
+
+def pooled_points(points: pd.DataFrame, people: pd.Series) -> pd.DataFrame:
+    """The means of groups of five people or more, who lie near each other in the first two columns of `points`."""
+
+    def in_groups(values: pd.Series, count: int) -> pd.Series:
+        return (values.rank(method="first") - 1) * count // len(values)
+
+    own = points.groupby(people).mean()
+    if len(own) < LEAST_PEOPLE:
+        return own[:0]
+    strips = in_groups(own.iloc[:, 0], math.isqrt(len(own) // LEAST_PEOPLE))
+    cells = own.iloc[:, 1].groupby(strips).transform(lambda each: in_groups(each, len(each) // LEAST_PEOPLE))
+    return own.groupby([strips, cells]).mean().reset_index(drop=True)
 
 
 def without_rare(values: pd.Series, people: pd.Series) -> pd.Series:

@@ -1,10 +1,13 @@
 """Settings as a report may quote them: with no value that names a person, and no path of this machine."""
 
 import ast
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
 
+from parcelle.core.config import flatten
 from parcelle.core.wording import file_name
 from parcelle.study.disclosure import identifies
 from parcelle.study.study import Study
@@ -38,6 +41,14 @@ def public_filter(where: str, scans: pd.DataFrame) -> str:
             ]
             comparison.left, *comparison.comparators = hidden
     return ast.unparse(tree)
+
+
+def names_people(settings: Mapping[str, Any], scans: pd.DataFrame) -> bool:
+    """Whether any filter among some settings picks out a few of the people."""
+    filters = [str(value) for key, value in flatten(settings).items() if key.endswith("where") and value]
+    with suppress(SyntaxError):  # It is refused, with its cause, where it is applied.
+        return any(public_filter(each, scans) != ast.unparse(ast.parse(each.strip())) for each in filters)
+    return False
 
 
 def _picks_people(name: str, scans: pd.DataFrame, is_range: bool) -> bool:

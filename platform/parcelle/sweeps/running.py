@@ -25,7 +25,7 @@ from parcelle.pretraining.chosen_settings import note_choice
 from parcelle.pretraining.preparation import Pretraining
 from parcelle.pretraining.stages import complete, record, register
 from parcelle.study.folds import make_folds
-from parcelle.study.publication import public_filter
+from parcelle.study.publication import names_people, public_filter
 from parcelle.study.recipe import load_recipe
 from parcelle.study.study import Study
 from parcelle.sweeps.config import Sweep, load_sweep
@@ -98,6 +98,7 @@ def plan_sweep(
     require_valid_name(name)
     base = plan.config({}, pretraining)
     scans = select(data, base.data.where, base.data.atlases)
+    plan = _with_public_labels(plan, scans)
     if base.model.encoder == "restorer" and not plan.recipe:
         scorer, identity, facts = _by_restoration(plan, pretraining, scoring, scans, eval_data)
     else:
@@ -118,6 +119,18 @@ def plan_sweep(
         restored=scorer.scans.restored,
     )
     return SweepRun(name, key, context, blank)
+
+
+def _with_public_labels(plan: Sweep, scans: Selection) -> Sweep:
+    """A choice that picks out people may be named after them, and its name goes to the report and to MLflow."""
+    grid = {
+        axis: {
+            f"choice {at}" if names_people(changes, scans.scans) else label: changes
+            for at, (label, changes) in enumerate(choices.items(), 1)
+        }
+        for axis, choices in plan.grid.items()
+    }
+    return plan.model_copy(update={"grid": grid})
 
 
 def _by_recipe(

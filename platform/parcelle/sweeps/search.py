@@ -8,6 +8,7 @@ from parcelle.cluster.search_space import Range, SearchConfig
 from parcelle.cluster.session import ray_session
 from parcelle.core.cache import Cache
 from parcelle.model import Model
+from parcelle.study.publication import names_people
 from parcelle.sweeps.config import changed
 from parcelle.sweeps.context import SweepContext
 from parcelle.sweeps.results import SweepResults, Swept, TestScore, trial_table
@@ -45,6 +46,11 @@ def sweep_search(context: SweepContext, search: SearchConfig, blank: SweepResult
     folders = _started(context)
     states = [folder.state for folder in folders]
     table = trial_table(folders, [state["point"] for state in states])
+    for key, choices in search.space.items():
+        if isinstance(choices, list):
+            people = context.scans(base).scans
+            hidden = (at for at, each in enumerate(choices) if names_people({key: each}, people))
+            table[key] = table[key].replace({choices[at]: f"choice {at + 1}" for at in hidden})
     results = replace(blank, trials=table, varied=list(search.space))
     finished = table[table["status"] == "finished"]
     if finished.empty:
