@@ -81,6 +81,30 @@ def test_a_group_of_patients_is_no_other_site(one_site):
     assert set(one_site.predict(people(100, 120)[0][1::2])["status"]) == {"ok"}
 
 
+def test_a_group_under_another_known_sites_name_is_shifted_and_under_its_own_is_not(tmp_path):
+    def at_two_sites(first, count):
+        """The second site's scanner adds a faint signal to every other region."""
+        series, table = people(first, count)
+        signals = (
+            0.3 * np.random.default_rng(first).normal(size=(count, HOME.volumes, 1)) * (np.arange(19) % 2)
+        )
+        there = np.arange(count) >= count // 2
+        series = [
+            each + far * signal * each.any(axis=0)
+            for each, signal, far in zip(series, signals, there, strict=True)
+        ]
+        return series, table.assign(site=np.where(there, "York", "Leeds"))
+
+    series, table = at_two_sites(0, 160)
+    model = linear_model(
+        parcelle.ingest(series, tmp_path, table, "toy", subjects=table["subject"].tolist()), "synthetic"
+    )
+    york = at_two_sites(200, 80)[0][40:]
+    assert model.predict(york, site="Leeds")["reason"].str.contains("more like those of site York").all()
+    for group in (york, york[:5], york[1::2]):
+        assert set(model.predict(group, site="York")["status"]) == {"ok"}
+
+
 SPOILED = {
     "each shuffled": lambda series, random: [random.permutation(each, axis=1) for each in series],
     "all shuffled alike": lambda series, random: list(np.array(series)[:, :, random.permutation(19)]),

@@ -1,6 +1,7 @@
 """Which scans get a score and a prediction."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,12 @@ import pytest
 import parcelle
 from parcelle import ParcelleError
 from parcelle.cli.main import main
+from parcelle.corpus.restored import Restored
+from parcelle.corpus.selection import select
+from parcelle.heads.sites import at_given_site
+from parcelle.heads.status import statuses
+from parcelle.study.recipe import load_recipe
+from parcelle.study.study import build_study
 from tests.support.carried import FOLDS, QUICK, arrays
 from tests.support.cohorts import tiny_model
 
@@ -146,3 +153,28 @@ def test_a_head_scores_only_the_kind_of_matrix_that_it_was_trained_on(model, lab
     said = model.predict(other, target="age")
     assert set(said["status"]) == {"unfamiliar"} and said["score"].isna().all()
     assert said["reason"].str.contains("kind coherence").all()
+
+
+def test_two_kinds_of_matrix_are_refused_before_any_fold(lab, tmp_path):
+    people = lab.scans.query("atlas == 'aal'")[:6]
+    matrices, labels = list(map(lab.matrix, people["scan"])), people[["subject", "diagnosis"]]
+    other = parcelle.ingest(
+        matrices, tmp_path, labels, "aal", subjects=labels["subject"], matrix_kind="coherence"
+    )
+    with pytest.raises(ParcelleError, match="pearson and coherence"):
+        build_study(select([lab, other]), load_recipe("synthetic"))
+
+
+@pytest.mark.parametrize(
+    ("done", "status"),
+    [({}, "ok"), ({"shrunk_scans": 6}, "shifted"), ({"carried_from": ["ho"]}, "shifted")],
+    ids=["unchanged", "shrunk", "carried"],
+)
+def test_a_restored_scan_is_shifted_where_its_sites_were_as_measured(model, lab, done, status):
+    scans, head = select(lab, "dead_regions == 0", ["aal"]), model.heads["synthetic"]
+    scans = at_given_site(scans[np.arange(len(scans)) < 4], "site1")
+    note = replace(Restored("", 0, 0, 0, [], {}), **done)
+    scans = replace(scans, sources=[replace(scans.sources[0], restored=note)])
+    said = statuses(model.backbone, head, scans)
+    assert set(said["status"]) == {status}
+    assert status == "ok" or said["reason"].str.contains("site's scans were as measured").all()

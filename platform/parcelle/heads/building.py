@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.core.errors import ParcelleError
 from parcelle.corpus.columns import matrix_kinds
 from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.selection import Selection
@@ -45,11 +44,6 @@ def build_head(
         misses: For a fit within sites, how far each scan's scores fall short of those expected for its label.
             Each site's scores are shifted by their mean.
     """
-    if len(kinds := matrix_kinds(study.scans.scans).unique()) > 1:
-        raise ParcelleError(
-            f"A head learns from one kind of matrix, and these scans have {' and '.join(kinds)}.",
-            "Leave out the corpora of the other kinds.",
-        )
     whole, backbone = fit or tangent, fit.backbone if fit else None
     assert whole is not None
     target, scans, atlases = study.target, grouped_by_site(study.scans, study.recipe), {}
@@ -77,7 +71,7 @@ def build_head(
         people_by_cohort(scans.scans),
         None if np.isnan(fewest) else float(fewest),
         _describe_training(study, list(atlases.values())),
-        matrix_kind=kinds[0],
+        matrix_kind=matrix_kinds(study.scans.scans).iloc[0],
     )
 
 

@@ -33,6 +33,8 @@ _FARTHEST = 0.07
 
 Within an ABIDE site, patients against controls or old against young give about 0.02. Two sites give about 0.12.
 """
+_NEAREST_MISTAKEN = 0.04
+"""A group that is nearer than this to its own site's mean is never taken for another site's."""
 _MOST_RANKED_REGIONS = 200
 _RANKED = 8
 """How many of a site's scans have their rank taken, from the shortest."""
@@ -77,9 +79,29 @@ class MeanScan:
     def differs_from(self, other: "MeanScan", ignored: np.ndarray | None = None) -> bool:
         """Whether `other` is the mean of another site, or of scans whose regions are in another order."""
         distance, strength = self.distance(other, ignored)
-        # The sampling error of the distance falls with the number of regions, which is about √(2E).
-        error = 3 * (2 * len(self.pattern)) ** -0.25 * (1 / self.people + 1 / other.people)
-        return strength < _LEAST_STRENGTH or (other.people >= FEWEST_PEOPLE and distance > _FARTHEST + error)
+        far = distance > _FARTHEST + _margin(self, other)
+        return strength < _LEAST_STRENGTH or (other.people >= FEWEST_PEOPLE and far)
+
+    def nearer_rival(
+        self, group: "MeanScan", sites: "Sequence[Site]", ignored: np.ndarray | None
+    ) -> "Site | None":
+        """The nearest of the `sites` whose mean is clearly nearer to a `group` than this one is."""
+        own = self.distance(group, ignored)[0]
+        if group.people < FEWEST_PEOPLE or own <= _NEAREST_MISTAKEN:
+            return None
+        nearer = [
+            (lead, site)
+            for site in sites
+            if (mean := site.mean)
+            and (lead := own - mean.distance(group, ignored)[0] * mean.variance / max(self.variance, 1e-9))
+            > _margin(self, group, mean)
+        ]
+        return max(nearer, key=lambda each: each[0])[1] if nearer else None
+
+
+def _margin(*means: MeanScan) -> float:
+    """What sampling can add to a distance between means. It falls with the number of regions, which is about √(2E)."""
+    return 3 * (2 * len(means[0].pattern)) ** -0.25 * sum(1 / each.people for each in means)
 
 
 @dataclass
@@ -209,14 +231,18 @@ def numerical_ranks(scans: Connectomes) -> np.ndarray:
     def in_turn(triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
         ranks = []
         for triangle, alive in zip(triangles, present, strict=True):
-            some = np.flatnonzero(alive & spaced)
+            some = np.flatnonzero(alive)
             held = np.linalg.eigvalsh(unpack(triangle)[np.ix_(some, some)])[::-1].clip(0).cumsum()
             ranks.append(np.count_nonzero(held < 0.999 * held.max(initial=0)) + 1)
         return np.array(ranks, int)
 
-    # A finer atlas's further regions would cost the cube of their number, and tell little more.
-    spaced = np.arange(scans.atlas.regions) % -(-scans.atlas.regions // _MOST_RANKED_REGIONS) == 0
-    return by_rows(in_turn, scans.triangles, scans.present)
+    return by_rows(in_turn, scans.triangles, ranked_regions(scans))
+
+
+def ranked_regions(scans: Connectomes) -> np.ndarray:
+    """[B, N] bool. A fine atlas's further regions would cost the cube of their number, and tell little more."""
+    step = -(-scans.atlas.regions // _MOST_RANKED_REGIONS)
+    return scans.present & (np.arange(scans.atlas.regions) % step == 0)
 
 
 def restorations_of(scans: Selection) -> pd.Series:

@@ -265,9 +265,10 @@ def _pipeline_rules(
     kept = (found > least_kept) & (usual < NO_GLOBAL_SIGNAL).all()
     removed = (found < NO_GLOBAL_SIGNAL) & (usual > 2 * _GLOBAL_SIGNAL).all()
     signal = "its global signal seems to be {}, and that of the model's scans was {}. " + _CALIBRATE
-    differs = False
+    differs, rival = False, None
     if mean and batch["person"].nunique() >= FEWEST_PEOPLE:
         differs = home.differs_from(mean, own.label_effects) if home else _far_from_cohorts(mean, own.means)
+        rival = home and home.nearer_rival(mean, own.sites, own.label_effects)
     whose = f"those of site {site.name}" if site and home else "the training scans"
     return {
         signal.format("kept", "removed"): kept,
@@ -275,6 +276,8 @@ def _pipeline_rules(
         f"its group's scans differ from {whose}, as if from another site or pipeline. {_CALIBRATE}": np.full(
             len(batch), differs
         ),
+        f"its group's scans are more like those of site {rival and rival.name} than {whose}. Check the site's "
+        f"name. If it is right: {_CALIBRATE}": np.full(len(batch), rival is not None),
     }
 
 

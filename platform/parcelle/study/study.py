@@ -9,7 +9,7 @@ import pandas as pd
 
 from parcelle.core.errors import ParcelleError
 from parcelle.core.wording import counted, examples
-from parcelle.corpus.columns import answers, find_columns
+from parcelle.corpus.columns import answers, find_columns, matrix_kinds
 from parcelle.corpus.selection import Selection
 from parcelle.people.families import family_keys
 from parcelle.people.groups import Groups, Kinship
@@ -91,6 +91,11 @@ class Study:
         return self.confounds[names if self.recipe.confounds.regress else []]
 
     @property
+    def scanners(self) -> list[str]:
+        """The confounds that say on what a scan was made, beyond its site."""
+        return [name for name in self.columns.get("columns.scanner", ()) if name in self.confounds]
+
+    @property
     def lacking_confounds(self) -> list[str]:
         """The usual confounds for which the scans have no column."""
         return [
@@ -162,6 +167,11 @@ def build_study(
     phenotypes = Phenotypes(table, recipe)
     target, rows, confounds, reason = _read(phenotypes, table, recipe, atlases)
     used = reason.isna()
+    if len(kinds := matrix_kinds(table[used]).unique()) > 1:
+        raise ParcelleError(
+            f"A head learns from one kind of matrix, and these scans have {' and '.join(kinds)}.",
+            "Leave out the corpora of the other kinds.",
+        )
     # All the scans take part: an unlabelled person may be the link between two others.
     families = phenotypes.families("columns.family", recipe.columns.family)
     kinship = Kinship.of(scans, families)
