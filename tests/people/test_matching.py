@@ -48,9 +48,22 @@ def test_strangers_seldom_give_a_likely_pair():
 
 
 @pytest.mark.parametrize(
-    ("overlap", "across_atlases", "found"), [(40, True, 40), (40, False, 0), (2, True, 0)]
+    ("overlap", "across_atlases", "found"), [(40, True, 40), (2, False, 0), (2, True, 0)]
 )
 def test_a_blurred_match_counts_across_atlases_where_many_others_are_as_clear(overlap, across_atlases, found):
     values = noise(100)
     values[50 : 50 + overlap] += 0.115 * values[:overlap]
     assert len(pairs_of(values, 50, across_atlases)) == pytest.approx(found, abs=2 if found else 1)
+
+
+@pytest.mark.parametrize(
+    ("clear", "faint", "found"),
+    [(1, 0, 1), (10, 20, 30), (0, 20, 0)],
+    ids=["one visit", "follow-up", "twins"],
+)
+def test_known_people_are_found_at_a_later_visit(clear, faint, found):
+    values = noise(100)
+    likeness = np.r_[[0.165] * clear, [0.115 if clear else 0.09] * faint]
+    values[50 : 50 + len(likeness)] += likeness[:, None] * values[: len(likeness)]
+    pairs = pairs_of(values, 50)
+    assert all(row == other + 50 for row, other in pairs) and 0.8 * found <= len(pairs) <= found

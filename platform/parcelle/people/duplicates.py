@@ -132,7 +132,7 @@ def _pairs_among(
         pairs = find_pairs(rows, start, across_atlases=start > 0)
     return [
         (people[row], people[other], atlas, round(cosine, 3), score, match)
-        for row, other, cosine, score, match in pairs.itertuples(index=False)
+        for row, other, cosine, score, match, _ in pairs.itertuples(index=False)
     ]
 
 

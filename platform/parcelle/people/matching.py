@@ -24,6 +24,8 @@ NEIGHBOURS = 7
 
 _ACROSS_ATLASES, _CLEAR, _OVERLAPPING = 5.5, 3.0, 1.75
 """Margins for people on two atlases. Another atlas blurs a recording, and blurs a relative's likeness even more."""
+_LATER_VISIT, _FOLLOW_UP = 6.0, 4.0
+"""Margins for new people against known ones on one atlas, who may have come back. Twins reach about 4.4."""
 _LEAST_SCORE = 2.0
 _FALSE_SHARE = 0.3
 _SKETCH_LENGTH = 512
@@ -63,21 +65,30 @@ def find_pairs(values: Rows, start: int = 0, across_atlases: bool = False) -> pd
     """The pairs that are a `match` or `likely`, by their `row` and an earlier `other`, with their `cosine`.
 
     With a `start`, only rows from there on are paired, and only with rows before it. A pair's `score` is its
-    similarity in standard deviations of strangers' similarity.
+    similarity in standard deviations of strangers' similarity. A `faint` match could also be a pair of twins.
     """
     count = len(values)
     enough = count >= 3 and start < count
     pairs, spread = _candidates(values, start, across_atlases) if enough else (_table(), 1.0)
     pairs = pairs[pairs["other"] < (start or count)]
     score, margin = pairs["similarity"] / spread, pairs["margin"] / spread
-    match = margin > (_ACROSS_ATLASES if across_atlases else MARGIN)
+    alone, clear, least = _margins(start, across_atlases)
+    match = margin > alone
     # Once a tenth of the people stand out, the two sets are known to overlap, and a lower margin finds the rest.
-    if across_atlases and (margin > _CLEAR).sum() >= max(min(start, count - start) / 10, 3):
+    if start and (margin > clear).sum() >= max(min(start, count - start) / 10, 3):
         best = [score == score.groupby(pairs[end]).transform("max") for end in ("row", "other")]
-        match |= (margin > _OVERLAPPING) & best[0] & best[1]
+        match |= (margin > least) & best[0] & best[1]
     likely = match | _discoveries(score, start * (count - start) or count * (count - 1) // 2)
     found = pairs[["row", "other"]].assign(cosine=np.tanh(pairs["similarity"]), score=score, match=match)
+    found["faint"] = (margin <= MARGIN) & (not across_atlases)
     return found[likely].reset_index(drop=True)
+
+
+def _margins(start: int, across_atlases: bool) -> tuple[float, float, float]:
+    """The margins for a match by itself, for a sign that two sets overlap, and for a match once they do."""
+    if across_atlases:
+        return _ACROSS_ATLASES, _CLEAR, _OVERLAPPING
+    return (_LATER_VISIT, _LATER_VISIT, _FOLLOW_UP) if start else (MARGIN,) * 3
 
 
 def _discoveries(scores: pd.Series, compared: int) -> pd.Series:
@@ -110,7 +121,7 @@ def _candidates(values: Rows, start: int, across_atlases: bool) -> tuple[pd.Data
         at, rank = np.nonzero(scores[:, :NEIGHBOURS] > _LEAST_SCORE * spread)
         partners, similarity = others[at, rank], scores[at, rank]
         margin = similarity - scores[at, rival]
-        if (clear := margin > (_OVERLAPPING if border else MARGIN) * spread).any():
+        if (clear := margin > _margins(start, across_atlases)[2] * spread).any():
             theirs = similarity[clear] - _nearest(values, sketches, partners[clear], border)[1][:, rival]
             margin[clear] = np.minimum(margin[clear], theirs)
         return _table(rows[chunk][at], partners, similarity, margin)

@@ -114,9 +114,11 @@ class Roster:
         people = set(scans.scans["person"])
         namesakes, kin = self._namesakes(everyone), self._kin(scans.scans, everyone)
         sought = people.difference(known)
-        matches, ranks, compared = (
-            self._compare(scans, pd.concat([namesakes, kin]), sought) if sought else ([], {}, set())
+        faint, ranks, compared = (
+            self._compare(scans, pd.concat([namesakes, kin]), sought) if sought else ({}, {}, set())
         )
+        related = set(kin[_ENDS].itertuples(False, None))
+        matches = [pair for pair in faint if not (faint[pair] and pair in related)]
         namesakes = namesakes.assign(verdict=None, probable=False)
         verdicts: dict[Any, Verdict | None] = {}
         for cohorts, pairs in namesakes.groupby(_COHORTS):
@@ -185,11 +187,11 @@ class Roster:
 
     def _compare(
         self, scans: Selection, pairs: pd.DataFrame, sought: set[str]
-    ) -> tuple[list[tuple[str, str]], dict[Any, np.ndarray], set[str]]:
-        """The matches of the `sought` people, the rank of each of `pairs` by fingerprint, and who met every member."""
+    ) -> tuple[dict[tuple[str, str], bool], dict[Any, np.ndarray], set[str]]:
+        """The `sought` people's matches and whether each is faint, the ranks of `pairs`, and who met every member."""
         pairs = pairs[pairs["person"].isin(scans.scans["person"])].groupby(_COHORTS).head(MOST_COMPARED)
         matches, ranks, met = (
-            list[tuple[str, str]](),
+            dict[tuple[str, str], bool](),
             dict[Any, np.ndarray](),
             list[tuple[Fingerprints, set[str]]](),
         )
@@ -203,7 +205,9 @@ class Roster:
                 values, len(everyone) - wanted.sum(), across_atlases=theirs is saved.on_anchors
             )
             found = found[found["match"] & (found["other"] < len(theirs))]
-            matches += zip(everyone[found["row"]], everyone[found["other"]], strict=True)
+            for row, other, faint in found[["row", "other", "faint"]].itertuples(False):
+                pair = everyone[row], everyone[other]
+                matches[pair] = faint and matches.get(pair, True)
         return matches, ranks, self._met_all(met)
 
     def _meetings(
