@@ -81,12 +81,15 @@ def test_a_carried_head_beats_chance_where_the_local_labels_are_too_few():
 
 
 @pytest.mark.parametrize(("crossed", "answer"), [(0.15, "not shown"), (0, "untested")])
-def test_telling_the_sites_apart_does_not_beat_chance(crossed, answer):
+@pytest.mark.parametrize("column", ["site", "scanner"])
+def test_telling_the_sites_apart_does_not_beat_chance(column, crossed, answer):
     random, site = np.random.default_rng(0), np.arange(120) % 2
     diagnosis = np.where(site ^ (random.random(120) < crossed), "patient", "control")
-    results = results_of(study_of(table(diagnosis=diagnosis, site=site)), model=random.normal(5 * site))
+    results = results_of(
+        study_of(table(diagnosis=diagnosis, **{column: site})), model=random.normal(5 * site)
+    )
     assert results.against_chance.low > 0.6
-    assert (results.against_chance.beats, results.against_chance.within) == (False, "sites")
+    assert (results.against_chance.beats, results.against_chance.within) == (False, f"{column}s")
     assert np.isnan(results.against_chance.p) == (answer == "untested")
 
 

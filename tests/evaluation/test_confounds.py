@@ -5,6 +5,7 @@ import pytest
 import parcelle
 from parcelle.corpus.synthetic import Population
 from parcelle.report.diagnosis import findings
+from tests.support.boards import results_of
 from tests.support.cohorts import alternating, study_of, table
 
 PEOPLE = 80
@@ -78,3 +79,24 @@ def test_a_disorder_beats_the_confounds_if_enough_of_them_are_known(known, outco
     )
     assert results.metrics()["added_to_confounds"]["outcome"] == outcome
     assert ("Unknown." in findings(results, "verdict")[1]) == (outcome == "unknown")
+
+
+def test_the_interval_of_the_gain_over_the_confounds_does_not_go_by_the_repeats():
+    random, widths = np.random.default_rng(0), []
+    ages, scores = random.normal(size=PEOPLE), random.normal(PATIENT)
+    for repeats in (1, 5):
+        study = study_of(table(diagnosis=alternating(PEOPLE), age=30 + ages), f"folds.repeats={repeats}")
+        added = results_of(study, model=scores, confounds=ages, model_and_confounds=scores).added_to_confounds
+        widths.append(added.high - added.low)
+    assert widths[0] == pytest.approx(widths[1], rel=0.2)
+
+
+@pytest.mark.parametrize(("confounded", "answer"), [(False, "yes"), (True, "not shown")])
+def test_a_model_that_only_reads_the_confounds_does_not_beat_the_linear_one(confounded, answer):
+    random = np.random.default_rng(0)
+    noise, scores = random.normal(size=PEOPLE), random.normal(3 * PATIENT)
+    study = study_of(table(diagnosis=alternating(PEOPLE), age=30 + noise))
+    alone = scores if confounded else noise
+    results = results_of(study, model=scores, tangent=noise, confounds=alone, model_and_confounds=scores)
+    assert (results.verdict.outcome, results.answers.linear) == ("better", answer)
+    assert ("that gain may be theirs" in findings(results, "verdict")[2]) == confounded

@@ -55,9 +55,10 @@ def test_a_region_that_is_cut_off_has_the_lowest_z(normed, arrays):
 
 @pytest.mark.parametrize("damage", ["short", "dead"])
 def test_a_short_scan_or_dead_regions_do_not_look_abnormal(normed, arrays, damage):
-    spoil = {"short": lambda scan: scan[:40], "dead": lambda scan: scan * (np.arange(scan.shape[1]) % 5 > 0)}[
-        damage
-    ]
+    spoil = {
+        "short": lambda scan: scan[:40],
+        "dead": lambda scan: scan * (np.arange(scan.shape[1]) % 5 > 0),
+    }[damage]
     whole = against_ten(normed, arrays).people[10:]
     found = against_ten(normed, arrays, arrays.series[:10] + [spoil(each) for each in arrays.series[10:]])
     assert found.people["deviation"][10:].mean() == pytest.approx(whole["deviation"].mean(), abs=0.06)
@@ -158,3 +159,26 @@ def test_norms_of_few_people_are_patient_data(normed, tmp_path):
     kept = parcelle.load(tmp_path / "kept")
     assert kept.config.norms.where is None
     assert "seen" in set(kept.deviations(normed.home, controls=CONTROLS).people["status"])
+
+
+def test_each_scanner_of_a_site_has_its_own_offset(normed, arrays):
+    second, random = np.arange(len(arrays.series)) % 2 == 1, np.random.default_rng(0)
+    hum = 1.5 * (np.arange(arrays.series[0].shape[1]) % 3 == 0)
+    series = [
+        each + on * hum * random.normal(size=(len(each), 1))
+        for each, on in zip(arrays.series, second, strict=True)
+    ]
+    people = arrays.people.assign(scanner=np.where(second, "new", "old"))
+    controls = (np.arange(len(series)) < 20) & (~second | (np.arange(len(series)) < 10))
+    found = normed.model.deviations(series, "tt", controls=controls, phenotypes=people)
+    z = np.stack(found.connections["z"])[second & ~controls][:, pack(np.outer(hum, hum)) > 0]
+    assert abs(z.mean()) < 0.5
+    alone = normed.model.deviations(series, "tt", controls=~second, phenotypes=people).people
+    assert set(alone["status"][second]) == {"shifted"}
+
+
+def test_a_retrained_encoder_keeps_its_parents_norms(normed):
+    keys = ["mode=full", "train.epochs=1", "train.refit=false", "folds.count=2", "folds.repeats=1"]
+    keys += ["data.atlases=[tt]", "data.where=subject < 'synthetic-00030'"]
+    tuned = parcelle.finetune("synthetic", normed.model, normed.lab, overrides=keys, register=False).model
+    assert tuned.norms.summary() == normed.model.norms.summary() != {}

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,3 +46,12 @@ def test_norms_follow_an_atlas_into_another_order(normed):
     order = np.random.default_rng(0).permutation(own.atlas.regions)
     moved = norms.on(Atlas("tt", len(order), geometry=own.atlas.geometry.take(order)))
     np.testing.assert_allclose(moved.mean, pack(unpack(own.mean)[np.ix_(order, order)]), atol=1e-5)
+
+
+@pytest.mark.parametrize(("volumes", "band"), [(40, 1), (200, 0.3), (400, 1)])
+def test_a_matrix_shows_its_sampling_noise_by_its_rank_unless_that_is_full(volumes, band):
+    spectrum = np.fft.rfft(np.random.default_rng(0).normal(size=(volumes, 120)), axis=0)
+    series = np.fft.irfft(spectrum[: round(band * len(spectrum))], volumes, axis=0)
+    matrix = replace(Connectomes.from_series(Atlas("toy", 120), [series]), series=[None])
+    expected = fisher_z(matrix, np.zeros(1)).var() if band * volumes < 120 else np.nan
+    assert sampling_noise(matrix)[0] == pytest.approx(expected, rel=0.3, nan_ok=True)

@@ -46,7 +46,7 @@ class AgainstChance:
     """Whether p is 0.05 or less, and `value` is above `chance`."""
     shuffles: int
     within: str | None
-    """What the labels were shuffled within: "sites", "people", or None for the whole cohort."""
+    """What the labels were shuffled within: "sites", "scanners", both, "people", or None for the whole cohort."""
     refitted: bool
     """Whether ridge was refitted for each shuffle."""
     doubled: bool
@@ -164,9 +164,10 @@ class _Shuffler:
         units = study.units
         if study.target.classes and (units.groupby("person")["label"].nunique() > 1).mean() > 0.5:
             return cls(study, pd.factorize(units["person"])[0], "people")
-        keys = study.confounds.filter(["site"]).assign(fold=0 if folds is None else folds)
+        keys = study.confounds.filter(["site", *study.scanners]).assign(fold=0 if folds is None else folds)
         strata = keys.groupby(list(keys), dropna=False).ngroup().to_numpy()
-        return cls(study, strata, "sites" if "site" in keys else None)
+        within = ["sites"] * ("site" in keys) + ["scanners"] * bool(study.scanners)
+        return cls(study, strata, " and ".join(within) or None)
 
     def labellings(self, count: int) -> Iterator[np.ndarray]:
         """The real labels and then `count` shuffles, as [some, units] at a time."""

@@ -61,12 +61,12 @@ def against_confounds(study: Study, board: Scoreboard, beats_chance: bool) -> Ag
         if not (enough and all(enough) and np.isfinite(board.mean("confounds").value)):
             unknown = Comparison(board.metric, np.nan, np.nan, np.nan, np.nan, np.nan, "unknown")
             return AgainstConfounds(np.nan, unknown, False, missing, people)
-    alone, added = board.mean("confounds").value, board.compare("model_and_confounds", "confounds")
-    chance = chance_level(board, board.metric)
+    alone, chance = board.mean("confounds").value, chance_level(board, board.metric)
+    # The spread over a few folds would make the answer depend on how often they are repeated.
+    added = board.mean("model_and_confounds", "confounds", over_folds=False).comparison(board.metric)
+    together = board.mean("model_and_confounds", over_folds=False).estimate(board.metric)
     # In a matched cohort confounds score below chance, and even a coin would improve on them.
-    if added.outcome == "better" and (
-        not beats_chance or board.estimate("model_and_confounds").low <= chance
-    ):
+    if added.outcome == "better" and (not beats_chance or together.low <= chance):
         added = replace(added, outcome="not distinguishable")
     return AgainstConfounds(alone, added, bool(alone < chance), missing, people)
 

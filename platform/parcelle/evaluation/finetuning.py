@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from parcelle.bundle.contents import NORM
 from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.shared_tangents import TangentReference
 from parcelle.evaluation.candidates import check_candidate
@@ -162,7 +163,7 @@ class Finetuning:
         return Model(
             backbone,
             kept | {name: head},
-            parent.parts if frozen else {},
+            {key: part for key, part in parent.parts.items() if frozen or key.startswith(NORM)},
             parent.record.with_labels(
                 [(study.target.to_json(), study.scans.sharing_tangents(head.references))],
                 "head" if frozen else "encoder",

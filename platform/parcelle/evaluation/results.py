@@ -188,16 +188,20 @@ class Results:
         def shown(gain: Comparison) -> Literal["yes", "not shown"]:
             return "yes" if gain.outcome == "better" and chance.beats else "not shown"
 
+        confounds: Literal["yes", "not shown", "untested"]
+        confounds = shown(added) if added and added.outcome != "unknown" else "untested"
         linear: Literal["yes", "no", "not shown", "untested", "same"]
         if self.rival == "chance":
             linear = "untested"
         elif self.board.same("model", self.rival):
             linear = "same"
-        else:
-            linear = "no" if self.verdict.outcome == "worse" else shown(self.verdict)
+        elif self.verdict.outcome == "worse":
+            linear = "no"
+        else:  # A model that adds nothing to the confounds may only read them better than the linear one does.
+            linear = "not shown" if confounds == "not shown" else shown(self.verdict)
         return Answers(
             "untested" if np.isnan(chance.value + chance.p) else "yes" if chance.beats else "not shown",
-            shown(added) if added and added.outcome != "unknown" else "untested",
+            confounds,
             linear,
         )
 

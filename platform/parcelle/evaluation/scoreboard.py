@@ -149,10 +149,13 @@ class Scoreboard:
     def compare(self, first: Which, second: Which) -> Comparison:
         return self.mean(first, second).comparison(self.metric)
 
-    def mean(self, method: Which, less: Which | None = None) -> Mean:
-        """A method's score or, with `less`, its paired difference from another's."""
+    def mean(self, method: Which, less: Which | None = None, over_folds: bool = True) -> Mean:
+        """A method's score or, with `less`, its paired difference from another's.
+
+        Without `over_folds`, the error is the doubled bootstrap's alone, which does not go by the number of folds.
+        """
         subtracted = self._measure(less)[self.metric] if less else 0
-        mean = self._summarise(self._measure(method)[self.metric] - subtracted, self.metric)
+        mean = self._summarise(self._measure(method)[self.metric] - subtracted, self.metric, over_folds)
         if less and np.isfinite(mean.value) and self.same(method, less):
             return Mean(0.0, 0.0, mean.freedom)
         return mean
@@ -236,7 +239,7 @@ class Scoreboard:
             return {"r2": explained_variance(labels - centre, prediction.decisions - centre, weights)}
         return measure(self.target, labels, prediction, weights)
 
-    def _summarise(self, values: np.ndarray, metric: str) -> Mean:
+    def _summarise(self, values: np.ndarray, metric: str, over_folds: bool = True) -> Mean:
         """The mean of [folds, 1 + draws] `values` over the folds that have one, with its standard error."""
         values, people = values[np.isfinite(values[:, 0])], len(self._tested)
         if not len(values):
@@ -244,9 +247,11 @@ class Scoreboard:
         error, freedom = values[:, 1:].mean(axis=0).std(), max(people - 1, 1)
         trained = sum(len(fold.train) for fold in self.folds)
         if trained and len(values) > 1:
-            overlap = sum(len(fold.test) for fold in self.folds) / trained
-            error = max(error * np.sqrt(2), values[:, 0].std(ddof=1) * np.sqrt(1 / len(values) + overlap))
-            freedom = min(freedom, len(values) - 1)
+            error *= np.sqrt(2)
+            if over_folds:
+                overlap = sum(len(fold.test) for fold in self.folds) / trained
+                error = max(error, values[:, 0].std(ddof=1) * np.sqrt(1 / len(values) + overlap))
+                freedom = min(freedom, len(values) - 1)
         if np.isfinite(METRICS[metric].most):
             # A perfect score has no spread, but is still uncertain by one person.
             error = max(error, 1 / people)

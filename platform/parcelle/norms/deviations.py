@@ -174,7 +174,7 @@ def _with_status(scans: pd.DataFrame, norm: Norm | None, people: pd.DataFrame) -
     others -= control.groupby([scans["_batch"], scans["_group"]]).transform("any")
     scans = scans.assign(_in_ages=in_ages, _control=control, _scorable=others >= FEWEST_CONTROLS)
     ages = " to ".join(map(str, norm.covariates.ages))
-    few = f"its site needs {FEWEST_CONTROLS} or more usable controls who are unrelated to it"
+    few = f"its site needs {FEWEST_CONTROLS} or more usable controls who are unrelated to it, on its scanner"
     for status, reason, rows in (
         (SHIFTED, few, ~scans["_scorable"]),
         (SHIFTED, f"its age is outside the norms, which run from {ages} years", ~in_ages),

@@ -11,6 +11,7 @@ from parcelle.atlases.anchors import NETWORKS
 from parcelle.atlases.atlas import Atlas
 from parcelle.connectome.correlation import present_pairs, unpack
 from parcelle.corpus.connectomes import Connectomes
+from parcelle.heads.sites import numerical_ranks, ranked_regions
 
 NETWORK_PAIRS = tuple(combinations_with_replacement(NETWORKS, 2))
 _LARGEST_R = 0.999
@@ -18,6 +19,8 @@ _LEAST_MEASURED = 0.5
 """A mean over connections is given only if this share of its weight has signal."""
 _LEAST_STRENGTH = 0.02
 _FEWEST_SAMPLES = 5
+_RANKS_PER_SAMPLE, _NEARLY_FULL = 1.2, 0.8
+"""In seven real cohorts, a scan's rank times its noise is mostly from 0.9 to 1.5."""
 
 
 def fisher_z(scans: Connectomes, noise: np.ndarray) -> np.ndarray:
@@ -30,12 +33,17 @@ def fisher_z(scans: Connectomes, noise: np.ndarray) -> np.ndarray:
 
 
 def sampling_noise(scans: Connectomes) -> np.ndarray:
-    """[B]: the variance of a connection's Fisher z that comes from the scan's length alone. NaN for a matrix.
+    """[B]: the variance of a connection's Fisher z that comes from the scan's length alone.
 
     It is 1 / (n - 3) for n independent samples. By Bartlett's formula, 1 / n is the sum of the squares of the
-    normalised spectrum, so this allows for the repetition time and for any filter.
+    normalised spectrum, so this allows for the repetition time and for any filter. A matrix shows n by its rank,
+    unless that is nearly full, and then it gets NaN.
     """
     noise = np.full(len(scans), np.nan)
+    if matrices := [at for at, series in enumerate(scans.series) if series is None]:
+        some = scans.take(np.array(matrices))
+        ranks, regions = numerical_ranks(some), ranked_regions(some).sum(axis=1)
+        noise[matrices] = np.where(ranks < _NEARLY_FULL * regions, _RANKS_PER_SAMPLE / ranks, np.nan)
     for at, series in enumerate(scans.series):
         if series is not None:
             power = np.square(np.abs(scipy.fft.rfft(series.astype(np.float32), axis=0))).sum(axis=1)

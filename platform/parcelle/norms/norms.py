@@ -82,9 +82,12 @@ def healthy_scans(scans: Selection, where: str) -> Selection:
 
 
 def with_sites_and_kin(scans: Selection, recipe: Recipe) -> Selection:
-    """With a `_batch` for each site, and a `_group` for each person with their duplicates and relatives."""
-    families = Phenotypes(scans.scans, recipe).families("columns.family", recipe.columns.family)
-    return grouped_by_site(scans, recipe).assign(_group=Kinship.of(scans, families).related)
+    """With a `_batch` for each site's scanner, and a `_group` for each person with their duplicates and relatives."""
+    phenotypes, sited = Phenotypes(scans.scans, recipe), grouped_by_site(scans, recipe)
+    families = phenotypes.families("columns.family", recipe.columns.family)
+    keys = phenotypes.every("columns.scanner", recipe.columns.scanner).assign(_batch=sited.scans["_batch"])
+    batches = keys.groupby(list(keys)[::-1], dropna=False).ngroup()
+    return sited.assign(_batch=batches, _group=Kinship.of(scans, families).related)
 
 
 def covariates_of(scans: Selection, recipe: Recipe) -> pd.DataFrame:
