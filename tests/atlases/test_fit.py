@@ -4,7 +4,7 @@ import pytest
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.catalogue import built_in
 from parcelle.atlases.fit import infer_geometry, measure_fit, misfits
-from parcelle.atlases.matching import built_in_for
+from parcelle.atlases.matching import built_in_for, describe_geometry
 from parcelle.connectome.correlation import pack
 from parcelle.corpus.connectomes import Connectomes
 from tests.support.placed_scans import series_at
@@ -128,3 +128,18 @@ def test_freesurfers_deep_structures_are_placed_only_by_name():
 def test_unknown_names_that_state_the_other_hemisphere_get_no_geometry(sides, found):
     labels = tuple(f"{side} gyrus {number}" for side in sides for number in range(34))
     assert len(built_in_for(Atlas("desikan", 68, labels))) == found
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "placed"),
+    [
+        ("desikan", None, False),
+        ("DK68", tuple(f"ROI_{number}" for number in range(1, 69)), False),
+        ("desikan-left-first", None, True),
+        ("desikan", tuple(map(str, built_in("desikan").values)), True),
+    ],
+)
+def test_freesurfers_regions_are_placed_only_if_something_says_which_side_is_first(name, labels, placed):
+    atlas = Atlas(name, 68, labels)
+    assert built_in_for(atlas) == [built_in("desikan")] * placed
+    assert ("desikan-left-first." in describe_geometry(atlas)) == (not placed)

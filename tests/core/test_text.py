@@ -62,3 +62,9 @@ def test_bytes_that_are_no_text_are_refused(tmp_path):
 def test_settings_are_read_in_any_of_the_encodings(tmp_path, encoding):
     (tmp_path / "a.yaml").write_bytes("label: Größe\n".encode(encoding))
     assert read_settings("finetune", str(tmp_path / "a.yaml")) == {"label": "Größe"}
+
+
+@pytest.mark.parametrize(("encoding", "shown"), [("utf-8", False), ("cp1250", True)])
+def test_a_guess_is_shown_by_the_words_that_it_gives(tmp_path, caplog, encoding, shown):
+    (tmp_path / "a").write_bytes("subject,site\n01,Gdańsk\n".encode(encoding))
+    assert (read_text(tmp_path / "a").split(",")[-1].strip() in caplog.text) == shown

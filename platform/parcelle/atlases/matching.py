@@ -8,6 +8,7 @@ import numpy as np
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.catalogue import (
+    FREESURFER,
     STRAY_VALUES,
     built_in_candidates,
     other_order,
@@ -30,8 +31,18 @@ def built_in_for(atlas: Atlas) -> list[Geometry]:
     for geometry in filter(None, [*named, *map(other_order, named), *map(with_subcortex, named)]):
         if (order := order_by_names(geometry, atlas.labels)) is not None:
             return [geometry.take(order)]
+    if _sides_are_unsaid(atlas):
+        return []
     ordered = filter(None, (in_order_of(atlas, geometry) for geometry in named))
     return [geometry for geometry in ordered if not _is_mirrored(geometry, atlas.labels or ())]
+
+
+def _sides_are_unsaid(atlas: Atlas) -> bool:
+    """Whether nothing says which hemisphere of a FreeSurfer atlas is first. The scans cannot tell."""
+    if standard_name(atlas.name) not in FREESURFER or "first" in atlas.name.casefold():
+        return False
+    # FreeSurfer's own label values, from 1001 on, say the side.
+    return not any(_plain(each)[0] or (region_number(each) or 0) > 1000 for each in atlas.labels or ())
 
 
 def require_known_order(atlas: Atlas) -> None:
@@ -107,6 +118,11 @@ def assign_geometries(geometries: Mapping[str | None, Geometry], atlases: Sequen
 
 def describe_geometry(atlas: Atlas) -> str:
     """A sentence on which geometry the atlas has, and on what decided the order of its regions."""
+    if atlas.geometry is None and _sides_are_unsaid(atlas):
+        return (
+            f"Atlas {atlas.name} has no geometry, since nothing says which hemisphere is first. Give region names or, "
+            f"for the cortex in FreeSurfer's order, name it {standard_name(atlas.name)}-left-first."
+        )
     if atlas.geometry is None:
         return f"Atlas {atlas.name} has no geometry, so nothing transfers to or from it. Add one with --geometry."
     if order_by_names(atlas.geometry, atlas.labels):

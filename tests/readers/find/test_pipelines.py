@@ -283,3 +283,10 @@ def test_abcd_s_motion_mask_censors_its_series(hdf5, series, save, run):
     file.write_bytes(b"MATLAB 5.0")
     with pytest.raises(ParcelleError, match=r"motion_mask\.mat: It is truncated"):
         run()
+
+
+def test_a_series_with_fewer_rows_than_its_list_of_outliers_was_cut_off(series, save, run):
+    save("sub-01_task-rest_seg-toy_stat-mean_timeseries.tsv", series()[:30])
+    save("sub-01_task-rest_outliers.tsv", pd.DataFrame({"framewise_displacement": [0] * 40}))
+    with pytest.raises(ParcelleError, match="cut off"):
+        run()

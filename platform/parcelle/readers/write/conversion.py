@@ -99,11 +99,11 @@ def _flagged_volumes(facts: RunFacts, volumes: int) -> np.ndarray:
         flagged |= censored
     elif (~censored).sum() == volumes:
         non_steady = non_steady[~censored] if len(non_steady) == len(censored) else non_steady
-    elif censored.any():
+    elif censored.any() or volumes + facts.dropped < len(censored):
         raise ParcelleError(
             f"It has {volumes:,} volumes, but its {facts.censored_by} lists {len(censored):,} and censors "
             f"{censored.sum():,}, so they can't be matched.",
-            "Use the files of one run of the pipeline.",
+            "It may have been cut off. Use the whole files of one run of the pipeline.",
         )
     # A series that is shorter than its confounds has had its first volumes removed.
     if len(non_steady) == volumes:
