@@ -1,9 +1,24 @@
 """What is quick must not wait for the slow imports."""
 
+import json
 import subprocess
 import sys
 
 import pytest
+
+import parcelle
+
+
+def said_without(modules, command, folder):
+    script = (
+        "import sys; from parcelle.cli.main import main; main(sys.argv[1:]);"
+        f"sys.exit(' '.join({modules} & set(sys.modules)) or 0)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, *command.split()], cwd=folder, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(
@@ -18,12 +33,10 @@ import pytest
     ],
 )
 def test_listing_and_refusing_import_neither_torch_nor_pandas(command, said, tmp_path):
-    script = (
-        "import sys; from parcelle.cli.main import main; main(sys.argv[1:]);"
-        "sys.exit(' '.join({'torch', 'pandas'} & set(sys.modules)) or 0)"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", script, *command.split()], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert said in done.stdout + done.stderr
+    assert said in said_without({"torch", "pandas"}, command, tmp_path)
+
+
+def test_a_model_is_shown_without_torch_as_it_is_once_loaded(cohort, tmp_path):
+    version = parcelle.pretrain("default", cohort, "shown", ["train.epochs=0"])
+    shown = said_without({"torch", "sklearn", "scipy.stats"}, f"models show {version.uri} --json", tmp_path)
+    assert json.loads(shown) == json.loads(json.dumps(parcelle.load(version).summary()))

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -283,7 +284,19 @@ class Model:
             "plugins": {},
             "config": {},
         }
-        return summary | (self.network.summary() if self.network else {})
+        if not self.network:
+            return summary
+        config, plugins, *_ = self.network.stored()
+        return summary | self.network.summary() | {"plugins": plugins, "config": config}
+
+    @classmethod
+    def summary_in(cls, folder: Place) -> dict[str, Any]:
+        """The `summary` of the model in a bundle's folder. It builds only a network that is not described."""
+        with _reading(folder) as contents:
+            if not contents.network:
+                return cls._of(contents).summary()
+            summary = cls._of(replace(contents, config={})).summary()
+            return summary | contents.network | {"plugins": contents.plugins, "config": contents.config}
 
     def head_name(self, target: str | None = None) -> str:
         """The head that `target` names, or else the one that was fine-tuned last, or else the only one."""
@@ -372,20 +385,15 @@ class Model:
             parts | ({ROSTERS: Part({}, fingerprints)} if fingerprints else {}),
             people,
             dict(self.facts),
+            self.network.summary() if self.network else {},
         )
         write_bundle(contents, Location.of(folder))
 
     @classmethod
     def load(cls, folder: Place) -> "Model":
         """The model in a bundle's folder. `parcelle.load` also takes registered names."""
-        try:
-            return cls._of(read_bundle(Location.of(folder)))
-        except (OSError, SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise ParcelleError(
-                f"The files of the model in {Location.of(folder)} are damaged or do not belong together "
-                f"({str(error)[:300]}).",
-                "Copy the whole folder again.",
-            ) from error
+        with _reading(folder) as contents:
+            return cls._of(contents)
 
     @classmethod
     def _of(cls, contents: Contents) -> "Model":
@@ -404,6 +412,18 @@ class Model:
         }
         record = TrainingRecord.from_stored(contents.people, parts.pop(ROSTERS, Part({}, {})).arrays)
         return cls(backbone, heads, parts, record, contents.facts)
+
+
+@contextmanager
+def _reading(folder: Place) -> Iterator[Contents]:
+    try:
+        yield read_bundle(Location.of(folder))
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise ParcelleError(
+            f"The files of the model in {Location.of(folder)} are damaged or do not belong together "
+            f"({str(error)[:300]}).",
+            "Copy the whole folder again.",
+        ) from error
 
 
 def _covering(backbone: "Backbone", scans: Selection) -> "Backbone":

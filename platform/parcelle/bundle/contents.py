@@ -1,7 +1,7 @@
 """What a bundle holds, as JSON values and arrays. Migrations work on this, and so need none of today's classes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,3 +34,5 @@ class Contents:
     """The record of whose scans and labels the model learned from."""
     facts: dict[str, Any]
     """What `parcelle models show` prints."""
+    network: Mapping[str, Any] = field(default_factory=dict)
+    """The network's size and atlases, which it prints too. Earlier releases did not store them."""

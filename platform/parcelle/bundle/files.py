@@ -43,6 +43,7 @@ def write_bundle(contents: Contents, folder: Location) -> None:
             "atlases": [atlas for atlas, _ in contents.atlases],
             "parts": {name: part.settings for name, part in contents.parts.items()},
             "facts": contents.facts,
+            "network": contents.network,
         }
     )
 
@@ -71,5 +72,6 @@ def read_bundle(folder: Location) -> Contents:
         {name: Part(settings, groups.get(f"part{at}", {})) for at, (name, settings) in parts},
         json.loads(files[PEOPLE]),
         manifest["facts"],
+        manifest.get("network", {}),
     )
     return BUNDLE.migrate(contents, manifest["format_version"])

@@ -69,13 +69,13 @@ class Backbone:
         )
 
     def summary(self) -> dict[str, Any]:
+        """What only the built network can tell. A bundle stores it, so that showing a model needs no torch."""
         inputs = getattr(self.config, "input", None)
         return {
             "parameters": sum(parameter.numel() for parameter in self.objective.parameters()),
+            "atlases": {name: atlas.regions for name, atlas in self.atlases.items()},
             "atlases_with_shared_weights": self.placed,
             "embeds_any_atlas": bool(self.placed and inputs and not inputs.needs_reference),
-            "plugins": plugins_of(self.config),
-            "config": self.config.model_dump(mode="json"),
         }
 
     @property

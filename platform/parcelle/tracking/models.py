@@ -3,7 +3,8 @@
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
@@ -13,6 +14,7 @@ from parcelle.core.config import flatten
 from parcelle.core.errors import ParcelleError
 from parcelle.core.storage import Location
 from parcelle.core.wording import file_name
+from parcelle.corpus.store import Place
 from parcelle.model import Model
 from parcelle.study.recipe import Recipe
 from parcelle.tracking import registry
@@ -32,14 +34,29 @@ def load(model: ModelLike) -> Model:
     """
     if isinstance(model, Model):
         return model
-    text = name_of(model)
-    if not text.startswith("models:/") and (not registry.is_reference(text) or is_bundle(Location.of(text))):
-        return Model.load(text)
-    version = registry.resolve(text)
-    with registry.downloaded(version) as folder:
+    with _folder_of(name_of(model)) as (folder, registered):
         found = Model.load(folder)
-    registered = {"name": version.name, "version": version.version, "aliases": list(version.aliases)}
     return replace(found, facts={**found.facts, **registered})
+
+
+def summary_of(model: ModelLike) -> dict[str, Any]:
+    if isinstance(model, Model):
+        return model.summary()
+    with _folder_of(name_of(model)) as (folder, registered):
+        return Model.summary_in(folder) | registered
+
+
+@contextmanager
+def _folder_of(model: str) -> Iterator[tuple[Place, dict[str, Any]]]:
+    """A model's bundle, and the facts that the registry adds."""
+    if not model.startswith("models:/") and (
+        not registry.is_reference(model) or is_bundle(Location.of(model))
+    ):
+        yield model, {}
+        return
+    version = registry.resolve(model)
+    with registry.downloaded(version) as folder:
+        yield folder, {"name": version.name, "version": version.version, "aliases": list(version.aliases)}
 
 
 def name_of(model: ModelLike) -> str:

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from parcelle.analysis.audit import membership_of
 from parcelle.core.output_folder import output_folder
 from parcelle.corpus.store import Place
 from parcelle.model import Model
-from parcelle.privacy.sharing import prepare_export
 from parcelle.report.model_card import model_card
 from parcelle.tracking import registry
-from parcelle.tracking.models import ModelLike, load, name_of
+from parcelle.tracking.models import ModelLike, load, name_of, summary_of
 
 
 def list_models() -> list[registry.Version]:
@@ -23,7 +21,7 @@ def show_model(model: ModelLike) -> dict[str, Any]:
     Args:
         model: A registered name, a model's folder or a `Model`.
     """
-    return load(model).summary()
+    return summary_of(model)
 
 
 def promote_model(model: str | registry.Version, alias: str) -> registry.Version:
@@ -49,6 +47,9 @@ def export_model(
         as_patient_data: Export even such a model, with its record of whom it has seen.
         all_heads: Keep the other heads that a fine-tuned or calibrated model has from its parent.
     """
+    from parcelle.analysis.audit import membership_of  # Listing and showing models need no torch.
+    from parcelle.privacy.sharing import prepare_export
+
     loaded = load(model)
     with output_folder(out, "export") as folder:
         shared = prepare_export(loaded, membership_of(loaded), as_patient_data, all_heads)
