@@ -74,10 +74,15 @@ def checks(model, scans, cni):
     random, head = np.random.default_rng(0), model.heads["abide"]
     for atlas in scans.atlases:
         series, sites = scans.on(atlas).read(series=True).series, scans.on(atlas).scans["site"].to_numpy()
-        names = sorted(set(sites))
+        names, table = sorted(set(sites)), scans.on(atlas).scans.reset_index(drop=True)
+        some = {
+            "their patients alone": table.index[table["diagnosis"] == "ASD"],
+            "five of each site": table.groupby("site").head(5).index,
+        }
         cases = {
             "new people of known sites": (series, sites),
             "the same, as matrices": (list(map(matrix_of, series)), sites),
+            **{name: ([series[at] for at in rows], sites[rows]) for name, rows in some.items()},
             "under the next site's name": (series, np.roll(names, 1)[np.searchsorted(names, sites)]),
             **{
                 name: ([spoil(each, random) for each in series[::3]], sites[::3])
