@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from parcelle.analysis.autoencoder import Autoencoder
-from parcelle.analysis.conditioning import Condition
 from parcelle.analysis.generator import Generator, generator_atlases
 from parcelle.connectome.correlation import pack, unpack
 from parcelle.corpus.selection import Selection, Source
@@ -15,6 +15,9 @@ from parcelle.model import Model
 from parcelle.privacy.membership import WEIGHTS, AboutMean, Membership, Statistic, trace_mean
 from parcelle.privacy.norms import NORMS, trace_norms
 from parcelle.privacy.stored_parts import Split, split_of, statistics_of, trace_backbone
+
+if TYPE_CHECKING:  # It imports scikit-learn, which pretraining has no other use for.
+    from parcelle.analysis.conditioning import Condition
 
 GENERATED = ("generated mean", "generated axes", "generated copies")
 _DRAWS = 500
@@ -81,7 +84,7 @@ def trace_generated(
     return [sample.test(part, model.atlas, each) for part, each in zip(GENERATED, statistics, strict=True)]
 
 
-def class_membership(condition: Condition) -> list[Membership]:
+def class_membership(condition: "Condition") -> list[Membership]:
     """The tests of each class's generated scans, by someone who knows a person's class as well as their scan."""
     model, labelled, tests = condition.generator.model, condition.labelled, []
     blocks = condition.sample(_DRAWS * len(condition.classes), seed=0)

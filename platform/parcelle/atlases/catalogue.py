@@ -4,7 +4,7 @@ import gzip
 import json
 import re
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from parcelle.atlases.anchors import FIGURES
@@ -138,6 +138,7 @@ def match_built_in(geometry: Geometry) -> Geometry:
     return geometry
 
 
+@lru_cache(1024)  # Each file of an ingest asks.
 def known_sizes(name: str) -> tuple[int, ...]:
     """The numbers of regions that an atlas of this name comes with, the usual first. Empty if it is unknown."""
     known = standard_name(name)
@@ -148,6 +149,7 @@ def known_sizes(name: str) -> tuple[int, ...]:
     return () if _plain(name) in _FAMILIES else _SIZES.get(known, ())
 
 
+@lru_cache(1024)
 def standard_name(name: str) -> str:
     """Our spelling of an atlas's name: `Schaefer2018_100Parcels_7Networks` is `schaefer100x7`."""
     plain = _plain(name)

@@ -7,7 +7,7 @@ too. So the part of the expected matrix that follows from the distance between r
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.catalogue import FREESURFER, built_in_candidates, other_order
 from parcelle.atlases.geometry import Geometry
 from parcelle.atlases.matching import built_in_for
-from parcelle.connectome.correlation import pack, unpack
+from parcelle.connectome.correlation import pack, present_pairs, unpack
+from parcelle.core.parallel import by_rows
 
 LEAST_FIT = 0.08
 FEWEST_REGIONS = 20
@@ -26,7 +27,7 @@ _REACH = 10.0  # mm
 _MIRROR, _NETWORK = 0.6, 0.1
 _SAME_ORDER = 0.75
 """A wrong order whose expected matrix correlates with the true one by more than this cannot be told from it."""
-_VALUES_AT_ONCE = 2_000_000
+_VALUES_AT_ONCE = 250_000
 
 
 def misfits(geometry: Geometry, triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
@@ -38,16 +39,22 @@ def measure_fit(
     geometry: Geometry, triangles: np.ndarray, present: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each scan's fit [B], and whether it is a misfit [B]: it fits weakly, or fits a wrong order of regions better."""
-    expected, alive = _expected_connections(geometry), present & geometry.placed
-    step = max(1, _VALUES_AT_ONCE // geometry.regions**2)
-    fits = np.empty((len(triangles), len(expected)))
-    for rows in (slice(start, start + step) for start in range(0, len(triangles), step)):
-        pairs = pack(alive[rows, :, None] & alive[rows, None, :])
-        scans = _centred(unpack(triangles[rows].astype(np.float32) * pairs, 0), alive[rows])
-        fits[rows] = scans @ expected.T / np.sqrt(pairs.astype(np.float32) @ expected.T**2 + 1e-12)
+    alive = present & geometry.placed
+    fits = by_rows(partial(_fits, _expected_connections(geometry)), triangles, alive)
     chance = np.sqrt(2) / np.maximum(alive.sum(axis=1), 1)  # The standard deviation of the fit of noise.
     sound = (fits[:, 0] >= LEAST_FIT) & (fits[:, 0] >= fits.max(axis=1) - chance)
     return fits[:, 0], ~sound & (geometry.placed.sum() >= FEWEST_REGIONS)
+
+
+def _fits(expected: np.ndarray, triangles: np.ndarray, alive: np.ndarray) -> np.ndarray:
+    """[B, orders]: each scan's fit to each of the `expected` connections."""
+    step, squares = max(1, _VALUES_AT_ONCE // alive.shape[1] ** 2), np.square(expected)
+    fits, whole = np.empty((len(triangles), len(expected))), squares.sum(axis=1)
+    for rows in (slice(start, start + step) for start in range(0, len(triangles), step)):
+        scans = _centred(unpack(triangles[rows].astype(np.float32, copy=False), 0), alive[rows])
+        sizes = whole if alive[rows].all() else present_pairs(alive[rows]).astype(np.float32) @ squares.T
+        fits[rows] = scans @ expected.T / np.sqrt(sizes + 1e-12)
+    return fits
 
 
 def infer_geometry(atlas: Atlas, triangles: np.ndarray, present: np.ndarray) -> Atlas:
@@ -130,12 +137,12 @@ def _closeness(geometry: Geometry) -> np.ndarray:
 def _centred(matrices: np.ndarray, alive: np.ndarray) -> np.ndarray:
     """Subtract each live region's least-squares effect, and scale to unit length: [B, N, N] -> [B, E].
 
-    The matrices have a zero diagonal.
+    The matrices have a zero diagonal, and are changed in place.
     """
     counts = np.maximum(alive.sum(axis=1, keepdims=True), 3).astype(matrices.dtype)
-    sums = (matrices * alive[:, None, :]).sum(axis=2) * alive
+    sums = (matrices @ alive[:, :, None].astype(matrices.dtype))[..., 0] * alive
     effects = (sums - sums.sum(axis=1, keepdims=True) / (2 * (counts - 1))) / (counts - 2)
-    rest = pack(
-        (matrices - effects[:, :, None] - effects[:, None, :]) * (alive[:, :, None] & alive[:, None, :])
-    )
-    return rest / (np.linalg.norm(rest, axis=1, keepdims=True) + 1e-3)
+    matrices -= effects[:, :, None]
+    matrices -= effects[:, None, :]
+    rest = pack(matrices) if alive.all() else pack(matrices) * present_pairs(alive)
+    return rest / (np.sqrt(np.vecdot(rest, rest))[:, None] + 1e-3)

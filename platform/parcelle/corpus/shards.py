@@ -101,7 +101,11 @@ def read_shard(
     needed, slot = np.unique(groups, return_inverse=True)
     with open_parquet(file, _CURE) as parquet:
         table = parquet.read_row_groups(needed.tolist(), ["triangle", "present"] + ["series"] * series)
-        table = table.take(slot * ROWS_PER_GROUP + within)
+        places = slot * ROWS_PER_GROUP + within
+        in_a_row = len(places) and (np.diff(places) == 1).all() and places[-1] < len(table)
+        table = (
+            table.slice(places[0], len(places)) if in_a_row else table.take(places)
+        )  # A slice copies nothing.
         stored = table["series"].to_pylist() if series else [None] * len(table)
         # Checksums cover the values, but not the widths that the file gives for them.
         return Connectomes(

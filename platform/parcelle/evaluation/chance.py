@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse, stats
+import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 from parcelle.evaluation.methods import Which
 from parcelle.evaluation.scoreboard import LEVEL, POWER, Scoreboard
@@ -95,7 +95,7 @@ def against_chance(study: Study, board: Scoreboard, fit: Fit | None = None) -> A
         z = (r - r.mean(axis=1, keepdims=True))[varied] / spreads[varied, None]
         shuffled = (z * np.array([part.inflation for part in parts])[varied, None])[:, 1:].max(axis=0)
         p = float(1 + (shuffled >= z[:, 0].max() - 1e-4).sum()) / (1 + count)
-        needed = (np.quantile(shuffled, LEVEL) + stats.norm.ppf(POWER)) * spreads[varied][0]
+        needed = (np.quantile(shuffled, LEVEL) + scipy.special.ndtri(POWER)) * spreads[varied][0]
         # A group that has no like to exchange with keeps its labels, so its part of an effect is no evidence.
         needed /= 1 - unchanged.mean()
         spread = float(np.square(shuffler.centred(_contrasts(target, study.labels))).sum(axis=1).mean())
@@ -181,7 +181,9 @@ class _Shuffler:
     def centred(self, values: np.ndarray) -> np.ndarray:
         """[units, ...] less each stratum's mean."""
         sizes, units = np.bincount(self.strata), np.arange(len(self.strata))
-        averages = sparse.csr_array(((1 / sizes[self.strata]).astype(values.dtype), (self.strata, units)))
+        averages = scipy.sparse.csr_array(
+            ((1 / sizes[self.strata]).astype(values.dtype), (self.strata, units))
+        )
         return values - (averages @ values.reshape(len(units), -1))[self.strata].reshape(values.shape)
 
 
@@ -208,13 +210,13 @@ def _correlations(
 def _contrasts(target: Target, labels: np.ndarray) -> np.ndarray:
     """Labels [...] as [..., C]: a measurement in standard deviations, or K classes in their K − 1 dimensions."""
     if target.classes:
-        return linalg.helmert(target.outputs).T.astype(np.float32)[labels]
+        return scipy.linalg.helmert(target.outputs).T.astype(np.float32)[labels]
     return ((labels - labels.mean()) / labels.std())[..., None]
 
 
 def _in_contrasts(target: Target, scores: np.ndarray) -> np.ndarray:
     scores = scores - scores.mean(axis=0)
-    return scores @ linalg.helmert(target.outputs).T if target.classes else scores
+    return scores @ scipy.linalg.helmert(target.outputs).T if target.classes else scores
 
 
 def _score_at(r: float, metric: str, classes: int, spread: float) -> float:
@@ -228,6 +230,6 @@ def _score_at(r: float, metric: str, classes: int, spread: float) -> float:
         return float(r)
     lead = r / np.sqrt(1 - r**2) * np.sqrt((classes - 1) / spread)  # Of the true class, in units of noise.
     if metric == "auc":
-        return float(stats.norm.cdf(lead * np.sqrt(classes / (classes - 1) / 2)))
-    noise = stats.norm.ppf((np.arange(1_000) + 0.5) / 1_000)
-    return float(np.mean(stats.norm.cdf(noise + lead) ** (classes - 1)))
+        return float(scipy.special.ndtr(lead * np.sqrt(classes / (classes - 1) / 2)))
+    noise = scipy.special.ndtri((np.arange(1_000) + 0.5) / 1_000)
+    return float(np.mean(scipy.special.ndtr(noise + lead) ** (classes - 1)))

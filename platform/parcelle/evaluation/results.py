@@ -10,7 +10,6 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from parcelle.corpus.means import mean_connectome
 from parcelle.evaluation.anatomy import Anatomy
 from parcelle.evaluation.brain_age import BrainAge
 from parcelle.evaluation.candidates import Candidate
@@ -24,6 +23,7 @@ from parcelle.evaluation.scoreboard import LEVEL, Comparison, Scoreboard
 from parcelle.evaluation.sites import SiteLink, decodable_sites, site_accuracy, site_link
 from parcelle.heads.feature_sets import FeatureSet, tangent_features
 from parcelle.heads.head import Head
+from parcelle.people.fingerprints import reference_of
 from parcelle.study.disclosure import LEAST_PEOPLE, shown_sizes
 from parcelle.study.folds import references
 from parcelle.study.publication import public_recipe
@@ -76,13 +76,13 @@ class Results:
     ) -> "Results":
         """With the patterns behind the first model's scores, and what its `embeddings` tell of the site.
 
-        `spaces` are the tangent features at the whole cohort's mean, if they are at hand.
+        `spaces` are the tangent features of the whole cohort, if they are at hand.
         """
         scans, patterns, tangent = self.study.scans, [], {}
         for name, atlas in scans.atlases.items():
-            # The whole cohort's mean only describes predictions here, and makes none.
+            # The reference only describes predictions here, and makes none.
             own = scans.on(name)
-            space = spaces[name] if spaces else tangent_features(own, atlas, mean_connectome(own))
+            space = spaces[name] if spaces else tangent_features(own, atlas, reference_of(own, atlas))
             patterns += find_patterns(self.board, fitted, name, space, names[name])
             tangent[name] = space.slim()
             if not atlas.trusted_geometry:

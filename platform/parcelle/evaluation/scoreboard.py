@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from scipy import stats
+import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 from parcelle.evaluation.methods import ByMethod, Method, Which
 from parcelle.evaluation.metrics import METRICS, explained_variance, main_metric, measure
@@ -56,21 +56,21 @@ class Mean:
     freedom: int
 
     def estimate(self, metric: str) -> Estimate:
-        reach, bounds = self.error * stats.t.ppf((1 + LEVEL) / 2, self.freedom), METRICS[metric]
+        reach, bounds = self.error * scipy.special.stdtrit(self.freedom, (1 + LEVEL) / 2), METRICS[metric]
         return Estimate(
             *np.clip([self.value, self.value - reach, self.value + reach], bounds.least, bounds.most).tolist()
         )
 
     def comparison(self, metric: str) -> Comparison:
         """For a mean of paired differences."""
-        critical, powered = stats.t.ppf([(1 + LEVEL) / 2, POWER], self.freedom).tolist()
+        critical, powered = scipy.special.stdtrit(self.freedom, [(1 + LEVEL) / 2, POWER]).tolist()
         gain, reach = METRICS[metric].sign * self.value, critical * self.error
         return Comparison(
             metric,
             self.value,
             self.value - reach,
             self.value + reach,
-            float(2 * stats.t.sf(abs(self.value) / max(self.error, 1e-300), self.freedom)),
+            float(2 * scipy.special.stdtr(self.freedom, -abs(self.value) / max(self.error, 1e-300))),
             (critical + powered) * self.error or np.nan,
             "better" if gain > reach else "worse" if gain < -reach else "not distinguishable",
         )

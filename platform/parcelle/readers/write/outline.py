@@ -87,8 +87,7 @@ def read_scan(scan: FoundScan, options: ReadOptions) -> ReadScan:
             "It is a series, and --matrix-kind is for matrices.", "Choose the matrices with --include."
         )
     if not settled:
-        corner = grid.values[:128, :128]
-        outline = replace(outline, smoothness=_continuity(corner) - _continuity(corner.T))
+        outline = replace(outline, smoothness=_smoothness(grid.values[:128, :128]))
     return ReadScan(outline, grid, None)
 
 
@@ -124,14 +123,16 @@ def _label_evidence(labels: Labels | None, numbers_count: bool) -> int:
     return int(numbers_count) if labels.numeric else 2
 
 
-def _continuity(values: np.ndarray) -> float:
-    """The correlation that nine in ten neighbouring rows exceed.
-
-    Every volume is like the next, as blood flow is slow, while only some regions are like the next.
-    """
+def _smoothness(values: np.ndarray) -> float:
+    """Every volume is like the next, as blood flow is slow, while only some regions are like the next."""
     values = values if np.isfinite(values.sum()) else np.nan_to_num(values, posinf=0, neginf=0)
     centred = values - values.mean(axis=0)
     centred -= centred.mean(axis=1, keepdims=True)
+    return _continuity(centred) - _continuity(centred.T)
+
+
+def _continuity(centred: np.ndarray) -> float:
+    """The correlation that nine in ten neighbouring rows exceed."""
     lengths = np.sqrt(np.einsum("tn,tn->t", centred, centred))
     if not lengths.all():
         centred, lengths = centred[lengths > 0], lengths[lengths > 0]

@@ -20,7 +20,7 @@ import pandas as pd
 from parcelle.atlases.atlas import Atlas
 from parcelle.core.cache import Entry, cache_key
 from parcelle.core.errors import ParcelleError
-from parcelle.core.parallel import LARGE_PASS, LOCAL, Executor, Work
+from parcelle.core.parallel import LARGE_PASS, LOCAL, Executor, Work, cores
 from parcelle.core.progress import with_progress
 from parcelle.core.storage import Location
 from parcelle.core.wording import counted
@@ -174,7 +174,9 @@ def _first_layout(
         layout = _agree(name, sample, matrix, atlas) if sample else None
     shape = max((each.shape for each in sample), key=math.prod, default=(MAX_REGIONS, MAX_REGIONS))
     most = scans_per_block(layout.atlas.regions if layout else min(shape))
-    return layout, min(most, -(-_VALUES_PER_SHARD // math.prod(shape)))
+    # A few scans are shared among the cores too, unless they are very small.
+    share = max(len(scans) / cores(), _VALUES_PER_SHARD / 16 / math.prod(shape))
+    return layout, math.ceil(min(most, share, _VALUES_PER_SHARD / math.prod(shape)))
 
 
 def _final_layout(
