@@ -43,7 +43,7 @@ def test_the_length_and_the_dead_regions_are_confounds(damage, confound):
 @pytest.mark.parametrize(
     ("columns", "found"),
     [
-        ({"scanner": 3}, ["scanner"]),
+        ({"scanner": 3, "space": 5}, ["scanner", "space"]),
         (
             {"site": 2, "Hospital": 3, "MRI scanner ID": 5, "centre": 7},
             ["site", "Hospital", "MRI scanner ID", "centre"],

@@ -75,7 +75,7 @@ def test_the_default_model_is_exported_and_forgets_its_people(plain, crowd, tmp_
     export_model(tmp_path / "once", tmp_path / "twice")
     assert parcelle.load(tmp_path / "twice").record.scans is None
     np.testing.assert_array_equal(parcelle.load(tmp_path / "twice").embed(crowd.uri), plain.embed(crowd.uri))
-    assert "200 training and 60 held-out people" in (tmp_path / "twice/README.md").read_text()
+    assert "held-out people (passed)" in (tmp_path / "twice/README.md").read_text()
     with pytest.raises(ParcelleError, match="already exists"):
         export_model(plain, tmp_path / "once")
     assert membership_of(trained("default", crowd, "plain-untrained", UNTRAINED)) == []

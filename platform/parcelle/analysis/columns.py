@@ -10,7 +10,7 @@ from pandas.api.types import is_numeric_dtype
 from parcelle.analysis.profiles import LeftOut
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.corpus.columns import find_columns
-from parcelle.study.phenotypes import Phenotypes, as_numbers, plain
+from parcelle.study.phenotypes import Phenotypes, as_numbers, plain_value
 from parcelle.study.recipe import PLAIN_RECIPE
 
 USUAL_BEHAVIOUR = ("accuracy", "reaction_time", "rt", "cognition", "iq", "fiq")
@@ -41,7 +41,7 @@ class Columns:
 
         def pick(option: str, named: Sequence[str] | None, usual: Sequence[str]) -> tuple[str, ...]:
             if named is None:
-                return tuple(own[name] for name in dict.fromkeys(map(plain, usual)) if name in own)
+                return tuple(own[name] for name in dict.fromkeys(map(plain_value, usual)) if name in own)
             return tuple(dict.fromkeys(column_named(scans, option, name) for name in named))
 
         outcomes = pick("behaviour", behaviour, USUAL_BEHAVIOUR)
@@ -66,15 +66,17 @@ class Columns:
 
 
 def _filled(scans: pd.DataFrame) -> dict[str, str]:
-    return {plain(name): name for name in scans if not name.startswith("_") and scans[name].notna().any()}
+    return {
+        plain_value(name): name for name in scans if not name.startswith("_") and scans[name].notna().any()
+    }
 
 
 def column_named(scans: pd.DataFrame, option: str, name: str) -> str:
     """The scans' own spelling of a column that the user gave to `--option`."""
     own = _filled(scans)
-    if plain(name) not in own:
+    if plain_value(name) not in own:
         raise ParcelleError(f"--{option}: no scan has a value for {name}.", suggest(name, own.values()))
-    return own[plain(name)]
+    return own[plain_value(name)]
 
 
 def phenotype_of(scans: pd.DataFrame, column: str) -> pd.Series:
@@ -91,7 +93,7 @@ def phenotype_of(scans: pd.DataFrame, column: str) -> pd.Series:
 
 
 def _text(column: pd.Series) -> pd.Series:
-    text = column.astype(object).map(plain, na_action="ignore").astype(object)
+    text = column.astype(object).map(plain_value, na_action="ignore").astype(object)
     return text.mask(text.isin(PLAIN_RECIPE.missing))
 
 

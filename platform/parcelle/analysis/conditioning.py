@@ -29,7 +29,7 @@ from parcelle.people.groups import groups_in, with_groups
 from parcelle.privacy.membership import LIMIT
 from parcelle.privacy.stored_parts import Split
 from parcelle.study.folds import Fold
-from parcelle.study.phenotypes import plain
+from parcelle.study.phenotypes import plain_value
 from parcelle.study.target import Prediction, Target
 
 FEWEST_PEOPLE = 5
@@ -144,12 +144,12 @@ def _classes_of(scans: pd.DataFrame, column: str) -> pd.Series:
 
 def _chosen(column: str, sizes: pd.Series, classes: Sequence[str], least: int) -> tuple[str, ...]:
     """`sizes` has each class's number of unrelated training people."""
-    known = {plain(name): name for name in sizes.index}
-    if unknown := [name for name in classes if plain(name) not in known]:
+    known = {plain_value(name): name for name in sizes.index}
+    if unknown := [name for name in classes if plain_value(name) not in known]:
         raise ParcelleError(
             f"--classes: no training scan has {column} {unknown[0]}.", suggest(unknown[0], known.values())
         )
-    chosen = tuple(dict.fromkeys(known[plain(name)] for name in classes or known))
+    chosen = tuple(dict.fromkeys(known[plain_value(name)] for name in classes or known))
     enough, small = list(sizes.index[sizes >= least]), [name for name in chosen if sizes[name] < least]
     if small or len(enough) < 2:
         listed = (

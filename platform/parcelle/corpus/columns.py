@@ -44,7 +44,7 @@ _WORDS = {
     ),
     "scanner": (
         "scanners?|hospital|clinic|institution|institute|facility|lab|laboratory|manufacturers?|vendor|magnet|machine|"
-        "device|station|fieldstrength|tesla|coil|softwareversions?|protocol|batch|pipeline",
+        "device|station|fieldstrength|tesla|coil|softwareversions?|protocol|batch|pipeline|space",
         f"{_WHOSE}|{_WHEN}|mr|acquisition|recruit(?:ing|ment)|magnetic|head|receive|upgrade|info|"
         "id|name|code|number|no|serial|model|make|type|brand|version",
     ),

@@ -19,7 +19,7 @@ from parcelle.heads.head import AtlasHead, Head
 from parcelle.heads.scoring import Scorer, can_fill, with_design
 from parcelle.heads.sites import FEWEST_PEOPLE, Site, describe_sites, grouped_by_site
 from parcelle.study.labels import read_labels
-from parcelle.study.phenotypes import Phenotypes, plain
+from parcelle.study.phenotypes import Phenotypes, plain_value
 from parcelle.study.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ _log = logging.getLogger(__name__)
 
 def known_labels(head: Head, scans: Selection, recipe: Recipe, controls: str | None) -> pd.Series:
     """The label of each scan that has one. With a filter of `controls`, only those who pass it count."""
-    table, classes = scans.scans, [plain(name) for name in head.target.classes]
+    table, classes = scans.scans, [plain_value(name) for name in head.target.classes]
     if controls and (table := table[matches(table, controls, "--controls")]).empty:
         raise ParcelleError(
             f"No scan passes --controls {controls!r}.", "See `parcelle inspect` for the values."
@@ -60,7 +60,7 @@ def _refuse_patients(table: pd.DataFrame, recipe: Recipe, classes: list[str], co
     phenotypes, column = Phenotypes(table, recipe), recipe.label.column
     labels = phenotypes.text("label.column", (column,) if isinstance(column, str) else column).dropna()
     others = {*classes, *_PATIENTS, *phenotypes.meanings("label.column")} - {classes[control], *_CONTROLS}
-    if len(wrong := labels[labels.map(plain).isin(others)]):
+    if len(wrong := labels[labels.map(plain_value).isin(others)]):
         subjects = table["subject"][wrong.index].unique()
         raise ParcelleError(
             f"--controls lets in {len(subjects):,} labelled as {examples(wrong.unique())} ({examples(subjects)}), "
@@ -136,6 +136,6 @@ def _with_site(own: AtlasHead, new: Site) -> AtlasHead:
 
     def replaced(old: Site) -> bool:
         differs = old.mean and new.mean and old.mean.differs_from(new.mean, own.label_effects)
-        return plain(old.name) == plain(new.name) and not differs
+        return plain_value(old.name) == plain_value(new.name) and not differs
 
     return replace(own, sites=(*(site for site in own.sites if not replaced(site)), new))

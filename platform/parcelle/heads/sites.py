@@ -19,7 +19,7 @@ from parcelle.corpus.columns import spelled
 from parcelle.corpus.connectomes import Connectomes
 from parcelle.corpus.selection import SUMMED_TOGETHER, Selection
 from parcelle.heads.calibration import Calibration
-from parcelle.study.phenotypes import Phenotypes, plain
+from parcelle.study.phenotypes import Phenotypes, plain_value
 from parcelle.study.recipe import Recipe
 
 FEWEST_PEOPLE = 5
@@ -33,8 +33,8 @@ _FARTHEST = 0.07
 
 Within an ABIDE site, patients against controls or old against young give about 0.02. Two sites give about 0.12.
 """
-_NEAREST_MISTAKEN = 0.04
-"""A group that is nearer than this to its own site's mean is never taken for another site's."""
+_NEAREST_MISTAKEN, _FEWEST_MISTAKEN = 0.04, 10
+"""A group that is nearer than this to its own site's mean, or smaller, is never taken for another site's."""
 _MOST_RANKED_REGIONS = 200
 _RANKED = 8
 """How many of a site's scans have their rank taken, from the shortest."""
@@ -87,7 +87,7 @@ class MeanScan:
     ) -> "Site | None":
         """The nearest of the `sites` whose mean is clearly nearer to a `group` than this one is."""
         own = self.distance(group, ignored)[0]
-        if group.people < FEWEST_PEOPLE or own <= _NEAREST_MISTAKEN:
+        if group.people < _FEWEST_MISTAKEN or own <= _NEAREST_MISTAKEN:
             return None
         nearer = [
             (lead, site)
@@ -320,7 +320,7 @@ def match_sites(scans: Selection, atlas: Atlas, sites: Sequence[Site], others_kn
     table, places = scans.scans, np.full(len(scans), UNKNOWN)
     for _, own in batches(table):
         name, cohort = (table[key].iat[own.argmax()] for key in ("_site_name", "cohort"))
-        found = [at for at, site in enumerate(sites) if plain(site.name) == plain(name or cohort)]
+        found = [at for at, site in enumerate(sites) if plain_value(site.name) == plain_value(name or cohort)]
         if not (found or name or others_known) and len(sites) == 1:
             found = [0]
         found = [at for at in found if sites[at].cohort == cohort] or found

@@ -9,7 +9,7 @@ import pandas as pd
 import scipy
 
 from parcelle.study.confounds import Design
-from parcelle.study.phenotypes import as_numbers, plain
+from parcelle.study.phenotypes import as_numbers, plain_value
 
 COVARIATES = ("age", "sex", "motion")
 _KNOTS = (0.05, 0.35, 0.65, 0.95)
@@ -57,7 +57,7 @@ class Covariates:
         table = self._table(people)
         unknown = table[list(self.design.numbers)].isna()
         for name, levels in self.design.categories.items():
-            unknown[name] = ~table[name].map(plain).isin(levels)
+            unknown[name] = ~table[name].map(plain_value).isin(levels)
         return unknown.T.groupby(lambda name: name.split()[0]).any().T
 
     def outside_ages(self, people: pd.DataFrame) -> pd.Series:

@@ -10,7 +10,7 @@ import pandas as pd
 from parcelle.atlases.atlas import Atlas
 from parcelle.corpus.columns import find_columns
 from parcelle.corpus.selection import Selection
-from parcelle.study.phenotypes import Phenotypes, as_numbers, plain
+from parcelle.study.phenotypes import Phenotypes, as_numbers, plain_value
 from parcelle.study.recipe import Recipe
 
 USUAL_CONFOUNDS = ("age", "sex", "site", "motion")
@@ -100,7 +100,7 @@ class Design:
             if pd.api.types.is_numeric_dtype(values):
                 numbers[name] = (float(values.mean()), float(values.std()))
             else:
-                categories[name] = values.map(plain).value_counts(normalize=True).sort_index().to_dict()
+                categories[name] = values.map(plain_value).value_counts(normalize=True).sort_index().to_dict()
         return cls(numbers, categories)
 
     @property
@@ -113,7 +113,7 @@ class Design:
         return numbers + [
             name
             for name, levels in self.categories.items()
-            if not confounds[name].map(plain).isin(levels).any()
+            if not confounds[name].map(plain_value).isin(levels).any()
         ]
 
     def __call__(self, confounds: pd.DataFrame) -> np.ndarray:
@@ -121,7 +121,7 @@ class Design:
         for name, (mean, spread) in self.numbers.items():
             columns.append(((as_numbers(confounds[name]) - mean) / spread).fillna(0).to_numpy())
         for name, shares in self.categories.items():
-            levels = confounds[name].map(plain, na_action="ignore")
+            levels = confounds[name].map(plain_value, na_action="ignore")
             known = levels.isin(shares).to_numpy()
             columns += [((levels == level).to_numpy() - share) * known for level, share in shares.items()]
         return np.column_stack(columns)

@@ -5,7 +5,7 @@ import pandas as pd
 
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.study.disclosure import without_rare
-from parcelle.study.phenotypes import Phenotypes, as_numbers, plain
+from parcelle.study.phenotypes import Phenotypes, as_numbers, plain_value
 from parcelle.study.recipe import LabelConfig
 from parcelle.study.target import Target
 
@@ -28,11 +28,13 @@ def read_labels(phenotypes: Phenotypes, label: LabelConfig) -> tuple[Target, pd.
         target, labels, declared = Target(name, identity=label.name), as_numbers(text), set()
     else:
         target = Target(name, _classes(text, label, name), label.name)
-        places = {plain(each): place for place, each in enumerate(target.classes)}
-        labels = text.map(lambda value: places.get(plain(value), np.nan), na_action="ignore").astype(float)
+        places = {plain_value(each): place for place, each in enumerate(target.classes)}
+        labels = text.map(lambda value: places.get(plain_value(value), np.nan), na_action="ignore").astype(
+            float
+        )
         declared = phenotypes.meanings(KEY)
     others = text[labels.isna()].dropna()
-    unknown = [value for value in others.unique() if plain(value) not in declared]
+    unknown = [value for value in others.unique() if plain_value(value) not in declared]
     if unknown and label.others == "refuse":
         expected = (
             f"the classes are {', '.join(target.classes)}" if target.classes else "numbers are expected"
@@ -53,16 +55,16 @@ def _choose_diagnosis(diagnoses: pd.DataFrame, label: LabelConfig) -> pd.Series:
 
     The positive class comes first, and then any diagnosis that is no class. So a control is someone who has no other.
     """
-    ranks = {plain(each): 2 for each in label.classes or ()} | {plain(label.positive): 0}
+    ranks = {plain_value(each): 2 for each in label.classes or ()} | {plain_value(label.positive): 0}
 
     def choose(row: pd.Series) -> object:
-        return min(row.dropna(), key=lambda value: ranks.get(plain(value), 1), default=np.nan)
+        return min(row.dropna(), key=lambda value: ranks.get(plain_value(value), 1), default=np.nan)
 
     return diagnoses.apply(choose, axis=1).astype(object)
 
 
 def _classes(text: pd.Series, label: LabelConfig, name: str) -> tuple[str, ...]:
-    classes = {plain(each): each for each in label.classes or sorted(text.dropna().unique())}
+    classes = {plain_value(each): each for each in label.classes or sorted(text.dropna().unique())}
     if len(classes) > MAX_CLASSES:
         raise ParcelleError(
             f"Column {name} has {len(classes)} classes, and the limit is {MAX_CLASSES}.",
@@ -79,9 +81,9 @@ def _classes(text: pd.Series, label: LabelConfig, name: str) -> tuple[str, ...]:
             "The recipe does not say which class is positive.",
             f"Add label.positive={' or '.join(classes.values())}.",
         )
-    if plain(label.positive) not in classes:
+    if plain_value(label.positive) not in classes:
         raise ParcelleError(
             f"label.positive: {label.positive} is not a class.", suggest(label.positive, classes.values())
         )
-    positive = classes.pop(plain(label.positive))
+    positive = classes.pop(plain_value(label.positive))
     return (*classes.values(), positive)

@@ -21,7 +21,7 @@ _LARGE_CODES = {555, 777, 888, 999, 9999}
 _BIOBANK_FIELD = re.compile(r"\d+-\d\.\d+|p\d+(?:_i\d)?(?:_a\d+)?|[fx]\.?\d+\.\d\.\d+", re.IGNORECASE)
 
 
-def plain(value: Any) -> str:
+def plain_value(value: Any) -> str:
     """The form in which codes and classes are compared."""
     return spelled(value).casefold()
 
@@ -33,7 +33,7 @@ class Phenotypes:
         self._scans = scans
         self._own = [name for name in scans if not name.startswith("_")]
         self._cohort = scans.groupby([name for name in ("_source", "cohort") if name in scans]).ngroup()
-        self._missing = {plain(value) for value in recipe.missing}
+        self._missing = {plain_value(value) for value in recipe.missing}
         self._coding = _by_column(recipe.coding)
         self._coding_beside = {name: _by_column(coding) for name, coding in recipe.coding_beside.items()}
         self.used: dict[str, list[str]] = {}
@@ -71,8 +71,8 @@ class Phenotypes:
             if len(decoded):
                 values[decoded.index] = decoded
                 self.used[key].append(name)
-        first = {plain(value): value for value in sorted(values.dropna().unique(), reverse=True)}
-        return values.map(lambda value: first[plain(value)], na_action="ignore").astype(object)
+        first = {plain_value(value): value for value in sorted(values.dropna().unique(), reverse=True)}
+        return values.map(lambda value: first[plain_value(value)], na_action="ignore").astype(object)
 
     def further(self, key: str, patterns: Iterable[str]) -> pd.DataFrame:
         """The other columns whose names fit `patterns`, decoded. One without a coding takes that of `key`."""
@@ -114,7 +114,7 @@ class Phenotypes:
             return {key: self.text(key, column).dropna()}
 
         def read(name: str) -> pd.Series:
-            return self._decoded(name, {}).dropna().map(plain)
+            return self._decoded(name, {}).dropna().map(plain_value)
 
         named = {name: read(name) for name in self._named(column) if not may_name_families(name)}
         found = {name: each for name, each in (named | find_families(self._scans, read)).items() if len(each)}
@@ -122,14 +122,16 @@ class Phenotypes:
         return found
 
     def meanings(self, key: str) -> set[str]:
-        """Every value that the recipe's coding can give to the columns of `key`, in the form of `plain`."""
+        """Every value that the recipe's coding can give to the columns of `key`, in the form of `plain_value`."""
         codings = map(self._codes, self.used[key])
-        return {plain(meaning) for codes in codings for meaning in codes.values() if meaning is not None}
+        return {
+            plain_value(meaning) for codes in codings for meaning in codes.values() if meaning is not None
+        }
 
     def refuse_non_answers(self, key: str, numbers: pd.Series) -> None:
         """Refuse numbers that stand apart from the scale, such as -1, -3 or 999. Studies use them for "do not know"."""
         declared = self.meanings(key)
-        values = {value for value in numbers.dropna().unique() if plain(value) not in declared}
+        values = {value for value in numbers.dropna().unique() if plain_value(value) not in declared}
         negative, large = {value for value in values if value < 0}, values & _LARGE_CODES
         if not (scale := values - negative - large):
             return
@@ -165,7 +167,9 @@ class Phenotypes:
     def _decoded(self, name: str, otherwise: Codes) -> pd.Series:
         def decoded(codes: Codes) -> pd.Series:
             def decode(value: Any) -> str | None:
-                return codes.get(plain(value), None if plain(value) in self._missing else spelled(value))
+                return codes.get(
+                    plain_value(value), None if plain_value(value) in self._missing else spelled(value)
+                )
 
             return self._scans[name].astype(object).map(decode, na_action="ignore").astype(object)
 
@@ -182,7 +186,9 @@ def _by_column(coding: Mapping[str, Mapping[str, str | None]]) -> dict[str, Code
     """Codes by the plain name of their column. Those under `SEX` add to those under `sex`."""
     merged: dict[str, Codes] = {}
     for column, codes in coding.items():
-        merged.setdefault(columns.plain(column), {}).update({plain(code): codes[code] for code in codes})
+        merged.setdefault(columns.plain(column), {}).update(
+            {plain_value(code): codes[code] for code in codes}
+        )
     return merged
 
 
