@@ -1,5 +1,6 @@
 """The columns of a table of scans: their usual names, and how their values are compared."""
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -79,10 +80,12 @@ def spelled(value: Any) -> str:
 
 def answers(column: "pd.Series") -> "pd.Series":
     """A column's values as text in one letter case, with NaN where there is no answer."""
-    text = (
-        column.astype(object).map(lambda value: spelled(value).casefold(), na_action="ignore").astype(object)
-    )
-    return text.mask(text.isin([each.casefold() for each in NO_ANSWER]))
+    unanswered = {each.casefold() for each in NO_ANSWER}
+
+    def answer(value: Any) -> str | float:
+        return math.nan if (text := spelled(value).casefold()) in unanswered else text
+
+    return column.astype(object).map(answer, na_action="ignore").astype(object)
 
 
 def find_columns(columns: Iterable[str], role: str) -> list[str]:

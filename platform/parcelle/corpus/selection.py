@@ -203,10 +203,11 @@ class Selection:
 
     def blocks(self, together: int = 1) -> Iterator["Selection"]:
         """The selection in one-atlas pieces that are small enough to `read`, atlas by atlas."""
-        for name, atlas in self.atlases.items():
-            scans, size = self.on(name).scans, together * scans_per_block(atlas.regions)
+        for name, atlas in (atlases := self.atlases).items():
+            scans = self.scans if len(atlases) == 1 else self.on(name).scans
+            size = together * scans_per_block(atlas.regions)
             for start in range(0, len(scans), size):
-                yield replace(self, scans=scans.iloc[start : start + size])
+                yield replace(self, scans=scans if len(scans) <= size else scans.iloc[start : start + size])
 
     def map(
         self,

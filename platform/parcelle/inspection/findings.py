@@ -87,10 +87,10 @@ def _measure_scans(scans: Selection) -> tuple[pd.DataFrame, np.ndarray]:
         read, rows = block.read().aligned_to(atlas), []
         for triangle, present in zip(read.triangles, read.present, strict=True):
             alive = slice(None) if present.all() else present_pairs(present)
-            with np.errstate(invalid="ignore", divide="ignore"):
-                rows.append(
-                    (np.corrcoef(triangle[alive], typical[alive])[0, 1], float(triangle[alive].mean()))
-                )
+            mean, usual = float(triangle[alive].mean()), typical[alive] - typical[alive].mean()
+            own = triangle[alive].astype(float) - mean
+            with np.errstate(invalid="ignore", divide="ignore"):  # np.corrcoef is far slower.
+                rows.append((own @ usual / np.sqrt((own @ own) * (usual @ usual)), mean))
         fit, misfit = (
             measure_fit(atlas.geometry, read.triangles, read.present) if atlas.geometry else (np.nan, False)
         )

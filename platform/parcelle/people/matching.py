@@ -4,13 +4,13 @@ A pair is judged by two standards. A *match* is nearly certain to be one person,
 command. A *likely* pair may as well be two strangers, and is only kept on one side of a split.
 """
 
+import math
 import os
 from statistics import NormalDist
 from typing import IO, Any
 
 import numpy as np
 import pandas as pd
-import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 from parcelle.core.parallel import threaded_map
 from parcelle.people.fingerprints import chunks, fold, norm, quantise, unit
@@ -97,7 +97,9 @@ def _discoveries(scores: pd.Series, compared: int) -> pd.Series:
     The threshold falls as more pairs pass it, so it is loosest in a study of repeated visits, where a missed pair
     matters, and an ordinary study gets few pairs or none.
     """
-    by_chance = compared * pd.Series(scipy.special.ndtr(-scores.to_numpy()), scores.index)
+    by_chance = (
+        compared / 2 * (scores / math.sqrt(2)).map(math.erfc).astype(float)
+    )  # SciPy's is slow to import.
     rank = by_chance.rank(method="max")
     # Chance alone often gives one or two pairs that pass.
     passing = by_chance[by_chance <= np.where(rank < 3, 0.02, _FALSE_SHARE * rank)]

@@ -6,7 +6,8 @@ pretraining run's people, who may be very many, stay in the run's folder. Either
 
 import hashlib
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -121,7 +122,7 @@ class Roster:
         matches = [pair for pair in faint if not (faint[pair] and pair in related)]
         namesakes = namesakes.assign(verdict=None, probable=False)
         verdicts: dict[Any, Verdict | None] = {}
-        for cohorts, pairs in namesakes.groupby(_COHORTS):
+        for cohorts, pairs in _by_cohorts(namesakes):
             evidence, same_name = self._evidence(pairs, everyone, ranks), bool(cohorts[-1])
             verdict = "same" if pairs["person"].isin(known).mean() >= 0.5 else evidence.verdict(same_name)
             if verdict is None and scans.synthetic:  # Its cohort is named after its seed.
@@ -130,7 +131,7 @@ class Roster:
             odds = evidence.log_odds(same_name)
             probable = same_name and (odds is None or odds > _PROBABLE)
             namesakes.loc[pairs.index, ["verdict", "probable"]] = verdicts[cohorts], probable
-        for cohorts, pairs in kin.groupby(_COHORTS):
+        for cohorts, pairs in _by_cohorts(kin):
             # Two studies that number their people alike also number their families alike.
             verdict, odds = scans.shared_ids or verdicts.get(cohorts), _log_ratio_of(pairs, ranks, RELATIVE)
             if verdict == "different" or (
@@ -161,21 +162,18 @@ class Roster:
         return self._sharing(ours, theirs, traits)
 
     def _sharing(self, ours: pd.Series, theirs: pd.Series, traits: pd.DataFrame) -> pd.DataFrame:
-        people = pd.DataFrame(
-            {"person": ours.index, "key": [salted(self.salt, each) for each in ours]}, dtype=object
+        holders = defaultdict[str, list[str]](list)
+        for member, key in _items(theirs):
+            holders[key].append(member)
+        pairs = dict.fromkeys(
+            (person, member) for person, key in _items(ours) for member in holders[salted(self.salt, key)]
         )
-        members = pd.DataFrame({"member": theirs.index, "key": theirs.to_numpy()}, dtype=object)
-        pairs = people.drop_duplicates().merge(members)[_ENDS].drop_duplicates(ignore_index=True)
-        cohort, their_cohort = (
-            pairs["person"].map(traits["cohort"]),
-            pairs["member"].map(self.members["cohort"]),
-        )
+        cohorts, their_cohorts = (dict(_items(each["cohort"])) for each in (traits, self.members))
+        rows = [(person, member, cohorts[person], their_cohorts[member]) for person, member in pairs]
         # Arrays in memory have no cohort, so their IDs may be of any.
-        same_name = [
-            name == "" or salted(self.salt, name) == other
-            for name, other in zip(cohort, their_cohort, strict=True)
-        ]
-        return pairs.assign(cohort=cohort, their_cohort=their_cohort, same_name=np.array(same_name, bool))
+        same_name = [name == "" or salted(self.salt, name) == other for *_, name, other in rows]
+        table = pd.DataFrame(rows, columns=[*_ENDS, "cohort", "their_cohort"], dtype=object)
+        return table.assign(same_name=np.array(same_name, bool))
 
     def _evidence(
         self, pairs: pd.DataFrame, traits: pd.DataFrame, ranks: Mapping[Any, np.ndarray]
@@ -189,7 +187,8 @@ class Roster:
         self, scans: Selection, pairs: pd.DataFrame, sought: set[str]
     ) -> tuple[dict[tuple[str, str], bool], dict[Any, np.ndarray], set[str]]:
         """The `sought` people's matches and whether each is faint, the ranks of `pairs`, and who met every member."""
-        pairs = pairs[pairs["person"].isin(scans.scans["person"])].groupby(_COHORTS).head(MOST_COMPARED)
+        if len(pairs):
+            pairs = pairs[pairs["person"].isin(scans.scans["person"])].groupby(_COHORTS).head(MOST_COMPARED)
         matches, ranks, met = (
             dict[tuple[str, str], bool](),
             dict[Any, np.ndarray](),
@@ -322,6 +321,16 @@ def read_roster(folder: Location) -> Roster | None:
     people = pd.Series(np.concatenate([each.people for each in fingerprints])).drop_duplicates()
     members = people.str.partition("/")[[0, 2]].set_axis(["cohort", "subject"], axis=1).set_axis(people)
     return Roster("", members, tuple(fingerprints))
+
+
+def _by_cohorts(pairs: pd.DataFrame) -> Iterable[tuple[Any, pd.DataFrame]]:
+    """There are usually no pairs, and pandas takes milliseconds to group none."""
+    return pairs.groupby(_COHORTS) if len(pairs) else ()
+
+
+def _items(column: pd.Series) -> Iterator[tuple[Any, Any]]:
+    """As `column.items()`, which is many times slower on text."""
+    return zip(column.index.tolist(), column.tolist(), strict=True)
 
 
 def _file(folder: Location, number: int, part: int | str) -> Location:

@@ -52,9 +52,8 @@ class TrainingSet:
         return {person for person in scans["person"].unique() if person in self} | self.copied_in(scans)
 
     def copied_in(self, scans: pd.DataFrame) -> set[str]:
-        return {
-            person for person, digest in zip(scans["person"], scans["_digest"], strict=True) if digest in self
-        }
+        pairs = zip(scans["person"].tolist(), scans["_digest"].tolist(), strict=True)
+        return {person for person, digest in pairs if digest in self}
 
     def has_member(self, member: str) -> bool:
         """A roster in the record shares the set's salt, and one in a folder has plain IDs."""
@@ -216,7 +215,7 @@ class Recognition:
                 met |= self._by_id(people)
                 continue
             same, doubtful, relatives = (
-                pairs[pairs["member"].map(people.has_member).astype(bool)]
+                pairs[pairs["member"].map(people.has_member).astype(bool)] if len(pairs) else pairs
                 for pairs in (found.same, found.doubtful, found.relatives)
             )
             seen = {*same["person"], *doubtful["person"][doubtful["probable"]]}
