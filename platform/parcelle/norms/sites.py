@@ -24,6 +24,7 @@ A site's overall spread is estimated from its controls, and the means rise and f
 """
 _LEAST_OFFSET = 0.25
 """A site departs from the norm by at least this share of the variance between the norms' own sites."""
+_STEPS = 1999
 _LARGEST_T = 1e3
 
 
@@ -68,7 +69,7 @@ class SiteNorm:
         z = np.full(t.shape, np.nan, np.float32)
         for freedom in np.unique(self.freedom[~np.isnan(self.freedom)]):
             own = self.freedom == freedom
-            z[:, own] = np.interp(np.arcsinh(t[:, own]), *_normal_of_t(freedom))
+            z[:, own] = _normal_of_t(t[:, own], freedom)
         return z
 
 
@@ -90,7 +91,10 @@ def _shrunk(
     known = np.isfinite(error)
     if known.sum() < 3:
         return mean, error
-    slope, shift = np.polyfit(usual[known], mean[known], 1)
+    # A straight line by least squares. It is fitted for each control, and np.polyfit is many times slower.
+    centred = usual[known] - (middle := usual[known].mean(dtype=float))
+    slope = centred @ mean[known] / max(centred @ centred, 1e-300)
+    shift = mean[known].mean() - slope * middle
     rest = mean - shift - slope * usual
     size = np.mean(np.square(rest[known]) - error[known]) / between[known].mean()
     prior = max(size, _LEAST_OFFSET) * between
@@ -98,9 +102,17 @@ def _shrunk(
     return mean - (1 - trust) * rest, trust * error
 
 
+def _normal_of_t(t: np.ndarray, freedom: float) -> np.ndarray:
+    """The z with the same tail, from a table. The exact function would take most of a command's time."""
+    z, rises = _table_of_z(freedom)
+    places = np.arcsinh(np.minimum(np.abs(t), _LARGEST_T)) * (_STEPS / np.arcsinh(_LARGEST_T))
+    below = np.fmax(places, 0).astype(int)  # It takes NaN to 0.
+    return np.copysign(z[below] + (places - below) * rises[below], t)
+
+
 @cache
-def _normal_of_t(freedom: float) -> tuple[np.ndarray, np.ndarray]:
-    """A table from arcsinh(t) to the z with the same tail. The exact function would take most of a command's time."""
-    grid = np.linspace(0, np.arcsinh(_LARGEST_T), 2000)
-    z = -scipy.special.ndtri(scipy.special.stdtr(freedom, -np.sinh(grid)).clip(1e-300))
-    return np.r_[-grid[:0:-1], grid], np.r_[-z[:0:-1], z]
+def _table_of_z(freedom: float) -> tuple[np.ndarray, np.ndarray]:
+    """z in even steps of arcsinh(t), and its rise in each."""
+    t = np.sinh(np.linspace(0, np.arcsinh(_LARGEST_T), _STEPS + 1))
+    z = -scipy.special.ndtri(scipy.special.stdtr(freedom, -t).clip(1e-300))
+    return z, np.diff(z, append=z[-1])
