@@ -34,7 +34,7 @@ def _theirs(pipeline: Any, body: bytes) -> object:
 
 
 def over_rest(model: str, root: Path) -> Iterator[tuple[str, float, float]]:
-    """For one of the new scans and for many: how many, our seconds, and the other's."""
+    """For two of the new scans and for many: how many, our seconds, and the other's."""
     with connect() as client:
         folder = client.download_artifacts(client.get_model_version(model, "1").run_id, "model", root)
     rows, (port,) = listed(root / "new-files")[0], free_ports(1)
@@ -44,7 +44,7 @@ def over_rest(model: str, root: Path) -> Iterator[tuple[str, float, float]]:
     log, path = root / "server.log", os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     with running([*command, "--host", "127.0.0.1", "--port", port], log, PATH=path):
         wait_for(lambda: answers(port), log.read_text, 120)
-        for some in (scans[:1], scans):
+        for some in (scans[:2], scans):  # nilearn refuses a single scan.
             body = json.dumps({"inputs": [each.tolist() for each in some], "params": params}).encode()
             took = median_ms(
                 {"ours": partial(_ours, port, body), "theirs": partial(_theirs, pipeline, body)}, 3
