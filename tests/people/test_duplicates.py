@@ -87,3 +87,18 @@ def test_the_known_duplicates_of_abide_and_cni_are_found_and_no_others(shared, t
     assert pairs.drop(across.index).values.tolist() == [["abide/50279", "abide/50286"]]
     age = scans.scans.set_index("person")["age"]
     assert len(across) == 10 and np.array_equal(age[across[0]], age[across[1]])
+
+
+def test_each_part_of_one_pass_has_the_fingerprints_of_its_people_alone(cohort, monkeypatch, tmp_path):
+    monkeypatch.setattr(fingerprints, "PEOPLE_PER_PART", 30)
+    monkeypatch.setenv("PARCELLE_HOME", str(tmp_path / "together"))
+    scans = select(cohort)
+    (atlas,) = scans.atlases.values()
+    reference = fingerprints.reference_of(scans, atlas)
+    parts = list(fingerprints.take_fingerprints(scans, atlas, reference))
+    assert [len(part.people) for part in parts] == [30, 30, 20]
+    monkeypatch.setenv("PARCELLE_HOME", str(tmp_path / "alone"))
+    (alone,) = fingerprints.take_fingerprints(
+        scans[scans.scans["person"].isin(parts[1].people)], atlas, reference
+    )
+    np.testing.assert_array_equal(alone.values, parts[1].values)

@@ -3,7 +3,6 @@
 from unittest.mock import patch
 
 from parcelle.sweeps import grid
-from parcelle.sweeps.trials import recorded, run_trial
 
 
 def trials_here(ran=None):
@@ -11,9 +10,7 @@ def trials_here(ran=None):
 
     def in_turn(context, trials):
         for trial in trials:
-            scans = context.scans(trial.config)
-            scores = run_trial(trial.folder, trial.config, scans, context.scorer, method=trial.method)
-            list(recorded(trial.folder, trial.point, scores))
+            list(trial.run(context))
             if ran is not None:
                 ran.append(trial.point)
 

@@ -1,5 +1,8 @@
 import pytest
 
+from parcelle.corpus.selection import select
+from parcelle.people.duplicates import overrule
+from parcelle.sweeps import grid
 from parcelle.sweeps.running import plan_sweep
 from tests.support.graphs import SMALL
 from tests.support.sweeps import run_here
@@ -34,6 +37,20 @@ def test_what_is_truncated_is_made_again(planned, tmp_path, files, again):
         file.write_bytes(file.read_bytes()[:20])
     assert run_here(planned(), ran).summary.equals(first.summary)
     assert len(ran) == again
+
+
+def test_a_trial_on_another_node_keeps_the_drivers_groups_and_does_not_search_again(
+    planned, cohort, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PARCELLE_HOME", str(tmp_path / "driver"))
+    pair = sorted(select(cohort).scans["person"][:2])
+    overrule(*pair, same=True)
+    context = planned().context
+    trial = grid._lay_out(context)[1][0]
+    monkeypatch.setenv("PARCELLE_HOME", str(tmp_path / "node"))
+    list(trial.run(context))
+    assert trial.folder.state["finished"] and any(set(pair) <= set(group) for group in trial.linked)
+    assert not (tmp_path / "node/cache/fingerprints").exists()
 
 
 def test_a_choice_that_picks_out_people_loses_its_name(cohort, tmp_path):

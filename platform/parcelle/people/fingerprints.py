@@ -4,7 +4,7 @@ A fingerprint is the person's mean tangent matrix less their site's, compressed 
 geometry, the same is done on the anchors, where it can be compared with a fingerprint from any other such atlas.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -101,26 +101,30 @@ def take_fingerprints(
     sites = sites_of(scans.scans)
     # In order of site, so that few sites are centred in two parts.
     everyone = scans.scans["person"][sites.sort_values(list(sites), kind="stable").index].unique()
-    for start in range(0, len(everyone), PEOPLE_PER_PART):
-        part = scans[scans.scans["person"].isin(everyone[start : start + PEOPLE_PER_PART])]
-        inputs = (
-            part.fingerprint,
-            atlas.to_json(),
-            sites_of(part.scans).values.tolist(),
-            reference,
-            on_anchors,
+    parts = [
+        scans[scans.scans["person"].isin(everyone[some])] for some in chunks(len(everyone), PEOPLE_PER_PART)
+    ]
+
+    def make(places: Sequence[int]) -> Iterator[list[np.ndarray]]:
+        if places:
+            yield from _take(scans, [parts[at] for at in places], atlas, reference, on_anchors)
+
+    if scans.sources:
+        cache = Cache.of("fingerprints").within(atlas.to_json(), reference, on_anchors)
+        taken = cache.get_each(
+            [(part.fingerprint, sites_of(part.scans).values.tolist()) for part in parts], make
         )
-        entry = Cache.of("fingerprints").entry(inputs) if scans.sources else None
-        if (values := entry.read() if entry else None) is None:
-            values = _take(part, atlas, reference, on_anchors)
-            if entry:
-                entry.write(values)
+    else:
+        taken = make(range(len(parts)))
+    for part, values in zip(parts, taken, strict=True):
         yield Fingerprints(atlas, reference, part.scans["person"].drop_duplicates().to_numpy(object), *values)
 
 
-def _take(scans: Selection, atlas: Atlas, reference: np.ndarray, on_anchors: bool) -> list[np.ndarray]:
-    """Each person's fingerprint on the atlas and, if asked for, on the anchors."""
-    tangent, (owners, people) = tangent_of(scans, atlas, reference), pd.factorize(scans.scans["person"])
+def _take(
+    scans: Selection, parts: list[Selection], atlas: Atlas, reference: np.ndarray, on_anchors: bool
+) -> Iterator[list[np.ndarray]]:
+    """For each part, its people's fingerprints on the atlas and, if asked for, on the anchors. It is one pass."""
+    tangent = tangent_of(scans, atlas, reference)
     projection = atlas.geometry.projection if on_anchors and atlas.geometry else None
     lengths = [min(LENGTH, atlas.regions * (atlas.regions - 1) // 2), *[LENGTH] * (projection is not None)]
 
@@ -133,15 +137,23 @@ def _take(scans: Selection, atlas: Atlas, reference: np.ndarray, on_anchors: boo
                     sums[1][owner] += _sketch(pack(projection @ unpack(features, 0.0) @ projection.T), LENGTH)
         return [quantise(each) for each in sums]
 
-    pieces = scans.scans.assign(_owner=owners % _CHUNK).groupby(owners // _CHUNK)
-    taken = scans.map("Fingerprints", take, (replace(scans, scans=rows) for _, rows in pieces))
-    spaces = [np.empty((len(people), length), dtype=np.int8) for length in lengths]
-    for chunk, (_, some) in zip(chunks(len(people)), taken, strict=True):
-        for values, rows in zip(spaces, some, strict=True):
-            values[chunk] = rows
-    for values in spaces:
-        _centre(values, scans.scans.drop_duplicates("person"))
-    return spaces
+    def pieces(part: Selection) -> Iterator[Selection]:
+        owners = pd.factorize(part.scans["person"])[0]
+        by_chunk = part.scans.assign(_owner=owners % _CHUNK).groupby(owners // _CHUNK)
+        return (replace(scans, scans=rows) for _, rows in by_chunk)
+
+    taken = scans.map("Fingerprints", take, (piece for part in parts for piece in pieces(part)))
+    for part in parts:
+        people = part.scans.drop_duplicates("person")
+        spaces = [np.empty((len(people), length), dtype=np.int8) for length in lengths]
+        for chunk in chunks(len(people)):
+            for values, rows in zip(spaces, next(taken)[1], strict=True):
+                values[chunk] = rows
+        if part is parts[-1]:
+            next(taken, None)  # End the pass, which holds BLAS to one thread.
+        for values in spaces:
+            _centre(values, people)
+        yield spaces
 
 
 def _centre(values: np.ndarray, people: pd.DataFrame) -> None:

@@ -96,7 +96,7 @@ class Pretraining:
         linked: list[list[str]] | None = None,
         parent: Model | None = None,
     ) -> None:
-        """`linked` lists the groups that a stopped run began with. A new run finds its own."""
+        """`linked` lists the groups of people, as a stopped run began with them. Without it, they are found."""
         if architecture(config.model.encoder).needs_labels and config.train.epochs:
             raise ParcelleError(
                 f"model.encoder={config.model.encoder} learns from labels alone, so it cannot be pretrained.",

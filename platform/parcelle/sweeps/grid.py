@@ -40,6 +40,14 @@ class Trial(NamedTuple):
     point: dict[str, Any]
     config: PretrainConfig
     method: str | None
+    linked: list[list[str]]
+
+    def run(self, context: SweepContext) -> Iterator[tuple[int, float]]:
+        scans = context.scans(self.config)
+        scores = run_trial(
+            self.folder, self.config, scans, context.scorer, method=self.method, linked=self.linked
+        )
+        return recorded(self.folder, self.point, scores)
 
 
 def sweep_grid(context: SweepContext, blank: SweepResults) -> Swept:
@@ -84,21 +92,20 @@ def _lay_out(context: SweepContext) -> tuple[list[Row], list[Trial]]:
     rows, trials = list[Row](), list[Trial]()
     for labels, changes in plan.rows(list(context.scans(context.config({})).atlases), tables):
         config, method = context.config(changes), changes.get("method")
+        run = context.checked(config)
         for offset in plan.seeds if method in SEEDED else plan.seeds[:1]:
             seeded = config.model_copy(update={"seed": config.seed + offset})
             folder = TrialFolder.of(context.root, (labels, seeded.model_dump(exclude={"cluster"})))
-            trials.append(Trial(len(rows), offset, folder, {**labels, "seed": seeded.seed}, seeded, method))
-        rows.append(Row(labels, scorer.atlases_for(context.checked(config).scans.atlases), {}))
+            trials.append(
+                Trial(len(rows), offset, folder, {**labels, "seed": seeded.seed}, seeded, method, run.linked)
+            )
+        rows.append(Row(labels, scorer.atlases_for(run.scans.atlases), {}))
     return rows, trials
 
 
 def _run(context: SweepContext, trials: list[Trial]) -> None:
     def run(point: dict[str, Any]) -> Iterator[tuple[int, float]]:
-        trial = trials[point["number"]]
-        scores = run_trial(
-            trial.folder, trial.config, context.scans(trial.config), context.scorer, method=trial.method
-        )
-        return recorded(trial.folder, trial.point, scores)
+        return trials[point["number"]].run(context)
 
     with ray_session():
         from parcelle.cluster.tuning import run_grid

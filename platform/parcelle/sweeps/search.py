@@ -18,7 +18,9 @@ from parcelle.sweeps.trials import TrialFolder, recorded, remembered, run_trial
 def sweep_search(context: SweepContext, search: SearchConfig, blank: SweepResults) -> Swept:
     validation, test = context.scorer.split(search.test_share)
     corner = {key: each.low if isinstance(each, Range) else each[0] for key, each in search.space.items()}
-    base = context.checked(context.config(corner)).config  # A mistyped key fails here, not in each trial.
+    run = context.checked(context.config(corner))  # A mistyped key fails here, not in each trial.
+    same_people = not any(key.partition(".")[0] == "data" for key in search.space)
+    base, linked = run.config, run.linked if same_people else None
     cache = Cache(context.root)
     closed = cache.entry("the test people have been scored")
     damaged = [TrialFolder(each).restart_if_damaged() for each in (context.root / "trials").children()]
@@ -28,7 +30,9 @@ def sweep_search(context: SweepContext, search: SearchConfig, blank: SweepResult
 
     def scores(point: dict[str, Any]) -> Iterator[tuple[int, float]]:
         config = changed(base.model_dump(), point)  # The config's file may be on the driver's node alone.
-        yield from run_trial(folder_of(point), config, context.scans(config), validation, search.rungs)
+        yield from run_trial(
+            folder_of(point), config, context.scans(config), validation, search.rungs, linked=linked
+        )
 
     # Once the test people have been scored, more trials would be chosen with knowledge of them.
     if not closed.read() or any(damaged):

@@ -94,12 +94,14 @@ def run_trial(
     scorer: Scorer,
     rungs: int = 1,
     method: str | None = None,
+    linked: list[list[str]] | None = None,
 ) -> Iterator[tuple[int, float]]:
     """Train in `rungs` stages, each to twice the epochs of the last, and yield the score after each.
 
     A score comes with the training so far, in units of the first stage. Pausing changes no weight.
+    `linked` are the groups of people that the driver found. Another node has neither its fingerprints nor its rulings.
     """
-    run = Pretraining(config, scans)
+    run = Pretraining(config, scans, linked)
     for rung in range(rungs):
         if rung >= len(folder.state["scores"]):
             epochs = math.ceil(config.train.epochs / 2 ** (rungs - 1 - rung))
