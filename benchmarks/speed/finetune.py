@@ -102,8 +102,7 @@ def by_nilearn(corpus: Path, predictions: Path) -> None:
 def abide(scratch: Path, corpus: Path, before: Path | None, rounds: int) -> None:
     on_cc200, releases = "data.atlases=[cc200]", [("ABIDE", scratch)]
     if before:
-        (scratch / "before").mkdir()
-        shutil.copytree(before / "platform", scratch / "before/platform")
+        shutil.copytree(before, scratch / "before", ignore=shutil.ignore_patterns(".*"))
         compileall.compile_dir(scratch / "before/platform", quiet=1)
         releases.append(("The same, by the earlier release", scratch / "before"))
     for _, folder in releases:
