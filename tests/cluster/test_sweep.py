@@ -77,6 +77,7 @@ def test_a_search_stops_trials_early_and_keeps_its_test_people_apart(cohort, ray
     space = {
         "train.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
         "model.readout": ["mean", "max", "regions"],
+        "data.where": ["age > 0", "subject != 'synthetic-00007'"],
     }
     file = write(tmp_path, "search", base="transformer", search={"trials": 8, "space": space})
     results = sweep(file, cohort, tmp_path / "out", QUICK)
@@ -84,6 +85,7 @@ def test_a_search_stops_trials_early_and_keeps_its_test_people_apart(cohort, ray
     assert set(trials.index) == {"finished", "stopped early"}
     assert trials["epochs"]["stopped early"].max() < trials["epochs"]["finished"].min() == 4
     assert results.importance.keys() == space.keys()
+    assert set(trials["data.where"]) == {"age > 0", "choice 2"}
     assert results.test.people == 20
     (record,) = parcelle.load(results.registered).record.labels
     assert len(record.among(select(cohort).scans)) == 60
