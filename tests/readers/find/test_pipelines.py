@@ -216,6 +216,16 @@ def test_volumes_that_are_not_steady_are_left_out_once(given, dropped, series, s
     assert corpus.scans["motion"].tolist() == [0.25]
 
 
+def test_blocks_are_cut_only_once_the_dropped_volumes_are_known(series, save, run):
+    save("sub-01_task-wm_atlas-toy_timeseries.tsv", (values := series())[4:])
+    save("sub-01_task-wm_events.tsv", "onset\tduration\n10\t20\n")
+    save("sub-01_task-wm_desc-confounds_timeseries.tsv", pd.DataFrame({"framewise_displacement": [0.1] * 40}))
+    with pytest.raises(ParcelleError, match="DummyScans"):
+        run(events=True, tr=1.0)
+    save("sub-01_task-wm_atlas-toy_timeseries.json", '{"DummyScans": 4}')
+    assert_holds(run(events=True, tr=1.0), {"sub-01_task-wm_block-1": values[10:30]})
+
+
 def test_blocks_of_an_xcp_d_run_allow_for_its_dummy_and_interpolated_volumes(series, save, run):
     save("sub-01_task-wm_seg-toy_stat-mean_timeseries.tsv", values := series())
     save("sub-01_task-wm_events.tsv", "onset\tduration\n10\t20\n")

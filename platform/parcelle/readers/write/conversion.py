@@ -161,6 +161,12 @@ def _blocks(facts: RunFacts, volumes: int, tr: float | None, delay: float) -> li
             "Its pipeline removed volumes, so its rows no longer line up with its events.",
             "Export it without censoring, or ingest it whole, without --events.",
         )
+    if facts.non_steady is not None and len(facts.non_steady) > volumes + facts.dropped:
+        raise ParcelleError(
+            f"It has {volumes:,} volumes and its confounds {len(facts.non_steady):,}, so its rows may not line up "
+            "with its events.",
+            "If its first volumes were dropped, give their number as DummyScans in its JSON sidecar.",
+        )
     table = read_table(facts.events, "onset")
     onset, duration, kind = (find_column(table, name) for name in ("onset", "duration", "trial_type"))
     times = typed(table[[onset, duration]]) if duration else None
