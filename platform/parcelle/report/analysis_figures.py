@@ -54,7 +54,8 @@ def predictions(relations: Sequence[Relation], people: pd.Series) -> Figure:
         axes.set_title(f"{each.column}: {each.metric} {each.scores['model']:.2f}")
         if not each.classes:
             pairs = pd.DataFrame({"true": each.values, "predicted": each.predicted.iloc[:, 0]})
-            axes.scatter(*pooled_points(pairs, people).T.values, s=14, linewidths=0)
+            shown = pooled_points(pairs, people)
+            axes.scatter(shown["true"], shown["predicted"], s=14, linewidths=0)
             axes.axline((each.values.mean(),) * 2, slope=1, color="grey", linewidth=0.8)
             axes.set(xlabel="true", ylabel="predicted")
         elif len(each.classes) == 2:
