@@ -6,9 +6,11 @@ CORPORA is a folder with a corpus for each cohort below. LABEL_IMAGES holds each
 """
 
 import argparse
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
+from itertools import permutations
 from pathlib import Path
 
 import nibabel
@@ -43,7 +45,8 @@ SEEN = f"cohort != 'abide' or site not in {[*HELD_OUT_SITES, 'KKI']}"
 SETTINGS = [f"data.where={SEEN}", "cluster.engine=torch"]
 HELD_OUT = {"abide": f"site in {HELD_OUT_SITES}", "cni": None, "qtab": None, "stages": "visit == '1'"}
 ROUTES = {"abide": ("cc200", "ho"), "cni": ("cc200", "aal"), "stages": ("schaefer300", "schaefer400")}
-PEOPLE, WIDTHS, SIZED_AT = (30, 100, 300, 1000), (8, 48), 1000
+PEOPLE, WIDTHS = (30, 100, 300, 1000), (8, 48)
+SCALING_ATLASES = ["ho", "umcd177", "basc64", "craddock157", "schaefer100", "mist122"]
 Z90 = 1.645
 
 Models = Mapping[str, Backbone]
@@ -56,27 +59,34 @@ def main() -> None:
     parser.add_argument("corpora", type=Path)
     parser.add_argument("images", type=Path)
     parser.add_argument("parts", nargs="*", default=["short", "hidden", "atlases", "scaling"])
+    parser.add_argument("--model", help="one that this benchmark pretrained before")
     parser.add_argument("--plot", default="docs/restore-scaling.png")
     options = parser.parse_args()
     keep_freed_memory()
-    corpora = options.corpora
-    version = parcelle.pretrain("restorer", [corpora / each for each in PRETRAINING], "restoration", SETTINGS)
-    pretrained = parcelle.load(version).backbone
+    corpora, data = options.corpora, [options.corpora / each for each in PRETRAINING]
+    model = parcelle.load(
+        options.model or parcelle.pretrain("restorer", data, "restoration", SETTINGS)
+    ).backbone
     models = {
-        "no pretraining": Backbone.untrained(pretrained.config, {}),
-        "linear start": variant(corpora, "train.epochs=0").backbone,
-        "model": pretrained,
+        "no pretraining": Backbone.untrained(model.config, {}),
+        "linear start": linear_start(model),
+        "model": model,
     }
+    if "atlases" in options.parts:
+        show(dict(other_atlases(models, corpora, options.images)))
+    if "hidden" in options.parts:
+        rows = {}
+        for name, sites in held_out(corpora):
+            seen = {sites[0].atlas.name} & model.atlases.keys()
+            rows[name] = hidden_regions(
+                models | ({"atlas unseen": without(model, seen)} if seen else {}), sites
+            )
+        show(rows)
     if "short" in options.parts:
         show({name: short_scans(models, sites, in_twenties=True) for name, sites in held_out(corpora)})
         show(second_visit(models, corpora))
-    if "hidden" in options.parts:
-        models |= {"export": without_means(pretrained)}
-        show({name: hidden_regions(models, sites) for name, sites in held_out(corpora)})
-    if "atlases" in options.parts:
-        show(dict(other_atlases(models, corpora, options.images)))
     if "scaling" in options.parts:
-        table = scaling(corpora, parcelle.load(version))
+        table = scaling(corpora)
         print(table.to_string(float_format="{:.3f}".format))
         plot(table).savefig(options.plot, dpi=110)
 
@@ -91,23 +101,28 @@ def show(rows: Mapping[str, Mapping[str, object]]) -> None:
 
 def variant(corpora: Path, *overrides: str) -> Model:
     """The restorer with other settings. It is kept for the next call, and neither audited nor registered."""
-    config, folder = (
-        load_config("restorer", [*SETTINGS, *overrides]),
-        Cache.of("restorers").within(overrides).folder,
-    )
+    config = load_config("restorer", [*SETTINGS, *overrides])
+    folder = Cache.of("restorers").within(overrides).folder
     if not is_bundle(folder / "model"):
-        run = Pretraining(config, select([corpora / each for each in PRETRAINING], config.data.where))
-        result = (
-            run.job(folder / "checkpoints").run_here(Callbacks()) if config.train.epochs else run.untrained
-        )
-        run.model(result).save(folder / "model")
+        scans = select([corpora / each for each in PRETRAINING], config.data.where, config.data.atlases)
+        run = Pretraining(config, scans)
+        run.model(run.job(folder / "checkpoints").run_here(Callbacks())).save(folder / "model")
     return Model.load(folder / "model")
 
 
-def without_means(backbone: Backbone) -> Backbone:
-    return replace(
-        backbone, preprocessors={name: each.unlearned() for name, each in backbone.preprocessors.items()}
-    )
+def linear_start(backbone: Backbone) -> Backbone:
+    """With the last layers of its networks at zero, as they were before training."""
+    objective = deepcopy(backbone.objective)
+    for network in objective.encoder.tasks.values():
+        for parameter in (*network.amounts.parameters(), *network.spread.parameters()):
+            parameter.data.zero_()
+    return replace(backbone, objective=objective)
+
+
+def without(backbone: Backbone, atlases: Collection[str]) -> Backbone:
+    """With no mean scan on those atlases, and no transport from them. Its weights have still met them."""
+    kept = {name: each for name, each in backbone.preprocessors.items() if name not in atlases}
+    return replace(backbone, preprocessors=kept)
 
 
 def by_site(scans: Selection) -> list[Selection]:
@@ -190,12 +205,18 @@ def short_scans(models: Models, sites: list[Connectomes], in_twenties: bool = Fa
 
 
 def second_visit(models: Models, corpora: Path) -> dict[str, dict[str, object]]:
+    """Beside three weights that are fitted to that visit, and three that are fitted to the first one's halves."""
     scans, rows = select(corpora / "stages"), {}
     for atlas in scans.atlases:
         own = scans.on(atlas)
         twice = own[own.scans.duplicated("person", keep=False)].scans.sort_values("person")
-        visits = [replace(own, scans=each).read(series=True) for _, each in twice.groupby("visit")]
-        rows[f"second visit, {atlas}"] = worths(predicting(models, *visits))
+        first, second = (replace(own, scans=each).read(series=True) for _, each in twice.groupby("visit"))
+        (start, end), scored = scoring.halves(first), present_pairs(first.present & second.present)
+        weights = scoring.best_weights(scoring.three_views(start), end.triangles, scored)
+        by_halves = scoring.shrink_by(weights, scoring.three_views(first), scored)
+        table = predicting(models, first, second)
+        table["three weights from halves"] = squared_errors(by_halves, second.triangles, scored)
+        rows[f"second visit, {atlas}"] = worths(table)
     return rows
 
 
@@ -228,7 +249,7 @@ def hidden_regions(models: Models, sites: list[Connectomes]) -> dict[str, object
         for name in table.columns.intersection(["local", "pretraining"])
     }
     errors = {
-        f"RMSE, {name}": f"{value**0.5:.4f}" for name, value in table.drop(columns="within").mean().items()
+        f"RMSE, {name}": f"{value**0.5:.5f}" for name, value in table.drop(columns="within").mean().items()
     }
     return {"people": len(table), **errors, **ratios, "within 90%": table["within"].mean()}
 
@@ -278,13 +299,13 @@ def other_atlases(models: Models, corpora: Path, images: Path) -> Iterator[tuple
         for source, target in ([scans.atlases[name] for name in order] for order in (names, names[::-1])):
             overlap = voxel_overlap(images, source, target)
             routes, methods = {"overlap": (overlap,), "overlap, rescaled": (overlap, 0)}, dict(models)
+            methods["neither atlas seen"] = without(models["model"], names)
             if cohort == "abide":
                 seen = paired_recordings(
                     select(corpora / cohort, f"({SEEN}) and dead_regions == 0"), source, target
                 )
                 paired = series_regression(*(each.read(series=True) for each in seen), 0.01)
                 routes |= {"paired regression": paired[:1], "paired regression, rescaled": paired}
-                methods["export"] = without_means(models["model"])
             tables = []
             for site in by_site(scans):
                 ours, theirs = (each.read(series=True) for each in paired_recordings(site, source, target))
@@ -300,8 +321,10 @@ def other_atlases(models: Models, corpora: Path, images: Path) -> Iterator[tuple
                         for name, each in found.items()
                     }
                 )
-                within = share_within(found["model"] - theirs.triangles, restored["model"].errors, scored)
-                tables.append(table.assign(**{"within 90%": within}))
+                for name in ("model", "neither atlas seen"):
+                    misses = found[name] - theirs.triangles
+                    table[f"within 90%, {name}"] = share_within(misses, restored[name].errors, scored)
+                tables.append(table)
             table = pd.concat(tables)
             gains = {
                 f"model less {name}": interval(lambda means, name=name: means["model"] - means[name], table)
@@ -310,56 +333,52 @@ def other_atlases(models: Models, corpora: Path, images: Path) -> Iterator[tuple
             yield f"{cohort} {source.name} to {target.name}", {"people": len(table), **table.mean(), **gains}
 
 
-def scaling(corpora: Path, whole: Model) -> pd.DataFrame:
-    """At the held-out sites of ABIDE, on ho. Each error is over that of the linear reference."""
-    sites, everyone, rows = dict(held_out(corpora, ("abide",)))["abide ho"], whole.facts["people"], []
+def scaling(corpora: Path) -> pd.DataFrame:
+    """At the held-out sites of ABIDE, on ho. Each error is over that of the linear reference.
 
-    def score(method: str, model: Model, width: int) -> None:
-        short = pd.concat(predicting({"model": model.backbone}, *scoring.halves(site)) for site in sites)
-        hidden = hidden_regions({"model": model.backbone}, sites)
-        sizes = {"people": model.facts["people"], "width": width, "weights": model.summary()["parameters"]}
-        errors = {
-            "short": 1 / worths(short)["model"],
-            "hidden": float(str(hidden["model over local"]).split()[0]),
-        }
-        rows.append({"method": method, **sizes, **errors})
-        print(rows[-1], flush=True)
+    To be quick, each model sees ABIDE on ho alone, beside the other cohorts.
+    """
+    sites, rows = dict(held_out(corpora, ("abide",)))["abide ho"], []
 
-    usual = whole.config.model.width
-    score("linear start", variant(corpora, "train.epochs=0"), usual)
-    score("model", whole, usual)
+    def score(*overrides: str) -> int:
+        model = variant(corpora, f"data.atlases={SCALING_ATLASES}", *overrides)
+        sizes = {"people": model.facts["people"], "weights": model.summary()["parameters"]}
+        both = {"linear start": linear_start(model.backbone), "model": model.backbone}
+        short, hidden = short_scans(both, sites), hidden_regions(both, sites)
+        for name in both:
+            ratio = float(hidden[f"RMSE, {name}"]) / float(hidden["RMSE, local"])
+            rows.append({"method": name, **sizes, "short": 1 / short[name], "hidden": ratio})
+            print(rows[-1], flush=True)
+        return sizes["people"]
+
+    everyone = score()
     for people in PEOPLE:
-        share = f"data.fraction={people / everyone}"
-        score("linear start", variant(corpora, share, "train.epochs=0"), usual)
-        score("model", variant(corpora, share), usual)
-        for width in WIDTHS if people == SIZED_AT else ():
-            score("model", variant(corpora, share, f"model.width={width}"), width)
+        score(f"data.fraction={people / everyone}")
+    for width in WIDTHS:
+        score(f"model.width={width}")
     return pd.DataFrame(rows)
 
 
 @styled
 def plot(table: pd.DataFrame):
-    figure, sized = new_figure(height=5.5), table["people"][table["width"].idxmin()]
+    figure, usual = new_figure(height=5.5), table.iloc[0]
     panels = figure.subplots(2, 2, sharex="col", sharey="row")
     titles = {
         "short": "Short scans: squared error\nover that of three weights",
         "hidden": "Hidden regions: RMSE\nover local regression's",
     }
-    shown = {"people": table["width"] == table["width"].iloc[0], "weights": table["people"] == sized}
     for row, (task, title) in zip(panels, titles.items(), strict=True):
-        for axes, (across, chosen) in zip(row, shown.items(), strict=True):
-            for colour, (name, runs) in zip(COLOURS, table[chosen].groupby("method"), strict=False):
-                if len(runs) > 1:
-                    axes.semilogx(
-                        *runs.sort_values(across)[[across, task]].T.to_numpy(), "o-", color=colour, label=name
-                    )
-                else:
-                    axes.axhline(runs[task].iloc[0], color=colour)
+        for axes, (across, fixed) in zip(row, permutations(("people", "weights")), strict=True):
+            shown = table[table[fixed] == usual[fixed]].sort_values(across)
+            for colour, (name, runs) in zip(COLOURS, shown.groupby("method"), strict=False):
+                axes.semilogx(runs[across], runs[task], "o-", color=colour, label=name)
             axes.axhline(1, color=DARK_GREY, linestyle="dashed", linewidth=1, label="linear reference")
+            axes.set_xticks(runs[across], [f"{each:,}" for each in runs[across]])
+            axes.minorticks_off()
         row[0].set_ylabel(title)
     panels[1, 0].set_xlabel("People in pretraining")
-    panels[1, 1].set_xlabel(f"Weights, with {sized:,} people")
-    panels[0, 0].legend()
+    panels[1, 1].set_xlabel(f"Weights, with {usual['people']:,} people")
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure
 
 

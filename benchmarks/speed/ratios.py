@@ -1,7 +1,7 @@
 """The speed ratios of training and of features, as one table. Those of commands are in `commands`.
 
 Run from the repository's root, on an idle machine: python -m benchmarks.speed.ratios [PART ...] [--regions N ...]
-`step` and `autoencoder` use a GPU if there is one, and need neither Ray, DeepSpeed nor MLflow.
+`step`, `autoencoder` and `restorer` use a GPU if there is one, and need neither Ray, DeepSpeed nor MLflow.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import torch
 from parcelle.core.process import keep_freed_memory
 from parcelle.training.engines import local_device
 
-PARTS = ("step", "autoencoder", "features", "pipeline")
+PARTS = ("step", "autoencoder", "restorer", "features", "pipeline")
 
 
 def main() -> None:

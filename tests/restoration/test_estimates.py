@@ -8,6 +8,7 @@ from parcelle.atlases.catalogue import built_in
 from parcelle.connectome.correlation import pack, present_pairs, unpack
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.connectomes import Connectomes
+from parcelle.models.restorer import shrinkage
 from parcelle.models.restorer.inputs import tally_of
 from parcelle.restoration import estimates, scoring
 from parcelle.restoration.estimates import restore_site, target_atlas
@@ -61,6 +62,19 @@ def test_even_a_wild_network_gives_correlation_matrices(people, shrink):
     found = restore_site(wild(), holed, shrink)
     assert lowest_eigenvalue(found.scans) > -1e-3
     assert np.isfinite(found.errors).all()
+
+
+def test_shrunk_scans_hold_less_of_their_peers_than_the_least_error_would(monkeypatch):
+    scans, _ = planted(12)
+
+    def likeness():
+        found = restore_site(blank(), scans, shrink=True).scans.triangles
+        alike = scoring.personal_correlations(found, scans.triangles, present_pairs(scans.present))
+        return alike[~np.eye(12, dtype=bool)].std()
+
+    distinct = likeness()
+    monkeypatch.setattr(shrinkage, "_DISTINCT", 0)
+    assert distinct < 0.95 * likeness()
 
 
 def test_a_matrix_among_series_is_not_shrunk():

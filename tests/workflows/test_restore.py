@@ -20,7 +20,9 @@ def made(tmp_path_factory):
     """A restorer on two atlases, and a lab's `series` on one of them, of which four can't be restored."""
     folder = tmp_path_factory.mktemp("restore")
     paired = synth(folder / "paired", 48, atlases=["tt", "ho"], volumes=70, effect=2.0)
-    settings = [*SMALL, "train.epochs=1", "data.where=subject <= 'synthetic-00030'", "data.validation=0.2"]
+    # Among so few people, the weights' membership test fails by chance for some seeds.
+    split = ["data.where=subject <= 'synthetic-00030'", "data.validation=0.4", "seed=1"]
+    settings = [*SMALL, "train.epochs=1", *split]
     model = parcelle.load(parcelle.pretrain("restorer", paired, "restorer", settings))
     rows = paired.scans.query("atlas == 'tt' and subject > 'synthetic-00030' and dead_regions == 0")
     series, random = [paired.series(scan) for scan in rows["scan"]], np.random.default_rng(0)

@@ -191,5 +191,7 @@ def _read(name: str) -> Geometry:
 def _figures_of_4s(size: int) -> dict[str, Any]:
     """Every 4S atlas is Schaefer's in 7-network order, and then the same 56 regions."""
     cortex, deep = _load(f"schaefer{size - 56}x7").figures(), _load("4S156").take(range(100, 156)).figures()
-    joined = {key: [*cortex[key], *deep[key]] for key in ("names", "networks", "centres", "overlap")}
+    joined = {
+        key: [*cortex[key], *deep[key]] for key in ("names", "networks", "centres", "overlap", "pieces")
+    }
     return joined | {"source": "", "values": range(1, size + 1)}

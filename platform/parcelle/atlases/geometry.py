@@ -43,6 +43,8 @@ class Geometry:
     """Each region's value in its label image."""
     built_in: str | None = None
     """The name of a built-in atlas, if this is exactly that atlas, with its regions in the same order."""
+    pieces: tuple[str, ...] | None = None
+    """For each region, its part of each anchor as `x:y:z:mm³`, which locates it better than `overlap` does."""
 
     def __repr__(self) -> str:
         return f"<Geometry of {self.regions} regions: {self.source}>"
@@ -90,6 +92,7 @@ class Geometry:
             taken(self.networks, ""),
             self.source,
             taken(self.values, 0),
+            pieces=taken(self.pieces, ""),
         )
 
     def order_of(self, other: "Geometry") -> np.ndarray | None:
@@ -125,6 +128,7 @@ class Geometry:
             "values": self.values,
             "centres": [" ".join(f"{mm:.1f}" for mm in centre) for centre in self.centres],
             "overlap": [" ".join(f"{at}:{row[at]}" for at in np.flatnonzero(row)) for row in steps],
+            "pieces": self.pieces,
         }
 
     @classmethod
@@ -134,7 +138,7 @@ class Geometry:
             anchors, steps = np.array(text.replace(":", " ").split(), int).reshape(-1, 2).T
             overlap[anchors, region] = steps / _STEPS
         centres = np.array([centre.split() for centre in figures["centres"]], np.float32)
-        names, networks, values = (
-            figures[key] and tuple(figures[key]) for key in ("names", "networks", "values")
+        names, networks, values, pieces = (
+            tuple(figures.get(key) or ()) or None for key in ("names", "networks", "values", "pieces")
         )
-        return cls(overlap, centres, names, networks, figures["source"], values, built_in)
+        return cls(overlap, centres, names, networks, figures["source"], values, built_in, pieces)

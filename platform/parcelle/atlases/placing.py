@@ -71,14 +71,14 @@ def _place(
 ) -> Geometry:
     """Each of the [V, 3] points stands for `volume` mm³ of the region that [V] `regions` gives it."""
 
-    def shared_with(cells: np.ndarray, count: int) -> np.ndarray:
-        return volume * np.bincount(cells * len(centres) + regions, None, count * len(centres)).reshape(
-            count, -1
-        )
+    def shared_with(cells: np.ndarray, count: int, weights: np.ndarray | None = None) -> np.ndarray:
+        sums = np.bincount(cells * len(centres) + regions, weights, count * len(centres))
+        return volume * sums.reshape(count, -1)
 
     # A voxel on the midline is as near to an anchor as to its mirror image, and goes to its region's side.
     points = points + 1e-4 * (centres[regions] - points)
-    shared = shared_with(scipy.spatial.KDTree(anchor_centres()).query(points)[1], ANCHORS)
+    nearest = scipy.spatial.KDTree(anchor_centres()).query(points)[1]
+    shared = shared_with(nearest, ANCHORS)
     # Many atlases reach beyond grey matter. An anchor then grows to hold what lies nearest to it.
     anchors = np.maximum(anchor_volumes(), shared.sum(axis=1))
     overlap = shared / np.sqrt(np.outer(anchors, shared.sum(axis=0)))
@@ -86,5 +86,14 @@ def _place(
     networks = shared_with(
         marked[scipy.spatial.KDTree(marks).query(points)[1]].astype(int), len(NETWORKS)
     ).argmax(axis=0)
-    exact = Geometry(overlap, centres, None, tuple(NETWORKS[at] for at in networks), source, values)
+    middles = [shared_with(nearest, ANCHORS, axis) / shared.clip(1e-9) for axis in points.T]
+    pieces = tuple(map(_described, np.stack([*middles, shared]).T))
+    named = tuple(NETWORKS[at] for at in networks)
+    exact = Geometry(overlap, centres, None, named, source, values, pieces=pieces)
     return Geometry.from_figures(exact.figures())  # Rounded as it will be stored.
+
+
+def _described(pieces: np.ndarray) -> str:
+    """A region's [256, 4] centres and volumes as in `Geometry.pieces`, without slivers of under a hundredth of it."""
+    kept = pieces[pieces[:, 3] >= min(pieces[:, 3].sum() / 100, pieces[:, 3].max())]
+    return " ".join(":".join(map(str, piece)) for piece in np.rint(kept).astype(int))

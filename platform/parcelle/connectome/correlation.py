@@ -4,6 +4,9 @@ from functools import cache
 
 import numpy as np
 
+NO_GLOBAL_SIGNAL, GLOBAL_SIGNAL = 0.025, 0.07
+"""Removing the global signal takes a scan's mean r below the first. Above the second, it was kept."""
+
 
 def standardise(series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Z-score a [T, N] series, and say which regions have signal: -> [T, N], [N].

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
+from parcelle.connectome.correlation import NO_GLOBAL_SIGNAL
 from parcelle.corpus.columns import matrix_kinds
 from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.selection import Selection
@@ -16,7 +17,7 @@ from parcelle.heads.head import AtlasHead, Head
 from parcelle.heads.linear_score import mean_score
 from parcelle.heads.method import Fit
 from parcelle.heads.scoring import Scorer
-from parcelle.heads.sites import FEWEST_PEOPLE, NO_GLOBAL_SIGNAL, describe_sites, grouped_by_site
+from parcelle.heads.sites import FEWEST_PEOPLE, describe_sites, grouped_by_site
 from parcelle.study.study import Study
 
 if TYPE_CHECKING:

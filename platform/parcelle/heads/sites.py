@@ -25,8 +25,6 @@ from parcelle.study.recipe import Recipe
 FEWEST_PEOPLE = 5
 """With fewer, a mean scan says little about a site and much about its people, so none is stored or compared."""
 UNKNOWN = -1
-NO_GLOBAL_SIGNAL = 0.025
-"""Removing the global signal takes a scan's mean r below this."""
 
 _FARTHEST = 0.07
 """The squared distance between two means, over the variance of a site's scans, beyond what sampling explains.

@@ -9,7 +9,7 @@ import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.fit import FEWEST_REGIONS, misfits
-from parcelle.connectome.correlation import pack, present_pairs
+from parcelle.connectome.correlation import GLOBAL_SIGNAL, NO_GLOBAL_SIGNAL, pack, present_pairs
 from parcelle.core.wording import examples
 from parcelle.corpus.columns import matrix_kinds, sites_of
 from parcelle.corpus.connectomes import Connectomes
@@ -19,7 +19,6 @@ from parcelle.heads.head import AtlasHead, Head
 from parcelle.heads.scoring import at_sites, can_fill, frozen_recipe
 from parcelle.heads.sites import (
     FEWEST_PEOPLE,
-    NO_GLOBAL_SIGNAL,
     UNKNOWN,
     MeanScan,
     ScanSums,
@@ -43,7 +42,6 @@ _LEAST_ALIVE = 0.5
 _LEAST_LIKENESS = 0.13
 _RIVAL_MARGIN = 0.15
 _FEWEST_RANKS = 15
-_GLOBAL_SIGNAL = 0.07
 _LENGTH_TOLERANCE = 0.8
 """A scan may be this much shorter than the shortest that the head has seen."""
 _FARTHEST_FROM_COHORT = 0.5
@@ -261,9 +259,9 @@ def _pipeline_rules(
         batch["mean_r"].to_numpy(),
     )
     # On a small atlas it varies more, so it must also lie outside the site's own scatter.
-    least_kept = max(_GLOBAL_SIGNAL, home.mean_r + 4 * home.scatter_r if home else 0)
+    least_kept = max(GLOBAL_SIGNAL, home.mean_r + 4 * home.scatter_r if home else 0)
     kept = (found > least_kept) & (usual < NO_GLOBAL_SIGNAL).all()
-    removed = (found < NO_GLOBAL_SIGNAL) & (usual > 2 * _GLOBAL_SIGNAL).all()
+    removed = (found < NO_GLOBAL_SIGNAL) & (usual > 2 * GLOBAL_SIGNAL).all()
     signal = "its global signal seems to be {}, and that of the model's scans was {}. " + _CALIBRATE
     differs, rival = False, None
     if mean and batch["person"].nunique() >= FEWEST_PEOPLE:

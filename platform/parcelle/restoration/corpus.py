@@ -68,7 +68,7 @@ def _one_for_each_recording(backbone: Backbone, scans: Selection, target: Atlas)
 
     def merit(atlas: Atlas) -> tuple[Any, ...]:
         route = route_to(backbone, atlas, target)
-        return (2,) if route is None else (route.task == "paired", route.covered.sum(), atlas.regions)
+        return (2,) if route is None else (bool(route.learned), route.covered.sum(), atlas.regions)
 
     ranked = sorted(scans.atlases.values(), key=merit, reverse=True)
     rank = scans.scans["atlas"].map({atlas.name: at for at, atlas in enumerate(ranked)})

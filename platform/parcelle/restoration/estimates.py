@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import combinations
 from operator import add
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.catalogue import built_in_candidates
+from parcelle.atlases.field import covered
 from parcelle.atlases.geometry import Geometry
 from parcelle.connectome.correlation import pack
 from parcelle.core.errors import ParcelleError
@@ -23,17 +24,24 @@ from parcelle.graph.cpu import fast_products
 from parcelle.graph.structures import restrict
 from parcelle.heads.status import statuses
 from parcelle.models.backbone import Backbone
-from parcelle.models.restorer.conditioning import connections, draft_weights, identity, nearest_valid, regress
+from parcelle.models.restorer.conditioning import (
+    Regression,
+    connections,
+    draft_weights,
+    identity,
+    nearest_valid,
+)
 from parcelle.models.restorer.config import RestorerConfig
-from parcelle.models.restorer.inputs import RestorerInput, matrices_of, tally_of
+from parcelle.models.restorer.inputs import RestorerInput, field_of, matrices_of, tally_of
 from parcelle.models.restorer.network import Draft, Refiner
 from parcelle.models.restorer.objective import Restorer
 from parcelle.models.restorer.references import Reference, Tally, with_rows
-from parcelle.models.restorer.shrinkage import Moments, centre_of, draft_long_scan
-from parcelle.models.restorer.transport import Transport, by_geometry, covered
+from parcelle.models.restorer.shrinkage import Moments, centre_of, draft_long_scan, kept_distinct
+from parcelle.models.restorer.transport import Kriging, Transport
 
 _ENTRIES_AT_ONCE = 160_000
 """Of a matrix, in one call of a network. This bounds the memory, whatever the atlas."""
+_ENOUGH_SCANS = 100
 
 
 class Estimates(NamedTuple):
@@ -76,8 +84,8 @@ class Route:
     """The way to another atlas."""
 
     atlas: Atlas
-    task: str
-    transport: Transport
+    learned: Transport | None
+    """From recordings on both atlases."""
     covered: np.ndarray
 
 
@@ -90,8 +98,12 @@ class Estimator:
     trained_on: Tally
     at_hand: Tally
     """Of all the scans that are to be restored, from every site."""
-    shrink: bool = False
-    route: Route | None = None
+    guess: Reference
+    """At the atlas's mean scan, from its geometry and from other atlases."""
+    shrink: bool
+    route: Route | None
+    kriging: Kriging | None
+    """For a route that was not learned."""
 
     @classmethod
     def of(
@@ -106,11 +118,18 @@ class Estimator:
         assert isinstance(network, Restorer)
         route = route_to(backbone, atlas, target) if target else None
         at_hand = reduce(add, tallies)
-        return cls(network.eval(), inputs.atlas, inputs.population.fit_for(at_hand), at_hand, shrink, route)
+        trained_on = inputs.population.fit_for(at_hand)
+        # Other atlases' means add nothing to a good mean on the scans' own atlas, and take time to carry.
+        geometry, goal = atlas.trusted_geometry, route.atlas.geometry if route and not route.learned else None
+        needed = geometry and (goal or trained_on.pairs.max() < _ENOUGH_SCANS)
+        field = field_of(map(partial(inputs_for, backbone), backbone.atlases.values()) if needed else ())
+        guess = field.guess(atlas.regions, geometry, at_hand.has_global_signal)
+        kriging = Kriging.of(field, geometry, goal, at_hand) if geometry and goal else None
+        return cls(network.eval(), inputs.atlas, trained_on, at_hand, guess, shrink, route, kriging)
 
     @cached_property
-    def _guess(self) -> Reference:
-        return Reference.of(self.trained_on + self.at_hand, self.atlas.trusted_geometry)
+    def _overall(self) -> Reference:
+        return self.guess.joined(self.trained_on + self.at_hand)
 
     @cached_property
     def _seen(self) -> Tensor:
@@ -121,7 +140,7 @@ class Estimator:
         """`read(with_series)` gives a site's scans, a block at a time."""
 
         def sums(scans: Connectomes) -> Site:
-            filled = reduce(add, map(self._guess.fill, matrices_of(scans), torch.tensor(scans.present)))
+            filled = reduce(add, map(self._overall.fill, matrices_of(scans), torch.tensor(scans.present)))
             return Site(len(scans), tally_of(scans), filled)
 
         site = reduce(add, map(sums, read(False)))
@@ -134,7 +153,7 @@ class Estimator:
 
     def _prior(self, site: Site) -> Reference:
         others = self.trained_on + (self.at_hand - site.tally).fit_for(site.tally)
-        return Reference.of(others, self.atlas.trusted_geometry)
+        return self.guess.joined(others)
 
     @torch.no_grad()
     def restore(self, scans: Connectomes, site: Site) -> Estimates:
@@ -158,15 +177,15 @@ class Estimator:
         if site.moments and series is not None:
             matrix, noise = self._long_scan(series, present, site, prior)
             variance += noise
-        if len(rows) or self.route:
-            reference = prior.with_peers(site.filled - self._guess.fill(measured, present), site.scans - 1)
+        if len(rows) or (self.route and self.route.learned):
+            reference = prior.with_peers(site.filled - self._overall.fill(measured, present), site.scans - 1)
+            mean, evidence = reference.mean[None], torch.tensor([reference.evidence])
         if len(rows):
-            # A region that hardly any scan has is known no better than that.
-            evidence = torch.tensor([reference.evidence]).minimum(self._seen[rows].min() + 1)
-            weights, residual = regress(reference.mean[None], present[None], rows[None], evidence)
-            weights, doubts = self._weights(
-                "fill", measured, present, reference.mean, evidence, weights, residual
-            )
+            # A region that hardly any scan has is known no better than the guess at it.
+            least = self._seen[rows].min() + self.guess.evidence
+            regression = Regression.under(mean, present[None], evidence.minimum(least))
+            weights, residual = regression.of(rows[None])
+            weights, doubts = self._weights("fill", measured, regression, weights, residual)
             measured, matrix = (
                 with_rows(each, rows, *(part[0] for part in connections(each[None], weights, residual)))
                 for each in (measured, matrix)
@@ -177,13 +196,23 @@ class Estimator:
         pairs = torch.outer(present, present).fill_diagonal_(False)
         expected = variance[pairs & ((variance > 0) | bool(self.route))].mean().nan_to_num()
         if route := self.route:
-            weights, residual = route.transport.weights[None], route.transport.residual[None]
-            evidence = torch.tensor([reference.evidence])
-            weights, doubts = self._weights(
-                route.task, measured, present, reference.mean, evidence, weights, residual
-            )
+            if route.learned:
+                regression, residual = (
+                    Regression.under(mean, present[None], evidence),
+                    route.learned.residual[None],
+                )
+                weights, doubts = self._weights(
+                    "paired", measured, regression, route.learned.weights[None], residual
+                )
+                matrix, doubts = (
+                    connections(matrix[None], weights, residual)[1][0],
+                    doubts * route.learned.doubt,
+                )
+            else:
+                assert self.kriging
+                matrix, doubts = self.kriging.carry(matrix), self.kriging.variances(measured)
             present = torch.tensor(route.covered)
-            matrix = restrict(connections(matrix[None], weights, residual)[1], present[None])[0]
+            matrix = restrict(matrix[None], present[None])[0]
             expected += doubts[present].mean()
         return pack(matrix.clamp(-1, 1).numpy()), present.numpy(), float(expected.sqrt()), len(rows), shrunk
 
@@ -200,27 +229,20 @@ class Estimator:
                 draft.base[at], draft.forms[at], draft.context[at], draft.valid[at], draft.variance[:, tile]
             )
             estimate, variance = self._estimate("shrink", part, part.base, present[None, tile])
-            matrix[tile[:, None], tile] = estimate[0]
+            matrix[tile[:, None], tile] = kept_distinct(estimate, part)[0]
             variances.append(variance.mean())
         matrix = nearest_valid(((matrix + matrix.T) / 2).fill_diagonal_(1))
         return restrict(matrix[None], present[None])[0], torch.stack(variances).mean()
 
     def _weights(
-        self,
-        task: str,
-        matrix: Tensor,
-        present: Tensor,
-        mean: Tensor,
-        evidence: Tensor,
-        weights: Tensor,
-        residual: Tensor,
+        self, task: str, matrix: Tensor, regression: Regression, weights: Tensor, residual: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The population's `weights` [1, R, N] as the network suits them to one scan, and each row's variance [R]."""
         parts = []
         for rows in torch.arange(weights.shape[1]).split(max(_ENTRIES_AT_ONCE // len(matrix), 1)):
             own = weights[:, rows], residual[:, rows[:, None], rows]
-            draft = draft_weights(matrix[None], present[None], mean[None], evidence, *own)
-            parts.append(self._estimate(task, draft, matrix[None], present[None]))
+            draft = draft_weights(matrix[None], regression, *own)
+            parts.append(self._estimate(task, draft, matrix[None], regression.measured))
         estimates, variances = zip(*parts, strict=True)
         return torch.cat(estimates, dim=1), torch.cat(variances, dim=1)[0]
 
@@ -231,13 +253,13 @@ class Estimator:
     def _estimate(self, task: str, draft: Draft, matrix: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """An untrained network would give its start, only more slowly."""
         there = Draft(*(each.to(self._device) for each in vars(draft).values()))
-        module = self.network.tasks[task]
-        if isinstance(module, Refiner) and module.trained:
+        module = cast(Refiner, self.network.tasks[task])
+        if module.trained:
             estimate, variance = module(
                 there, self.network.kernel(matrix.to(self._device), present.to(self._device))
             )
         else:
-            estimate, variance = (module.start if isinstance(module, Refiner) else module)(there)
+            estimate, variance = module.start(there)
         return estimate.cpu(), variance.cpu()
 
 
@@ -278,9 +300,9 @@ def route_to(backbone: Backbone, source: Atlas, target: Atlas) -> Route | None:
             f"Atlas {source.name} covers next to none of {target.name}.", "Choose another atlas."
         )
     names = [name for name, atlas in backbone.atlases.items() if atlas.trusted_geometry == theirs]
-    if learned := next(filter(None, map(inputs_for(backbone, source).transport, names)), None):
-        return Route(target, "paired", learned, reached)
-    return Route(target, "geometry", by_geometry(ours, theirs), reached)
+    return Route(
+        target, next(filter(None, map(inputs_for(backbone, source).transport, names)), None), reached
+    )
 
 
 def no_geometry(source: Atlas, target: Atlas) -> ParcelleError:

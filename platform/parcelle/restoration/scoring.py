@@ -92,15 +92,26 @@ def three_views(scans: Connectomes) -> np.ndarray:
 
 
 def shrink_to_answers(views: np.ndarray, answers: np.ndarray, scored: np.ndarray) -> np.ndarray:
-    """The linear reference: the other scans' mean, plus the [V, B, E] views' departures from theirs: [B, E].
+    """The linear reference, with its weights fitted to the `answers` themselves, which flatters it."""
+    return shrink_by(best_weights(views, answers, scored), views, scored)
 
-    The weights are fitted to the `answers` themselves, which flatters it.
-    """
-    others = (scored.sum(axis=0) - scored).clip(1)
-    means = ((views * scored).sum(axis=1, keepdims=True) - views * scored) / others
-    departures = (views - means)[:, scored].astype(float)
-    weights = np.linalg.solve(departures @ departures.T, departures @ (answers - means[0])[scored])
+
+def shrink_by(weights: np.ndarray, views: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    """The other scans' mean, plus the [V, B, E] views' departures from theirs in [V] `weights`: -> [B, E]."""
+    means = _means_of_others(views, scored)
     return means[0] + np.tensordot(weights.astype("f4"), views - means, 1)
+
+
+def best_weights(views: np.ndarray, answers: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    means = _means_of_others(views, scored)
+    departures = (views - means)[:, scored].astype(float)
+    return np.linalg.solve(departures @ departures.T, departures @ (answers - means[0])[scored])
+
+
+def _means_of_others(views: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    return ((views * scored).sum(axis=1, keepdims=True) - views * scored) / (
+        scored.sum(axis=0) - scored
+    ).clip(1)
 
 
 def squared_errors(estimates: np.ndarray, answers: np.ndarray, scored: np.ndarray) -> np.ndarray:

@@ -1,20 +1,20 @@
 from dataclasses import replace
 
-import nibabel
 import numpy as np
 import pytest
 import torch
-from scipy.ndimage import map_coordinates
 
 from parcelle.atlases.catalogue import built_in
+from parcelle.atlases.geometry import Geometry
 from parcelle.core.storage import Location
 from parcelle.corpus.selection import select
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.noise import Noise
 from parcelle.models.catalogue import load_config
-from parcelle.models.restorer.conditioning import connections, regress, unit_diagonal
+from parcelle.models.restorer.conditioning import Regression, connections, misfit, unit_diagonal
 from parcelle.models.restorer.inputs import RestorerInput, matrices_of
-from parcelle.models.restorer.transport import Transport, by_geometry, covered
+from parcelle.models.restorer.references import Field, Reference, Tally
+from parcelle.models.restorer.transport import Kriging, Transport
 from parcelle.pretraining.preparation import Pretraining
 from parcelle.training.loop import Callbacks
 from tests.support.restorer import SMALL, blank, planted, wild
@@ -33,11 +33,21 @@ def batch(run):
 def test_regression_is_gaussian_conditioning():
     truth = torch.tensor(planted(1)[1]).float()
     measured, rows = (torch.arange(30) >= 3)[None], torch.arange(3)[None]
-    weights, residual = regress(truth, measured, rows, torch.tensor([1e9]))
+    regression = Regression.under(truth, measured, torch.tensor([1e9]))
+    weights, residual = regression.of(rows)
     # The ridge stands for that much more noise in each measured region.
-    precision = torch.linalg.inv(truth[0] + torch.diag(0.04 * measured[0]))
+    precision = torch.linalg.inv(truth[0] + torch.diag((regression.ridge * measured)[0]))
     torch.testing.assert_close(residual[0], torch.linalg.inv(precision[:3, :3]), atol=1e-4, rtol=0)
     torch.testing.assert_close(weights[0, :, 3:], -residual[0] @ precision[:3, 3:], atol=1e-4, rtol=0)
+
+
+def test_the_trial_on_measured_regions_finds_the_sampling_noise():
+    """Over T volumes, a residual's covariance with another region varies by what is left, over T."""
+    truth = torch.tensor(planted(1)[1][0]).float()
+    series = (
+        torch.randn(40, 100, 30, generator=torch.Generator().manual_seed(0)) @ torch.linalg.cholesky(truth).T
+    )
+    assert misfit(series.mT @ series / 100, truth.inverse()).mean() == pytest.approx(1 / 100, rel=0.1)
 
 
 def test_any_weights_give_a_correlation_matrix():
@@ -57,7 +67,9 @@ def test_paired_recordings_teach_a_planted_transport(with_series):
     generator = torch.Generator().manual_seed(0)
     true = torch.eye(30)[::2] * 0.6 + torch.eye(30)[1::2] * 0.2
     target = true @ source @ true.T
-    start = Transport(true + 0.04 * torch.randn(15, 30, generator=generator), torch.eye(15) / 2)
+    start = Transport(
+        true + 0.04 * torch.randn(15, 30, generator=generator), torch.eye(15) / 2, torch.ones(1)
+    )
     learned = start.refitted(source, target, true @ source.mean(dim=0) if with_series else None)
 
     def error(weights):
@@ -70,21 +82,57 @@ def test_recordings_that_differ_in_the_global_signal_are_not_a_pair():
     geometry = built_in("tt")
     kept = 0.6 * torch.eye(97)[None] + 0.4
     centring = torch.eye(97) - 1 / 97
-    transport = by_geometry(geometry, geometry)
+    transport = kriging(Field(), (geometry, kept), (geometry, kept))
     assert transport.suits(kept, kept)
     assert not transport.suits(kept, unit_diagonal(centring @ kept @ centring))
 
 
-@pytest.mark.parametrize(("source", "target"), [("schaefer100x17", "aal"), ("ho", "cc200"), ("cc200", "ho")])
-def test_regions_are_covered_as_the_label_images_overlap(shared, source, target):
-    ours, theirs = (nibabel.load(shared / "atlases" / f"{name}.nii.gz") for name in (source, target))
-    labels, onto = np.rint(theirs.get_fdata()), np.linalg.inv(ours.affine) @ theirs.affine
-    places = nibabel.affines.apply_affine(onto, np.argwhere(labels > 0))
-    inside = map_coordinates(ours.get_fdata(), places.T, order=0) > 0
-    shares = np.array([inside[labels[labels > 0] == value].mean() for value in built_in(target).values])
-    reached = covered(built_in(source), built_in(target))
-    assert not reached[shares < 0.01].any()
-    assert reached[shares > 0.4].all()
+@pytest.fixture(scope="module")
+def merged():
+    """Scans on cc200 with a global signal, and the same with its regions merged in pairs, each with its geometry."""
+    fine = built_in("cc200")
+    pairs = fine.centres[:, 0].argsort().reshape(2, 100).T
+    coarse = Geometry(
+        fine.overlap[:, pairs].sum(axis=2),
+        fine.centres[pairs].mean(axis=1),
+        pieces=tuple(" ".join(fine.pieces[each] for each in pair) for pair in pairs),
+    )
+    sizes = np.array([sum(int(piece.split(":")[3]) for piece in each.split()) for each in fine.pieces])
+    sums = torch.tensor((np.eye(200)[pairs].sum(axis=1) * sizes).astype("f4"))
+    root = torch.linalg.cholesky(Field().correlation([fine], True))
+    series = torch.randn(6, 150, 200, generator=torch.Generator().manual_seed(0)) @ root.T
+    matrices = unit_diagonal(series.mT @ series)
+    return (fine, matrices), (coarse, unit_diagonal(sums @ matrices @ sums.T))
+
+
+def kriging(field, source, target):
+    return Kriging.of(field, source[0], target[0], Tally.of(source[1], torch.ones(source[1].shape[:2]) > 0))
+
+
+def test_kriging_merges_regions_as_averaging_their_signals_does(merged):
+    fine, coarse = merged
+    misses = kriging(Field(), fine, coarse).carry(fine[1]) - coarse[1]
+    assert misses.square().mean().sqrt() < 0.03 and misses.mean().abs() < 0.02
+
+
+def test_kriging_states_its_error(merged):
+    fine, coarse = merged
+    found = kriging(Field(), coarse, fine)
+    errors = torch.stack([found.variances(each).mean().sqrt() for each in coarse[1]]).view(-1, 1, 1)
+    assert 0.85 < ((found.carry(coarse[1]) - fine[1]).abs() < 1.645 * errors).float().mean() < 0.95
+
+
+def test_a_mean_on_one_atlas_teaches_the_mean_on_another():
+    fine = built_in("cc200")
+    front = torch.tensor(fine.centres[:, 1] > -15).float() * 2 - 1
+    mean = 0.5 * Field().correlation([fine], False) + 0.5 * torch.outer(front, front)
+    target = built_in("tt")
+    sides = torch.tensor(target.centres[:, 1] > -15).float() * 2 - 1
+    plain, taught = (
+        each.guess(97, target, False).mean for each in (Field(), Field({fine: Reference(mean, 500)}))
+    )
+    assert sides @ taught @ sides > 3 * sides @ plain @ sides
+    assert torch.linalg.eigvalsh(taught).min() > 0
 
 
 def test_a_scans_reference_holds_nothing_of_that_scan(run, cohort):

@@ -4,16 +4,17 @@ If their signals are y = W x + e, and C is the scan's matrix of x, their connect
 and W C Wᵀ + Cov(e) among themselves. That is a correlation matrix whatever W is, so the network changes only W.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 from parcelle.graph.structures import restrict
 from parcelle.models.restorer.network import Draft
 
-FORMS, CONTEXT = 14, 9
+FORMS, CONTEXT = 13, 9
 _MOST_EXPLAINED = 0.995
-_USUAL_SIZE = 0.04
-"""The mean square of a scan's departure from its reference."""
+_RIDGE = 0.2
 
 
 def identity(matrices: Tensor) -> Tensor:
@@ -21,7 +22,10 @@ def identity(matrices: Tensor) -> Tensor:
 
 
 def ridged_inverse(matrices: Tensor, ridge: Tensor | float) -> Tensor:
-    return torch.linalg.inv_ex(matrices + ridge * identity(matrices)).inverse
+    """For symmetric matrices. Cholesky's way is thrice as fast, but a user's matrix may be far from positive."""
+    ridged = matrices + ridge * identity(matrices)
+    root, failed = torch.linalg.cholesky_ex(ridged)
+    return torch.linalg.inv_ex(ridged).inverse if failed.any() else torch.cholesky_inverse(root)
 
 
 def unit_diagonal(matrices: Tensor) -> Tensor:
@@ -48,15 +52,44 @@ def take_block(matrices: Tensor, rows: Tensor) -> Tensor:
     return take_rows(matrices, rows).take_along_dim(rows.unsqueeze(1), dim=2)
 
 
-def regress(reference: Tensor, measured: Tensor, rows: Tensor, evidence: Tensor) -> tuple[Tensor, Tensor]:
-    """Ridge regression of regions `rows` [B, R] on the `measured` [B, N], under a mean of `evidence` [B] scans.
+class Regression(NamedTuple):
+    """Ridge regression on a scan's measured regions, under a mean scan."""
 
-    Returns W [B, R, N] and Cov(e) [B, R, R].
+    reference: Tensor
+    """[B, N, N]"""
+    measured: Tensor
+    """[B, N] bool"""
+    evidence: Tensor
+    """[B]: how many scans the reference rests on."""
+    ridge: Tensor
+    """[B, N]"""
+    inverse: Tensor
+    """[B, N, N], of the measured part of the reference with its ridge, and zero elsewhere."""
+
+    @classmethod
+    def under(cls, reference: Tensor, measured: Tensor, evidence: Tensor) -> "Regression":
+        """A region's ridge is a share of what the others leave of it, so smooth scans and fine atlases get less."""
+        left = 1 / ridged_inverse(reference, 0.05).diagonal(dim1=1, dim2=2)
+        ridge = _RIDGE * left * (30 / evidence.clamp(2, 300)).pow(0.25).unsqueeze(1)
+        inverse = ridged_inverse(restrict(reference, measured), ridge.unsqueeze(1))
+        return cls(reference, measured, evidence, ridge, restrict(inverse, measured))
+
+    def of(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """W [B, R, N] and Cov(e) [B, R, R], for regions `rows` [B, R]."""
+        cross = take_rows(self.reference, rows)
+        weights = cross @ self.inverse
+        return weights, take_block(self.reference, rows) - weights @ cross.mT
+
+
+def misfit(matrix: Tensor, inverse: Tensor) -> Tensor:
+    """The squared error of predicting each of a scan's regions from the others, per unit of variance left: -> [B].
+
+    This trial on measured regions shows how far off the estimates of the others will be. `inverse` is the reference's.
     """
-    ridge = (0.04 + measured.sum(dim=1) / (100 * evidence.clamp_min(2))).view(-1, 1, 1)
-    cross = take_rows(reference, rows) * measured.unsqueeze(1)
-    weights = cross @ ridged_inverse(restrict(reference, measured), ridge)
-    return weights, take_block(reference, rows) - weights @ cross.mT
+    precisions = inverse.diagonal(dim1=-2, dim2=-1)
+    misses = (inverse @ matrix).square_()
+    rows = (misses.sum(dim=-1) - misses.diagonal(dim1=-2, dim2=-1)) / precisions.clamp_min(1e-6)
+    return rows.sum(dim=-1) / (precisions > 0).sum(dim=-1).square().clamp_min(1)
 
 
 def connections(matrix: Tensor, weights: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
@@ -71,62 +104,44 @@ def connections(matrix: Tensor, weights: Tensor, residual: Tensor) -> tuple[Tens
     return cross, cross @ (weights * scale).mT + left * unit_diagonal(residual) * left.mT
 
 
-def draft_weights(
-    matrix: Tensor, measured: Tensor, reference: Tensor, evidence: Tensor, weights: Tensor, residual: Tensor
-) -> Draft:
+def draft_weights(matrix: Tensor, regression: Regression, weights: Tensor, residual: Tensor) -> Draft:
     """The population's `weights` [B, R, N], with the ways in which they may be suited to each scan.
 
     A scan shows which of its regions are noisy: those that its other regions predict worse than is usual.
     """
-    matrix, reference = restrict(matrix, measured), restrict(reference, measured)
-    live = measured.unsqueeze(1).to(matrix.dtype)
+    live = regression.measured.unsqueeze(1).to(matrix.dtype)
+    count, reference = live.sum(dim=2, keepdim=True), restrict(regression.reference, regression.measured)
     weights, departure = weights * live, matrix - reference
 
     def centred(values: Tensor) -> Tensor:
-        values = values.unsqueeze(1) * live
-        return (values - values.sum(dim=2, keepdim=True) / live.sum(dim=2, keepdim=True)) * live
+        values = values.unsqueeze(1)
+        return values - values.sum(dim=2, keepdim=True) / count
 
-    def nearest(similarity: Tensor) -> Tensor:
-        sharp = similarity.clamp_min(0).square_().square_().square_()
-        return sharp / sharp.sum(dim=2, keepdim=True).clamp_min(1e-20)
-
-    usual, moved = weights @ reference, weights @ departure
-    neighbours = nearest(usual)
-    own_inverse, usual_inverse = ridged_inverse(matrix, 1.0), ridged_inverse(reference, 1.0)
-    precision = (own_inverse.diagonal(dim1=1, dim2=2) / usual_inverse.diagonal(dim1=1, dim2=2)).abs().log()
-    lone, count = centred(precision), live.sum(dim=2, keepdim=True)
-    local = centred((nearest(reference - identity(reference)) * departure).sum(dim=2))
-    strength = centred(departure.sum(dim=2) / live.sum(dim=2))
+    usual, moved, own_inverse = weights @ reference, weights @ departure, ridged_inverse(matrix, 1.0)
+    neighbours = usual.clamp_min(0).square_().square_().square_()
+    neighbours /= neighbours.sum(dim=2, keepdim=True).clamp_min(1e-20)
+    lone, odd = (centred((departure * each).sum(dim=2)) for each in (own_inverse, regression.inverse))
     left = residual.diagonal(dim1=1, dim2=2).unsqueeze(2).clamp(0.01, 1)
     excess = (moved * weights).sum(dim=2, keepdim=True)
-    base = weights * (1 + excess).clamp_min(0.1).rsqrt()
-    apart = (neighbours - weights) @ departure
+    level = departure.sum(dim=(1, 2), keepdim=True) / count.square()
+    # More ridge on all weights, and on the small ones alone, by how noisy the reference is.
+    doubt = (count / regression.evidence.clamp_min(2).view(-1, 1, 1)).sqrt()
+    small = 1 / (1 + weights.square() / (weights.square().sum(dim=2, keepdim=True) / count).clamp_min(1e-12))
+    ridged = doubt * weights * regression.ridge.unsqueeze(1)
     forms = [
-        weights * left,
-        weights - base,
-        neighbours - weights,
-        weights @ usual_inverse,
-        moved @ usual_inverse,
-        moved @ own_inverse,
-        apart @ own_inverse,
-        weights * moved,
-        neighbours * moved,
-        weights * lone,
-        neighbours * lone,
-        weights * local,
-        neighbours * local,
-        weights * strength,
+        *(weights * each for each in (1, left, excess, level, moved, lone, odd)),
+        *(neighbours * each for each in (excess, moved, odd)),
+        ridged @ regression.inverse,
+        (ridged * small) @ regression.inverse,
+        (weights * usual) @ own_inverse,
     ]
-    # Both of these grow as a scan gets shorter.
-    roughness = (precision.unsqueeze(1) * live).sum(dim=2, keepdim=True) / count
-    size = departure.square().sum(dim=(1, 2), keepdim=True) / count.square() + 1e-3
-    doubt = evidence.clamp_min(1).rsqrt().view(-1, 1, 1)
-    context = [usual, moved, lone, local, left, excess, roughness, size.sqrt(), doubt]
-    valid = live.expand_as(base)
+    size = misfit(matrix, regression.inverse).view(-1, 1, 1) + 1e-4
+    context = [usual, moved, lone, odd, left, excess, level, size.sqrt(), doubt.log()]
+    valid = live.expand_as(weights)
     return Draft(
-        base,
+        weights * (1 + excess).clamp_min(0.1).pow(-0.25),
         (torch.stack(forms) * valid).movedim(0, 3),
         torch.stack([each * valid for each in context]).movedim(0, 3),
         valid,
-        (left * (size + _USUAL_SIZE) / 2).squeeze(2),
+        (left * size).squeeze(2),
     )

@@ -13,7 +13,7 @@ from parcelle.models.diffusion.config import GuidanceConfig
 class RestorerConfig(PretrainConfig):
     class Network(ModelConfig):
         width: Annotated[int, Field(ge=4)] = 24
-        """How many numbers the restorer keeps for each connection."""
+        """How many numbers the restorer keeps for each connection of a short scan. Its other tasks keep two thirds."""
         layers: PositiveInt = 2
         """The layers of each of the restorer's networks."""
 
@@ -21,8 +21,8 @@ class RestorerConfig(PretrainConfig):
         hidden: Annotated[float, Field(gt=0, le=0.25)] = 0.12
         """The mean share of regions that are hidden. Each example hides between one region and twice this share."""
         regions: Annotated[int, Field(ge=8, le=256)] = 48
-        """How many regions, drawn at random, are in an example of a short scan or of another atlas. A third as many
-        hidden regions are scored."""
+        """How many regions, drawn at random, are in an example of a short scan. Half as many are scored on another
+        atlas, and a third as many hidden ones."""
         stretches: Annotated[int, Field(ge=1, le=32)] = 3
         """How many ways each series is cut into a stretch and the rest. Each takes room in the feature cache."""
 

@@ -15,7 +15,7 @@ from parcelle.corpus.connectomes import Connectomes
 from parcelle.graph.batch import Features
 from parcelle.models.restorer import shrinkage
 from parcelle.models.restorer.config import RestorerConfig
-from parcelle.models.restorer.references import GUESS_WORTH, Reference
+from parcelle.models.restorer.references import BLIND_WORTH, Reference
 from parcelle.models.restorer.shrinkage import (
     FEWEST_VOLUMES,
     Moments,
@@ -53,7 +53,7 @@ class SiteExamples:
         for row in range(len(self.scans)):
             prior = self._prior()
             # With no mean and no geometry, only peers can say what a hidden region is like.
-            blind = prior.evidence == GUESS_WORTH and not self.scans.atlas.trusted_geometry
+            blind = prior.evidence == BLIND_WORTH
             count = self.random.choice(_PEERS[1:] if blind else _PEERS)
             peers = self.random.permutation(np.delete(np.arange(len(self.scans)), row))[:count]
             yield prior.with_peers(filled[peers].sum(dim=0), len(peers))
@@ -109,26 +109,25 @@ class SiteExamples:
 
 
 def no_partner(regions: int) -> Features:
-    """For each of two transports, its weights and its residual. Last in `partner_among` is the answer."""
+    """`partner_among` has the transport's residual, and then the answer."""
     return {
-        "partner_weights": np.zeros((2, _TARGET_REGIONS, regions), np.float32),
-        "partner_among": np.zeros((3, _TARGET_REGIONS, _TARGET_REGIONS), np.float32),
+        "partner_weights": np.zeros((_TARGET_REGIONS, regions), np.float32),
+        "partner_among": np.zeros((2, _TARGET_REGIONS, _TARGET_REGIONS), np.float32),
         "partner_live": np.zeros(_TARGET_REGIONS, bool),
+        "partner_doubt": np.ones(1, np.float32),
     }
 
 
 def partner(
-    routes: tuple[Transport, Transport], triangle: np.ndarray, usable: np.ndarray, random: np.random.Generator
+    route: Transport, triangle: np.ndarray, usable: np.ndarray, random: np.random.Generator
 ) -> Features:
-    """Some `usable` regions of the same recording on another atlas, with the learned and the geometric way to them."""
-    found, chosen = (
-        no_partner(routes[0].weights.shape[1]),
-        random.permutation(np.flatnonzero(usable))[:_TARGET_REGIONS],
-    )
-    count, squares = len(chosen), [*(each.residual.numpy() for each in routes), unpack(triangle)]
-    found["partner_weights"][:, :count] = [each.weights.numpy()[chosen] for each in routes]
+    """Some `usable` regions of the same recording on another atlas, with the way to them."""
+    found = no_partner(route.weights.shape[1])
+    chosen = random.permutation(np.flatnonzero(usable))[:_TARGET_REGIONS]
+    count, squares = len(chosen), [route.residual.numpy(), unpack(triangle)]
+    found["partner_weights"][:count] = route.weights.numpy()[chosen]
     found["partner_among"][:, :count, :count] = [each[np.ix_(chosen, chosen)] for each in squares]
-    found["partner_live"][:count] = True
+    found["partner_live"][:count], found["partner_doubt"] = True, route.doubt.numpy()
     return found
 
 

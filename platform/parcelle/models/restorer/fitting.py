@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from parcelle.models.base import weighted_mean
-from parcelle.models.restorer.network import Draft, LinearStart, Refiner
+from parcelle.models.restorer.network import Draft, Refiner
 
 logger = logging.getLogger(__name__)
 
@@ -87,22 +87,17 @@ def fit_start(tasks: nn.ModuleDict, examples: Iterable[Example]) -> None:
         )
     for task, parts in sums.items():
         products, squares, noise, count = (torch.stack(each).sum(dim=0) for each in zip(*parts, strict=True))
-        module, gram, pull = cast(Refiner | LinearStart, tasks[task]), products[:-1, :-1], products[:-1, -1]
-        if count == 0 or (isinstance(module, Refiner) and module.trained):
+        module, gram, pull = cast(Refiner, tasks[task]), products[:-1, :-1], products[:-1, -1]
+        if count == 0 or module.trained:
             continue
         amounts = torch.linalg.solve(gram + torch.diag(gram.diagonal() * _RIDGE / count + 1e-9), pull)
-        if not isinstance(module, Refiner):
-            # Between atlases that share no recording, amounts from other pairs of atlases do more harm than good.
-            amounts.zero_()
         error = products[-1, -1] - 2 * amounts @ pull + amounts @ gram @ amounts
-        start = module.start if isinstance(module, Refiner) else module
-        start.amounts.copy_(amounts)
-        start.factor.copy_(((error - noise + _RIDGE) / (count - noise + _RIDGE)).clamp_min(0.1))
-        if isinstance(module, Refiner):
-            module.scales.copy_((squares / count).sqrt().clamp_min(1e-4))
-            module.steps.copy_(
-                (error / gram.diagonal().clamp_min(1e-9)).sqrt().clamp_max(100) / len(amounts) ** 0.5
-            )
+        module.start.amounts.copy_(amounts)
+        module.start.factor.copy_(((error - noise + _RIDGE) / (count - noise + _RIDGE)).clamp_min(0.1))
+        module.scales.copy_((squares / count).sqrt().clamp_min(1e-4))
+        module.steps.copy_(
+            (error / gram.diagonal().clamp_min(1e-9)).sqrt().clamp_max(100) / len(amounts) ** 0.5
+        )
 
 
 @torch.no_grad()

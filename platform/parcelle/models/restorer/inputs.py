@@ -5,7 +5,7 @@ which it shares recordings. None of these is needed: geometry and the scans at h
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from itertools import permutations
@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from parcelle.atlases.atlas import Atlas
+from parcelle.atlases.field import covered
 from parcelle.connectome.correlation import pack, unpack
 from parcelle.corpus.columns import sites_of
 from parcelle.corpus.connectomes import Connectomes
@@ -26,8 +27,8 @@ from parcelle.graph.batch import Features
 from parcelle.models.preprocessor import Preprocessor
 from parcelle.models.restorer.config import RestorerConfig
 from parcelle.models.restorer.examples import SiteExamples, can_be_cut, no_partner, partner
-from parcelle.models.restorer.references import Reference, Tally
-from parcelle.models.restorer.transport import Transport, by_geometry, covered
+from parcelle.models.restorer.references import Field, Reference, Tally
+from parcelle.models.restorer.transport import Kriging, Transport
 
 logger = logging.getLogger(__name__)
 
@@ -93,12 +94,17 @@ class RestorerInput(Preprocessor[RestorerConfig]):
         return Tally(pairs, torch.tensor(self.arrays.get("mean", blank)) * pairs)
 
     @cached_property
+    def guess(self) -> Reference:
+        kept = self.mean is None or self.population.has_global_signal
+        return Field().guess(self.atlas.regions, self.atlas.trusted_geometry, kept)
+
+    @cached_property
     def reference(self) -> Reference:
-        return Reference.of(self.population, self.atlas.trusted_geometry)
+        return self.guess.joined(self.population)
 
     def transport(self, target: str) -> Transport | None:
         """To another of the model's atlases, if recordings on both taught one."""
-        names = [f"{part}/{target}" for part in ("weights", "residual")]
+        names = [f"{part}/{target}" for part in ("weights", "residual", "doubt")]
         return (
             Transport(*(torch.tensor(self.arrays[name]) for name in names))
             if names[0] in self.arrays
@@ -144,8 +150,7 @@ class RestorerInput(Preprocessor[RestorerConfig]):
             others = self.population
             if (learned := np.flatnonzero(table["_for_learned"].to_numpy()[rows])).size:
                 others -= tally_of(site.take(learned))
-            priors = [Reference.of(each, self.atlas.trusted_geometry) for each in (others, others - others)]
-            made = SiteExamples(site, priors[0], priors[1], self.config.examples, random)
+            made = SiteExamples(site, self.guess.joined(others), self.guess, self.config.examples, random)
             references |= dict(zip(rows, made.references(self._filled(site)), strict=True))
             if with_series:
                 stretches |= dict(zip(rows, made.stretches(), strict=True))
@@ -179,7 +184,7 @@ class RestorerInput(Preprocessor[RestorerConfig]):
             assert source and target and learned
             usable = theirs.present & covered(source, target)
             for row, triangle, live in zip(rows.index, theirs.triangles, usable, strict=True):
-                found[row] = partner((learned, by_geometry(source, target)), triangle, live, random)
+                found[row] = partner(learned, triangle, live, random)
         return found
 
     def _learn_transport(self, target: Self, scans: Selection) -> None:
@@ -189,7 +194,7 @@ class RestorerInput(Preprocessor[RestorerConfig]):
             return
         sides = [each.read(series=True) for each in paired]
         source, goal = self._filled(sides[0]), target._filled(sides[1])
-        start = by_geometry(ours, theirs)
+        start = Kriging.of(Field(), ours, theirs, self.population)
         if not start.suits(source, goal):
             logger.info(
                 "Nothing is learned from %s to %s: their scans seem to have been cleaned in different ways.",
@@ -200,6 +205,11 @@ class RestorerInput(Preprocessor[RestorerConfig]):
         learned = start.refitted(source, goal, _cross_correlation(*sides))
         for part, values in vars(learned).items():
             self.arrays[f"{part}/{target.atlas.name}"] = values.numpy()
+
+
+def field_of(inputs: Iterable[RestorerInput]) -> Field:
+    known = ((each.atlas.trusted_geometry, each) for each in inputs if each.mean is not None)
+    return Field({geometry: each.reference for geometry, each in known if geometry})
 
 
 def paired_recordings(scans: Selection, source: Atlas, target: Atlas) -> tuple[Selection, Selection]:

@@ -35,7 +35,8 @@ class PairLayer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.mixed = max(width // 8, 1)
-        self.own, self.row, self.scan = (nn.Linear(width, width) for _ in range(3))
+        self.own = nn.Linear(width, width, bias=False)
+        self.row, self.scan = nn.Linear(width, width), nn.Linear(width, width)
         self.spread = nn.Linear(width, 3 * self.mixed)
         self.gather = nn.Linear(2 * self.mixed, width, bias=False)
         self.out = nn.Linear(width, width)
@@ -49,8 +50,9 @@ class PairLayer(nn.Module):
         first, second, local = spread.chunk(3, dim=1)
         paths = (first * shares.unsqueeze(1)) @ second
         diffused = kernel.unsqueeze(1) @ local @ kernel.mT.unsqueeze(1)
-        mixed = self.gather(torch.cat([paths + paths.mT, diffused], dim=1).permute(0, 2, 3, 1))
-        return pairs + self.out(F.silu(self.own(pairs) + mixed + rows.unsqueeze(1) + rows.unsqueeze(2)))
+        mixed = torch.cat([paths + paths.mT, diffused], dim=1).permute(0, 2, 3, 1)
+        hidden = self.own(pairs).add_(self.gather(mixed)).add_(rows.unsqueeze(1)).add_(rows.unsqueeze(2))
+        return self.out(F.silu(hidden)).add_(pairs)
 
 
 class RowLayer(nn.Module):
@@ -59,7 +61,7 @@ class RowLayer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         mixed = max(width // 4, 1)
-        self.own, self.row = nn.Linear(width, width), nn.Linear(2 * width, width)
+        self.own, self.row = nn.Linear(width, width, bias=False), nn.Linear(2 * width, width)
         self.spread, self.gather = nn.Linear(width, mixed), nn.Linear(mixed, width, bias=False)
         self.out = nn.Linear(width, width)
 
@@ -69,7 +71,8 @@ class RowLayer(nn.Module):
         rows = self.row((shares @ pairs).flatten(2))
         spread = (self.spread(pairs) * draft.valid.unsqueeze(3)).transpose(1, 2)
         diffused = (kernel @ spread.flatten(2)).view(spread.shape).transpose(1, 2)
-        return pairs + self.out(F.silu(self.own(pairs) + self.gather(diffused) + rows.unsqueeze(2)))
+        hidden = self.own(pairs).add_(self.gather(diffused)).add_(rows.unsqueeze(2))
+        return self.out(F.silu(hidden)).add_(pairs)
 
 
 class LinearStart(nn.Module):
@@ -113,17 +116,18 @@ class Refiner(nn.Module):
 
     def forward(self, draft: Draft, kernel: Tensor) -> tuple[Tensor, Tensor]:
         """The estimate [B, R, C], and each row's variance [B, R]. `kernel` [B, C, C] diffuses along rows."""
-        inputs = torch.cat([draft.forms, draft.context], dim=3) / self.scales
+        inputs = torch.cat([draft.forms, draft.context], dim=3).div_(self.scales)
         # Bounded, so that a scan unlike any in training does not get a wild correction.
-        pairs, kernel = self.enter(4 * torch.tanh(inputs / 4)), _shares(kernel)
+        pairs, kernel = self.enter(inputs.clamp_(-4, 4)), _shares(kernel)
         for layer in self.layers:
             pairs = layer(pairs, draft, kernel)
-        amounts, rows = self.amounts(pairs), (_shares(draft.valid).unsqueeze(2) @ pairs).squeeze(2)
+        amounts, rows = self.amounts(pairs).float(), (_shares(draft.valid).unsqueeze(2) @ pairs).squeeze(2)
         # The error is learned from the features, and has no say in them.
         spread = self.spread(rows.detach()).squeeze(2).float().clamp(-_MOST_LOG_VARIANCE, _MOST_LOG_VARIANCE)
-        estimate, variance = self.start(draft)
-        correction = (amounts.float() * self.steps * draft.forms).sum(dim=3)
-        return estimate + correction, variance * spread.exp()
+        amounts = torch.addcmul(self.start.amounts, amounts, self.steps)
+        return draft.base + (amounts * draft.forms).sum(
+            dim=3
+        ), draft.variance * self.start.factor * spread.exp()
 
 
 def _shares(weights: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The restorer's networks, and the three things that they learn without labels."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Self, cast
 
 import torch
@@ -13,33 +14,31 @@ from parcelle.graph.structures import build_structure, restrict
 from parcelle.models.base import Encoder, Fitted, Losses, Objective
 from parcelle.models.restorer import conditioning, shrinkage
 from parcelle.models.restorer.conditioning import (
+    Regression,
     connections,
     draft_weights,
     identity,
-    regress,
     take_block,
     take_rows,
 )
 from parcelle.models.restorer.config import RestorerConfig
 from parcelle.models.restorer.fitting import Example, fit_start, keep_gains
-from parcelle.models.restorer.network import Draft, LinearStart, PairLayer, Refiner, RowLayer
-
-ROUTES = ("paired", "geometry")
+from parcelle.models.restorer.network import Draft, PairLayer, Refiner, RowLayer
 
 
 class Restorer(Encoder):
-    """A network for each task. Between atlases that no recording shares, only the error to expect is fitted."""
+    """A network for each task."""
 
     def __init__(self, config: RestorerConfig) -> None:
         super().__init__()
         self.graph = config.graph
-        rows = (RowLayer, conditioning.FORMS, conditioning.CONTEXT, config.model.width, config.model.layers)
+        width, layers = config.model.width, config.model.layers
+        rows = (RowLayer, conditioning.FORMS, conditioning.CONTEXT, 2 * width // 3, layers)
         self.tasks = nn.ModuleDict(
             {
                 "fill": Refiner(*rows),
                 "paired": Refiner(*rows),
-                "geometry": LinearStart(conditioning.FORMS),
-                "shrink": Refiner(PairLayer, shrinkage.FORMS, shrinkage.CONTEXT, *rows[3:]),
+                "shrink": Refiner(PairLayer, shrinkage.FORMS, shrinkage.CONTEXT, width, layers),
             }
         )
 
@@ -50,7 +49,7 @@ class Restorer(Encoder):
         """The scan's connections, with those of dead regions regressed on the rest."""
         matrix, reference = _with_diagonals(batch)
         everyone = torch.arange(matrix.shape[1], device=matrix.device).expand(len(batch), -1)
-        weights, residual = regress(reference, batch.present, everyone, batch.extras["evidence"])
+        weights, residual = Regression.under(reference, batch.present, batch.extras["evidence"]).of(everyone)
         dead = ~batch.present
         weights = torch.where(dead.unsqueeze(2), weights, identity(matrix))
         filled = weights @ matrix @ weights.mT + restrict(residual, dead)
@@ -85,7 +84,7 @@ class Restoration(Objective):
         return losses
 
     def start(self, batches: Iterable[GraphBatch]) -> None:
-        fit_start(self.encoder.tasks, (each for batch in batches for each in self.examples(batch, ROUTES)))
+        fit_start(self.encoder.tasks, (each for batch in batches for each in self.examples(batch)))
 
     def settle(self, initial: Self, batches: Iterable[GraphBatch]) -> None:
         examples = ((each, batch.extras["person"]) for batch in batches for each in self.examples(batch))
@@ -96,14 +95,14 @@ class Restoration(Objective):
         return drop_probability(energy, batch.present, self.settings.hidden, self.guidance)
 
     @torch.no_grad()
-    def examples(self, batch: GraphBatch, routes: tuple[str, ...] = ROUTES[:1]) -> list[Example]:
-        """One for each task that the batch's atlas has material for. Another atlas is reached by each of `routes`."""
+    def examples(self, batch: GraphBatch) -> list[Example]:
+        """One for each task that the batch's atlas has material for."""
         noise = Noise(batch.extras["key"])
         found = [self._hidden_regions(batch, noise.stream("fill"))]
         if "stretch" in batch.extras:
             found.append(self._stretch(batch, noise.stream("shrink")))
         if "partner_live" in batch.extras:
-            found += [self._other_atlas(batch, noise.stream("atlas"), route) for route in routes]
+            found.append(self._other_atlas(batch, noise.stream("atlas")))
         return found
 
     def hide(self, batch: GraphBatch, reference: Tensor, noise: Noise) -> Tensor:
@@ -120,27 +119,30 @@ class Restoration(Objective):
         hidden = self.hide(batch, reference, noise)
         measured = batch.present & ~hidden
         rows, counted = _draw(hidden, self.settings.regions // 3, noise.stream("rows"))
-        matrix, (weights, residual) = restrict(whole, measured), regress(reference, measured, rows, evidence)
+        matrix, regression = restrict(whole, measured), Regression.under(reference, measured, evidence)
+        weights, residual = regression.of(rows)
         return Example(
             "fill",
-            draft_weights(matrix, measured, reference, evidence, weights, residual),
+            draft_weights(matrix, regression, weights, residual),
             self.encoder.kernel(matrix, measured),
             lambda weights: torch.cat(connections(matrix, weights, residual), dim=2),
             torch.cat([take_rows(whole, rows), take_block(whole, rows)], dim=2),
             torch.cat([counted.unsqueeze(2) * measured.unsqueeze(1), _pairs(counted) / 2], dim=2),
         )
 
-    def _other_atlas(self, batch: GraphBatch, noise: Noise, task: str) -> Example:
-        (matrix, reference), extras, route = _with_diagonals(batch), batch.extras, ROUTES.index(task)
-        rows, counted = _draw(extras["partner_live"], self.settings.regions, noise)
-        weights = take_rows(extras["partner_weights"][:, route], rows)
-        residual = take_block(extras["partner_among"][:, route], rows)
+    def _other_atlas(self, batch: GraphBatch, noise: Noise) -> Example:
+        (matrix, reference), extras = _with_diagonals(batch), batch.extras
+        rows, counted = _draw(extras["partner_live"], self.settings.regions // 2, noise)
+        weights = take_rows(extras["partner_weights"], rows)
+        residual = take_block(extras["partner_among"][:, 0], rows)
+        regression = Regression.under(reference, batch.present, extras["evidence"])
+        draft = draft_weights(matrix, regression, weights, residual)
         return Example(
-            task,
-            draft_weights(matrix, batch.present, reference, extras["evidence"], weights, residual),
+            "paired",
+            replace(draft, variance=draft.variance * extras["partner_doubt"]),
             self.encoder.kernel(matrix, batch.present),
             lambda weights: connections(matrix, weights, residual)[1],
-            take_block(extras["partner_among"][:, 2], rows),
+            take_block(extras["partner_among"][:, 1], rows),
             # When a scan is restored, its dead regions are filled in first.
             _pairs(counted) * batch.present.all(dim=1).view(-1, 1, 1),
         )

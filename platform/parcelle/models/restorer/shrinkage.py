@@ -16,7 +16,7 @@ from torch import Tensor
 from parcelle.models.restorer.conditioning import identity, ridged_inverse, unit_diagonal
 from parcelle.models.restorer.network import Draft
 
-FORMS, CONTEXT = 18, 9
+FORMS, CONTEXT = 19, 9
 FEWEST_VOLUMES = 30
 _SERIES_VIEWS = 4
 _HALF_GAP = 2
@@ -25,6 +25,7 @@ _WHITENINGS = ((0.3, 0.2), (1.5, 1.0), (1.5, 0.2))
 """Each is a ridge on the site's mean, and how large a departure from that mean is damped by half."""
 _MOST_COMPARED = 64
 _PEERS_TO_TRUST = 6
+_DISTINCT = 0.15
 
 
 def z_scored(series: Tensor) -> Tensor:
@@ -49,6 +50,13 @@ def _flattened(series: Tensor) -> Tensor:
     spectrum = torch.fft.rfft(series, n=2 * len(series), dim=0)
     power = F.avg_pool1d(spectrum.abs().square().mean(dim=1)[None], 9, 1, 4, count_include_pad=False).T
     return torch.fft.irfft(spectrum / (power / power.mean() + 0.1).sqrt(), dim=0)[: len(series)]
+
+
+def _damped(matrix: Tensor, usual: Tensor, half_way: float) -> Tensor:
+    """C (C + c M)⁻¹ M, which damps what is large for the site, much as the tangent space at M does."""
+    root = torch.linalg.cholesky_ex(matrix + half_way * usual).L
+    half = torch.linalg.solve_triangular(root, usual, upper=False)
+    return usual - half_way * half.T @ half
 
 
 @dataclass(frozen=True)
@@ -83,10 +91,8 @@ class Moments:
 
     @cached_property
     def bands(self) -> list[Tensor]:
-        """Three filters [N, N], which keep many of the site's strongest patterns, a few, and the first."""
-        return [
-            identity(self.centre) - least * ridged_inverse(self.centre, least) for least in (0.7, 3.0, 20.0)
-        ]
+        """Two filters [N, N], which keep many of the site's strongest patterns, and a few."""
+        return [identity(self.centre) - least * ridged_inverse(self.centre, least) for least in (0.7, 3.0)]
 
     @cached_property
     def _departures(self) -> tuple[Tensor, Tensor]:
@@ -122,11 +128,9 @@ class Moments:
         matrix = whole[0]
         for each in (whole, apart):
             each[1:] -= each[0]
-        # C (C + c M)⁻¹ M damps what is large for the site, much as the tangent space at M does.
-        damped = []
-        for ridge, half_way in _WHITENINGS:
-            usual = centre + ridge * identity(centre)
-            damped.append(matrix @ torch.linalg.solve(matrix + half_way * usual, usual))
+        damped = [
+            _damped(matrix, centre + ridge * identity(centre), half_way) for ridge, half_way in _WHITENINGS
+        ]
         lagged = (series[1:] * series[:-1]).mean(dim=0)
         others = [*damped[:-1], unit_diagonal(damped[-1]), lagged + lagged[:, None]]
         views, apart = torch.cat([whole, torch.stack(others)]) * pairs, apart * pairs
@@ -191,31 +195,29 @@ def draft_long_scan(own: Moments, site: Moments, prior: Tensor) -> Draft:
         blend[0] * departure + torch.einsum("v,vij->ij", blend[1:], contrasts[: _SERIES_VIEWS - 1])
     )
 
-    many, few, first = site.bands
-    flat, whitened = contrasts[2], contrasts[3]
-    sides = [many @ departure, few @ departure, first @ departure, many @ flat, few @ flat, few @ whitened]
+    def against_usual(values: Tensor, usual: Tensor) -> Tensor:
+        ratios = (values + _PEERS_TO_TRUST * usual) / (site.pairs + _PEERS_TO_TRUST) / usual
+        return ratios.clamp_min(0.01).log()
+
+    many, few = site.bands
+    sides = [many @ departure, few @ contrasts[2], few @ contrasts[3]]
+    varied, strength = against_usual(site.squares - site.views[0] * means[0], spread), mean - average(mean)
+    rows = (departure * valid).sum(dim=1) / valid.sum(dim=1).clamp_min(1)
     forms = [
-        departure,
+        *(departure * each for each in (1, varied, strength)),
+        *(average(departure) * each for each in (valid, strength)),
+        rows + rows[:, None],
         blended,
         *contrasts[:-1],
         *((each + each.T) / 2 for each in sides),
         sides[0] @ many,
-        sides[4] @ few,
-        site.like_peers(own),
         (mean - few @ mean) / (scans - 1 + worth),
+        site.like_peers(own),
     ]
-
-    def against_usual(values: Tensor, usual: Tensor) -> Tensor:
-        return (
-            ((values + _PEERS_TO_TRUST * usual) / (site.pairs + _PEERS_TO_TRUST) / usual)
-            .clamp_min(0.01)
-            .log()
-        )
-
     context = [
         mean,
         contrasts[-1],
-        against_usual(site.squares - site.views[0] * means[0], spread),
+        varied,
         against_usual(site.noise, usual_noise),
         (own.noise / noise).sqrt(),
         (average(own.noise) / noise).clamp_min(0.01).log(),
@@ -232,3 +234,11 @@ def draft_long_scan(own: Moments, site: Moments, prior: Tensor) -> Draft:
         valid[None],
         (share * noise).expand(1, len(valid)),
     )
+
+
+def kept_distinct(estimate: Tensor, draft: Draft) -> Tensor:
+    """An estimate [1, N, N] with less of what the person shares with particular peers, which is the last form.
+
+    The least squared error would make people a little easier to mistake for each other than their raw scans are.
+    """
+    return estimate - _DISTINCT * draft.forms[..., -1]
