@@ -37,10 +37,12 @@ def test_only_features_at_the_shared_reference_are_kept(cohort, decomposed):
     assert len(pickle.dumps(shared)) < 1.1 * size
 
 
-@pytest.mark.parametrize("command", ["predict", "calibrate"])
-def test_a_linear_model_decomposes_each_new_scan_once(cohort, command, decomposed, tmp_path):
+@pytest.mark.parametrize(
+    ("command", "out"), [("predict", "a.csv"), ("calibrate", "local"), ("evaluate", None)]
+)
+def test_a_linear_model_decomposes_each_new_scan_once(cohort, command, out, decomposed, tmp_path):
     parcelle.finetune("synthetic", None, cohort, tmp_path / "out", ["folds.repeats=1"], register=False)
     new = parcelle.synth(tmp_path / "new", 30, regions=20, sites=1, seed=9)
     decomposed.clear()
-    getattr(parcelle, command)(tmp_path / "out/model", new, tmp_path / "local.csv")
+    getattr(parcelle, command)(tmp_path / "out/model", new, out and tmp_path / out)
     assert sum(decomposed) == 30
