@@ -1,5 +1,6 @@
 """Pearson matrices, and their packing into upper triangles."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -67,7 +68,13 @@ def unpack(triangles: np.ndarray, diagonal: float = 1.0) -> np.ndarray:
 
 def present_pairs(present: np.ndarray) -> np.ndarray:
     """Which packed connections join two regions with signal: [..., N] -> [..., N(N-1)/2]."""
-    return pack(present[..., :, None] & present[..., None, :])
+    pairs, lacking = (
+        np.ones((*present.shape[:-1], math.comb(present.shape[-1], 2)), bool),
+        ~present.all(axis=-1),
+    )
+    some = present[lacking]  # Most scans have every region.
+    pairs[lacking] = pack(some[:, :, None] & some[:, None, :])
+    return pairs
 
 
 class MeanConnectome:
