@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from parcelle.core.errors import ParcelleError
-from parcelle.core.output_table import SUFFIXES, columns_of, table_file, write_table
+from parcelle.core.output_table import SUFFIXES, columns_of, spreadsheet, table_file, write_table
 
 TABLE = pd.DataFrame(
     {"subject": ["0050003", 'a,"b"\tü\nc', "x"], "score": [-1.5, np.nan, 3], "reason": [None, None, "short"]}
@@ -58,3 +58,9 @@ def test_what_a_format_cannot_hold_is_refused_and_the_old_file_stays(tmp_path, n
     with pytest.raises(ParcelleError, match=message):
         write_table(tmp_path / name, (pd.DataFrame({"e": [np.ones(length)]}) for length in lengths))
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_long_table_is_spelled_as_pandas_spells_it():
+    values = np.tile([1.0, -2.5, np.nan, 1e-7, 1e22, np.inf, 0.1 + 0.2, 0.0], 200)
+    table = pd.DataFrame({"x": values, "name": "a", "y": values[::-1]}, index=[3] * len(values))
+    assert spreadsheet(table).decode("utf-8-sig") == table.to_csv(index=False, lineterminator="\r\n")

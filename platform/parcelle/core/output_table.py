@@ -20,6 +20,7 @@ from parcelle.core.storage import Location, locked
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 SUFFIXES = (".parquet", *_SEPARATORS, ".xlsx")
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
+_LONG = 1_000
 
 
 def table_file(out: str | os.PathLike[str] | Location, overwrite: bool = True) -> Location:
@@ -75,6 +76,11 @@ def spreadsheet(table: pd.DataFrame, separator: str = ",", header: bool = True) 
         texts = {each for each in values.tolist() if isinstance(each, str)}
         if any(_inert(each) != each for each in texts):
             inert.isetitem(at, values.map(_inert))
+    # Floats are slow to spell, and a long table repeats them, as each connection does its regions' places.
+    for at in np.flatnonzero([kind == np.float64 for kind in table.dtypes]) if len(table) >= _LONG else ():
+        places, distinct = pd.factorize(table.iloc[:, at].to_numpy() + 0.0)  # Adding 0 turns -0 into 0.
+        spelled = np.array([*map(repr, distinct.tolist()), ""], object)
+        inert.isetitem(at, pd.Series(spelled[places], table.index, object))
     text = inert.to_csv(index=False, sep=separator, header=header, lineterminator="\r\n")
     return text.encode("utf-8-sig" if header else "utf-8")
 
