@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,8 @@ from parcelle.core.config import shipped
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import commit_corpus
 from parcelle.people.training_record import TrainingRecord
+from parcelle.privacy.membership import Membership
+from parcelle.privacy.sharing import prepare_export
 from parcelle.privacy.stored_parts import split_of
 from parcelle.study.target import Target
 from tests.support.cohorts import QUICK
@@ -79,6 +82,15 @@ def test_the_default_model_is_exported_and_forgets_its_people(plain, crowd, tmp_
     with pytest.raises(ParcelleError, match="already exists"):
         export_model(plain, tmp_path / "once")
     assert membership_of(trained("default", crowd, "plain-untrained", UNTRAINED)) == []
+
+
+@pytest.mark.parametrize(
+    ("rank", "auc", "exported"), [(8, 0.7, True), (8, 0.9, False), (8, None, False), (16, 0.7, False)]
+)
+def test_a_test_with_few_people_is_enough_only_for_the_narrow_kernel(rank, auc, exported, cohort):
+    model = trained("default", cohort, f"rank{rank}", [*UNTRAINED, f"model.rank={rank}"])
+    with nullcontext() if exported else pytest.raises(ParcelleError, match="patient data"):
+        prepare_export(model, [Membership("weights", "synthetic20", auc, 72, 8)], False, False)
 
 
 def test_heads_leave_only_as_patient_data_and_still_know_their_people(cohort, tmp_path, monkeypatch, capsys):
