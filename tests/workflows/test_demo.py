@@ -37,6 +37,7 @@ def test_the_demo_ends_in_diagnoses_on_a_third_atlas_also_over_earlier_demos(tmp
     assert f"off by {again.filled.error:.3f}" in printed.out
     own = pd.read_parquet(out / "deviations" / "regions.parquet").query("subject == @again.patient")
     assert f"norm in {own['region'][own['z'].abs().idxmax()]} " in printed.out
+    assert set(own.nsmallest(3, "z")["region"]) == set(again.lesion)
     assert again.patient in (out / "deviations" / "person.html").read_text()
 
     diagnosed = again.diagnosed

@@ -48,5 +48,6 @@ def _demo(arguments: argparse.Namespace) -> None:
     _, own = next(done.deviations.of_subject(done.patient))
     assert own
     regions = ", ".join(f"{row.region} (z = {row.z:+.1f})" for row in own.regions[:3].itertuples())
-    print(f"\nPatient {done.patient} departs most from the norm in {regions}.")
+    print(f"\nIn patient {done.patient}, the regions {', '.join(done.lesion)} were cut off.")
+    print(f"They depart most from the norm in {regions}.")
     print(f"Their page: {arguments.out}/deviations/person.html")

@@ -36,7 +36,8 @@ class TrainingProgress:
 
     def __call__(self, report: "Report") -> None:
         if self._recent and report.step <= self._recent[-1].step:
-            self._recent.clear()  # A worker died, and the run went back to a checkpoint.
+            self._recent.clear()  # Another run has begun, or this one went back to a checkpoint.
+            self._validation = ""
         self._recent.append(report)
         if "validation_loss" in report.metrics:
             self._validation = f"  validation {report.metrics['validation_loss']:.4f}"

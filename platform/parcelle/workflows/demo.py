@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from parcelle.atlases.matching import best_names
 from parcelle.core.storage import Location, locked
 from parcelle.corpus.store import Corpus, Place
 from parcelle.evaluation.results import Results
@@ -18,6 +19,7 @@ from parcelle.workflows.calibrate import calibrate
 from parcelle.workflows.deviations import deviations
 from parcelle.workflows.embed import embed
 from parcelle.workflows.finetune import finetune
+from parcelle.workflows.ingest import ingest
 from parcelle.workflows.predict import predict
 from parcelle.workflows.pretrain import pretrain
 from parcelle.workflows.synth import synth
@@ -26,6 +28,7 @@ _HEALTHY = "diagnosis == 'control'"
 _CONTROLS = f"{_HEALTHY} and subject <= 'synthetic-00040'"
 _HEAD_AND_NORMS = ["targets=[synthetic]", f"norms.where={_HEALTHY}"]
 _SMALL_RESTORER = ["data.atlases=[aal]", "data.fraction=0.2", "train.epochs=1"]
+_LESION = [42, 44, 46]
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +55,8 @@ class Demo:
     filled: Filled
     patient: str
     """The ID of one of the small lab's patients."""
+    lesion: list[str]
+    """The regions that were cut off in that patient."""
     deviations: Deviations
     """Of the small lab, with that patient's connections."""
 
@@ -112,12 +117,15 @@ def _steps(folder: Location, on_report: Callable[[Report], None]) -> Demo:
     _show("pretrain restorer --data {} --name demo-restorer {} {} {}", corpus, *_SMALL_RESTORER)
     filled = _hide_and_fill(pretrain("restorer", corpus, "demo-restorer", _SMALL_RESTORER, on_report), local)
 
-    logger.info("\n6. Compare one of the small lab's patients with the norms.")
-    patient, pages = local.scans.query("diagnosis == 'patient'")["subject"].iloc[0], folder / "deviations"
+    logger.info(
+        "\n6. Cut off three regions in one of the small lab's patients, and compare everyone with the norms."
+    )
+    lesioned, pages = folder / "lesioned", folder / "deviations"
+    patient, lesion = _cut_off(local, lesioned)
     command = "deviations {} --data {} --out {} --controls {} --person {} --overwrite"
-    _show(command, model, lab, pages, _HEALTHY, patient)
-    found = deviations(model, lab, pages, _HEALTHY, person=patient, overwrite=True)
-    return Demo(tested, ranked, diagnosed, filled, patient, found)
+    _show(command, model, lesioned, pages, _HEALTHY, patient)
+    found = deviations(model, lesioned, pages, _HEALTHY, person=patient, overwrite=True)
+    return Demo(tested, ranked, diagnosed, filled, patient, lesion, found)
 
 
 def _hide_and_fill(restorer: ModelLike, lab: Corpus) -> Filled:
@@ -132,6 +140,18 @@ def _hide_and_fill(restorer: ModelLike, lab: Corpus) -> Filled:
         for guess in (matrices[0], np.mean(others, axis=0))
     )
     return Filled(int(hidden.sum()), error, error_of_mean)
+
+
+def _cut_off(lab: Corpus, out: Location) -> tuple[str, list[str]]:
+    """Copy the lab, with noise in place of three regions of one patient. Returns the patient and the regions."""
+    table, (atlas,) = lab.scans, lab.atlases.values()
+    series = [np.array(lab.series(scan)) for scan in table["scan"]]
+    at = int(((table["diagnosis"] == "patient") & (table["dead_regions"] == 0)).argmax())
+    series[at][:, _LESION] = np.random.default_rng(0).normal(size=(len(series[at]), len(_LESION)))
+    out.remove()
+    about = table[["subject", "diagnosis", "age", "sex", "motion"]]
+    ingest(series, out, about, atlas.name, subjects=list(table["subject"]), cohort="synthetic")
+    return table["subject"].iloc[at], [best_names(atlas.labels, atlas)[region] for region in _LESION]
 
 
 def _synth(out: Location, atlases: list[str], scans: int, sites: int, seed: int) -> Corpus:
