@@ -64,17 +64,19 @@ def test_even_a_wild_network_gives_correlation_matrices(people, shrink):
     assert np.isfinite(found.errors).all()
 
 
-def test_shrunk_scans_hold_less_of_their_peers_than_the_least_error_would(monkeypatch):
-    scans, _ = planted(12)
+def test_shrunk_scans_hold_less_of_their_peers_than_the_start_puts_in_but_no_less_than_none(monkeypatch):
+    scans, backbone = planted(12)[0], blank()
 
     def likeness():
-        found = restore_site(blank(), scans, shrink=True).scans.triangles
+        found = restore_site(backbone, scans, shrink=True).scans.triangles
         alike = scoring.personal_correlations(found, scans.triangles, present_pairs(scans.present))
         return alike[~np.eye(12, dtype=bool)].std()
 
-    distinct = likeness()
+    untrained = likeness()
+    backbone.objective.encoder.tasks["shrink"].start.amounts[-1] = 0.15
+    assert likeness() == pytest.approx(untrained, rel=1e-3)
     monkeypatch.setattr(shrinkage, "_DISTINCT", 0)
-    assert distinct < 0.95 * likeness()
+    assert likeness() > 1.03 * untrained
 
 
 def test_a_matrix_among_series_is_not_shrunk():

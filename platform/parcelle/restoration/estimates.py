@@ -223,13 +223,14 @@ class Estimator:
         assert site.moments
         draft = draft_long_scan(_moments(series, site.moments.centre), site.moments, prior.mean)
         matrix, variances = identity(draft.base), []
+        amounts = cast(Refiner, self.network.tasks["shrink"]).start.amounts
         for tile in _tiles(torch.nonzero(present)[:, 0]):
             at = (slice(None), tile[:, None], tile)
             part = Draft(
                 draft.base[at], draft.forms[at], draft.context[at], draft.valid[at], draft.variance[:, tile]
             )
             estimate, variance = self._estimate("shrink", part, part.base, present[None, tile])
-            matrix[tile[:, None], tile] = kept_distinct(estimate, part)[0]
+            matrix[tile[:, None], tile] = kept_distinct(estimate, part, amounts)[0]
             variances.append(variance.mean())
         matrix = nearest_valid(((matrix + matrix.T) / 2).fill_diagonal_(1))
         return restrict(matrix[None], present[None])[0], torch.stack(variances).mean()

@@ -236,9 +236,10 @@ def draft_long_scan(own: Moments, site: Moments, prior: Tensor) -> Draft:
     )
 
 
-def kept_distinct(estimate: Tensor, draft: Draft) -> Tensor:
+def kept_distinct(estimate: Tensor, draft: Draft, amounts: Tensor) -> Tensor:
     """An estimate [1, N, N] with less of what the person shares with particular peers, which is the last form.
 
     The least squared error would make people a little easier to mistake for each other than their raw scans are.
+    No more is taken out than the linear start's `amounts` put in.
     """
-    return estimate - _DISTINCT * draft.forms[..., -1]
+    return estimate - float(amounts[-1].clamp(0, _DISTINCT)) * draft.forms[..., -1]
