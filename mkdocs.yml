@@ -35,8 +35,8 @@ nav:
       - One patient: deviations.md
       - Short or incomplete scans: restore.md
       - Another atlas: atlases.md
-      - A new site: how-to/new-site.md
-      - A cluster: how-to/cluster.md
+      - A new site: predict.md
+      - A cluster: cluster.md
       - My own model: how-to/own-encoder.md
   - Data:
       - ingest.md
@@ -47,14 +47,11 @@ nav:
       - recipes.md
       - finetune.md
       - report.md
-      - predict.md
   - Platform:
       - pretraining.md
       - sweeps.md
-      - benchmark-suites.md
       - models.md
       - python.md
-      - cluster.md
       - deployment.md
   - Measurements:
       - results.md
@@ -63,13 +60,11 @@ nav:
       - methods.md
       - autoencoder.md
       - comparison.md
-      - ablations.md
   - Reference:
       - reference/commands.md
       - reference/python.md
       - reference/keys.md
       - configuration.md
-      - outputs.md
   - Project:
       - changelog.md
       - development.md

@@ -110,12 +110,12 @@ def test_the_tutorial_ends_in_diagnoses_on_another_atlas(tutorial):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["own-disorder", "new-site", "own-encoder"])
+@pytest.mark.parametrize("page", ["how-to/own-disorder", "predict", "how-to/own-encoder"])
 def test_a_how_to_goes_on_from_the_tutorial(page, tutorial, tmp_path, monkeypatch):
-    if page == "own-encoder":
+    if page.endswith("own-encoder"):
         monkeypatch.syspath_prepend(install_example(tmp_path))
     monkeypatch.chdir(tutorial.folder)
-    follow([each for each in blocks(f"docs/how-to/{page}.md") if each[0] != "toml"])
+    follow([each for each in blocks(f"docs/{page}.md") if each[0] != "toml"])
 
 
 @pytest.mark.slow

@@ -44,7 +44,10 @@ class Geometry:
     built_in: str | None = None
     """The name of a built-in atlas, if this is exactly that atlas, with its regions in the same order."""
     pieces: tuple[str, ...] | None = None
-    """For each region, its part of each anchor as `x:y:z:mm³`, which locates it better than `overlap` does."""
+    """For each region, its part of each anchor as `x:y:z:mm³`, which locates it better than `overlap` does.
+
+    BASC, `brainnetome`, `desikan`, `destrieux` and geometry that 0.2.0 stored have none, so theirs are estimated.
+    """
 
     def __repr__(self) -> str:
         return f"<Geometry of {self.regions} regions: {self.source}>"
