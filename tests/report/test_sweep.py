@@ -26,7 +26,11 @@ def searched(cohort, tmp_path_factory):
             "train.learning_rate": [0.01, 0.1, 1.0],
             "status": ["finished", "finished", "failed"],
             "score": [0.7, 0.6, None],
-            "error": [None, None, f"No space left on device: '{folder}/runs/weights'"],
+            "error": [
+                None,
+                None,
+                f"No space left on device: '{folder}/runs/weights', at scan sub-{subject}_aal",
+            ],
         }
     )
     test = sweep_results.TestScore(

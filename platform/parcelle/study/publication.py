@@ -1,7 +1,8 @@
 """Settings as a report may quote them: with no value that names a person, and no path of this machine."""
 
 import ast
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -49,6 +50,14 @@ def names_people(settings: Mapping[str, Any], scans: pd.DataFrame) -> bool:
     with suppress(SyntaxError):  # It is refused, with its cause, where it is applied.
         return any(public_filter(each, scans) != ast.unparse(ast.parse(each.strip())) for each in filters)
     return False
+
+
+def without_ids(text: str, ids: Collection[str]) -> str:
+    """The text with `...` for each of the IDs that stands in it as a word, or as part of a scan's name."""
+    quoted = sorted((each for each in ids if each in text), key=len, reverse=True)
+    return (
+        re.sub(rf"(?<![^\W_])({'|'.join(map(re.escape, quoted))})(?![^\W_])", "...", text) if quoted else text
+    )
 
 
 def _picks_people(name: str, scans: pd.DataFrame, is_range: bool) -> bool:

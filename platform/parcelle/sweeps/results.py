@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from parcelle.core.wording import without_paths
 from parcelle.evaluation.scoreboard import Comparison
+from parcelle.study.publication import without_ids
 from parcelle.study.study import Study
 from parcelle.sweeps.differences import ALIKE
 from parcelle.sweeps.trials import TrialFolder
@@ -41,13 +43,16 @@ class SweepResults:
     baseline: str = "tangent ridge"
     """What the columns named `tangent` hold."""
     restored: str | None = None
+    subjects: frozenset[str] = field(default=frozenset(), repr=False)
+    """The IDs that a trial's error might quote."""
 
     @property
     def public_trials(self) -> pd.DataFrame:
-        """The trials without the paths that an error or a searched key may hold."""
-        return self.trials.apply(
+        """The trials without the paths that an error or a searched key may hold, and without an error's IDs."""
+        trials = self.trials.apply(
             lambda column: column.map(lambda each: without_paths(each) if isinstance(each, str) else each)
         )
+        return trials.assign(error=trials["error"].map(partial(without_ids, ids=self.subjects), "ignore"))
 
     @property
     def best(self) -> dict[str, str]:

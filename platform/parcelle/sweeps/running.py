@@ -117,6 +117,7 @@ def plan_sweep(
         (),
         baseline=scorer.baseline,
         restored=scorer.scans.restored,
+        subjects=frozenset(name for each in (scans, scorer.scans) for name in each.whole().scans["subject"]),
     )
     return SweepRun(name, key, context, blank)
 
