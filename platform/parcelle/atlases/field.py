@@ -56,7 +56,7 @@ def _own_covariance(geometry: Geometry) -> np.ndarray:
 
 def _covariance(first: Geometry, second: Geometry) -> np.ndarray:
     ours, theirs, (direct, mirrored) = _pieces(first), _pieces(second), _by_squared_distance()
-    images, rows = theirs.centres * np.float32([-1, 1, 1]), []
+    images, rows = theirs.centres * np.array([-1, 1, 1], "f4"), []
     for part in np.array_split(ours.centres, -(-len(ours.centres) // _PIECES_AT_ONCE)):
         near = direct.take(_squared_distances(part, theirs.centres).astype(np.int32), mode="clip")
         near += mirrored.take(_squared_distances(part, images).astype(np.int32), mode="clip")
@@ -76,7 +76,7 @@ def _by_squared_distance() -> np.ndarray:
     steps = np.sqrt(squares) / _NEAR
     mirrored = _MIRROR_WEIGHT * sum(np.exp(-squares / (2 * each**2)) for each in _MIRROR)
     direct = (1 + steps) * np.exp(-steps) + _FAR_WEIGHT * np.exp(-squares / (2 * _FAR**2)) + mirrored
-    return np.float32([direct, mirrored.round(9)])
+    return np.array([direct, np.round(mirrored, 9)], "f4")
 
 
 def _squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
