@@ -1,3 +1,4 @@
+import copy
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,8 @@ from parcelle.cli.main import main
 from parcelle.core.errors import ParcelleError
 from parcelle.corpus.selection import select
 from parcelle.people.groups import groups
+from parcelle.privacy.membership import Membership
+from parcelle.privacy.sharing import prepare_export
 from parcelle.workflows.synth import synth
 from tests.support.cohorts import QUICK, edited
 from tests.support.restorer import SMALL
@@ -20,9 +23,7 @@ def made(tmp_path_factory):
     """A restorer on two atlases, and a lab's `series` on one of them, of which four can't be restored."""
     folder = tmp_path_factory.mktemp("restore")
     paired = synth(folder / "paired", 48, atlases=["tt", "ho"], volumes=70, effect=2.0)
-    # Among so few people, the weights' membership test fails by chance for some seeds.
-    split = ["data.where=subject <= 'synthetic-00030'", "data.validation=0.4", "seed=1"]
-    settings = [*SMALL, "train.epochs=1", *split]
+    settings = [*SMALL, "train.epochs=1", "data.where=subject <= 'synthetic-00030'", "data.validation=0.2"]
     model = parcelle.load(parcelle.pretrain("restorer", paired, "restorer", settings))
     rows = paired.scans.query("atlas == 'tt' and subject > 'synthetic-00030' and dead_regions == 0")
     series, random = [paired.series(scan) for scan in rows["scan"]], np.random.default_rng(0)
@@ -97,7 +98,7 @@ def test_paired_scans_carry_better_than_geometry_and_an_export_leaves_them_behin
     parcelle.export_model("restorer", tmp_path / "shared")
     shared = parcelle.load(tmp_path / "shared")
     assert not any(each.arrays for each in shared.backbone.preprocessors.values())
-    assert {test["part"] for test in shared.facts["membership"]} == {"weights"}
+    assert all(test["verdict"] == "passed" for test in shared.facts["membership"])
     rows = made.paired.scans.query("subject > 'synthetic-00030'").sort_values("subject")
     source, truth = (
         [made.paired.matrix(scan) for scan in rows["scan"][rows["atlas"] == name]] for name in ("tt", "ho")
@@ -106,6 +107,16 @@ def test_paired_scans_carry_better_than_geometry_and_an_export_leaves_them_behin
         np.nanmean((each.restore(source, "tt", to="ho")[0] - truth) ** 2) for each in (made.model, shared)
     )
     assert paired < by_geometry
+
+
+@pytest.mark.parametrize(("auc", "kept"), [(0.5, True), (0.9, False), (None, False)])
+def test_an_export_keeps_the_networks_only_if_they_pass_and_always_their_linear_start(made, auc, kept):
+    model = copy.deepcopy(made.model)
+    (own := model.backbone.objective.encoder.tasks["fill"]).amounts.weight.data.fill_(0.1)
+    tests = [Membership("weights", "tt", 0.5, 50, 50), Membership("weights", "ho", auc, 50, 50)]
+    shared = prepare_export(model, tests, False, False).backbone.objective.encoder.tasks["fill"]
+    assert shared.trained is kept
+    assert own.start.amounts.any() and shared.start.amounts.equal(own.start.amounts)
 
 
 @pytest.fixture(scope="module")

@@ -98,24 +98,26 @@ def _is_narrow_kernel(backbone: Backbone) -> bool:
 def _without_optional_parts(
     backbone: Backbone, tests: Sequence[Membership]
 ) -> tuple[Backbone, list[Membership]]:
-    """A restorer without the means and transports that did not pass, and the tests of what is left."""
+    """A restorer without the means, transports and networks that did not pass, and the tests of what is left."""
     inputs = {name: each for name, each in backbone.preprocessors.items() if isinstance(each, RestorerInput)}
-    failed = {
-        (test.atlas, test.part)
-        for test in tests
-        if test.atlas in inputs and test.part != WEIGHTS and test.verdict != "passed"
-    }
+    failed = {(test.atlas, test.part) for test in tests if test.atlas in inputs and test.verdict != "passed"}
     if failed:
         logger.warning(
-            "The export leaves behind what did not pass the membership test: %s. Geometry and the scans at hand "
-            "stand in for it, and --as-patient-data keeps it.",
+            "The export leaves behind what did not pass the membership test: %s. Geometry, the linear start and "
+            "the scans at hand stand in for it, and --as-patient-data keeps it.",
             ", ".join(f"the {part} of {atlas}" for atlas, part in sorted(failed)),
         )
     kept = {
         name: each.without([part for atlas, part in failed if atlas == name]) for name, each in inputs.items()
     }
     left = [test for test in tests if (test.atlas, test.part) not in failed]
-    return replace(backbone, preprocessors={**backbone.preprocessors, **kept}), left
+    backbone = replace(backbone, preprocessors={**backbone.preprocessors, **kept})
+    if WEIGHTS not in {part for _, part in failed}:
+        return backbone, left
+    linear = Backbone.untrained(backbone.config, backbone.preprocessors)
+    # The buffers are the linear start: some dozens of numbers.
+    linear.objective.load_state_dict(dict(backbone.objective.named_buffers()), strict=False)
+    return linear, [test for test in left if test.part != WEIGHTS]
 
 
 def _without_paths(backbone: Backbone) -> Backbone:
