@@ -85,7 +85,7 @@ def test_the_default_model_is_exported_and_forgets_its_people(plain, crowd, tmp_
 
 
 @pytest.mark.parametrize(
-    ("rank", "auc", "exported"), [(8, 0.7, True), (8, 0.9, False), (8, None, False), (16, 0.7, False)]
+    ("rank", "auc", "exported"), [(8, 0.7, True), (8, 0.9, False), (8, None, False), (16, 0.64, False)]
 )
 def test_a_test_with_few_people_is_enough_only_for_the_narrow_kernel(rank, auc, exported, cohort):
     model = trained("default", cohort, f"rank{rank}", [*UNTRAINED, f"model.rank={rank}"])
@@ -137,12 +137,6 @@ def test_a_fine_tuned_model_leaves_its_parents_other_heads_behind(tuned, cohort,
     exported, whole = (replace(parcelle.load(each), record=TrainingRecord()) for each in (tmp_path, tuned))
     assert list(exported.heads) == heads
     np.testing.assert_array_equal(exported.predict(cohort)["score"], whole.predict(cohort)["score"])
-
-
-def test_weights_whose_test_rules_nothing_out_are_patient_data(plain, tmp_path):
-    weak = {"part": "weights", "atlas": "synthetic20", "auc": 0.64, "members": 45, "held_out": 5}
-    with pytest.raises(ParcelleError, match="weights on synthetic20: unknown"):
-        export_model(replace(plain, facts={**plain.facts, "membership": [weak]}), tmp_path)
 
 
 def test_weights_that_could_not_be_tested_are_patient_data(cohort, tmp_path):

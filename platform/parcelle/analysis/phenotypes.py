@@ -103,9 +103,10 @@ def _linear_model(name: str, features: np.ndarray, target: Target, weights: np.n
     Classes are balanced, so that a fold's share of each does not shift its scores against the other folds'.
     """
     penalty = features.shape[1]
-    logistic = LogisticRegression(C=1 / penalty, class_weight="balanced", max_iter=2000)
-    steps = [("scale", StandardScaler()), ("fit", logistic if target.classes else Ridge(penalty))]
-    examples = Examples(np.arange(len(features)), features, {"fit__sample_weight": weights})
+    # The penalty is in the weights, since scikit-learn's versions have different names for it.
+    logistic = LogisticRegression(class_weight="balanced", max_iter=2000)
+    steps = [("scale", StandardScaler()), ("fit", logistic if target.classes else Ridge())]
+    examples = Examples(np.arange(len(features)), features, {"fit__sample_weight": weights / penalty})
     return estimator_method(name, Pipeline(steps), target, [examples])
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from parcelle.graph.cpu import eager_on_cpu
 from parcelle.graph.structures import restrict
 from parcelle.models.restorer.network import Draft
 
@@ -24,8 +25,9 @@ def identity(matrices: Tensor) -> Tensor:
 def ridged_inverse(matrices: Tensor, ridge: Tensor | float) -> Tensor:
     """For symmetric matrices. Cholesky's way is thrice as fast, but a user's matrix may be far from positive."""
     ridged = matrices + ridge * identity(matrices)
-    root, failed = torch.linalg.cholesky_ex(ridged)
-    return torch.linalg.inv_ex(ridged).inverse if failed.any() else torch.cholesky_inverse(root)
+    if eager_on_cpu(ridged) and not (factored := torch.linalg.cholesky_ex(ridged)).info.any():
+        return torch.cholesky_inverse(factored.L)
+    return torch.linalg.inv_ex(ridged).inverse
 
 
 def unit_diagonal(matrices: Tensor) -> Tensor:
