@@ -296,7 +296,7 @@ class Model:
             if not contents.network:
                 return cls._of(contents).summary()
             summary = cls._of(replace(contents, config={})).summary()
-            return summary | contents.network | {"plugins": contents.plugins, "config": contents.config}
+            return summary | dict(contents.network) | {"plugins": contents.plugins, "config": contents.config}
 
     def head_name(self, target: str | None = None) -> str:
         """The head that `target` names, or else the one that was fine-tuned last, or else the only one."""

@@ -49,9 +49,12 @@ class Freezer:
 
     def keep_pretrained(self, name, settings, config=None):
         pretrain(config or name, self.corpus.location, name, [*QUICK, *settings])
+        self.keep_bundle(name, self.model_of(name))
+
+    def model_of(self, name):
         runs = Path(os.environ["PARCELLE_HOME"], "runs").iterdir()
         (run,) = (run for run in runs if run.name.rpartition("-")[0] == name)
-        self.keep_bundle(name, run / "model")
+        return run / "model"
 
     def keep_tuned(self, name, folder):
         self.keep_bundle(name, folder)

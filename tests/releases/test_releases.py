@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import parcelle
 from parcelle.tracking.client import tracking_uri
-from tests.support.releases import FIRST, RELEASES, SECOND
+from tests.support.releases import FIRST, RELEASES, SECOND, THIRD
 
 every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 
@@ -43,7 +44,9 @@ def test_the_corpus_opens(release):
     corpus = parcelle.Corpus(release.corpus)
     assert len(corpus.scans) == release.people and {"site", "diagnosis", "age"} <= set(corpus.scans)
     release.gave("matrix", corpus.matrix(corpus.scans["scan"][0]))
-    assert all(corpus.series(scan).shape == (30, release.regions) for scan in corpus.scans["scan"])
+    assert all(
+        corpus.series(scan).shape == (release.volumes, release.regions) for scan in corpus.scans["scan"]
+    )
     assert (corpus.atlases[release.atlas].geometry is not None) == (release is SECOND)
 
 
@@ -101,7 +104,15 @@ def test_mlflow_runs_the_scripts_that_were_stored_with_the_models(release, old_h
     params = {"atlas": release.atlas}
     pretrained = mlflow.pyfunc.load_model("models:/brain@champion")
     release.gave("embeddings/default", pretrained.predict(release.series, params=params))
-    answer = mlflow.pyfunc.load_model("models:/brain-synthetic/1").predict(release.series, params=params)
+    tuned = mlflow.pyfunc.load_model("models:/brain-synthetic/1")
+    if release is THIRD:  # Its head needs each scan's site.
+        sites = parcelle.Corpus(release.new_people).scans["site"]
+        answer = pd.concat(
+            tuned.predict([scan], params=params | {"site": site})
+            for scan, site in zip(release.series, sites, strict=True)
+        )
+    else:
+        answer = tuned.predict(release.series, params=params)
     if release is FIRST:  # Its script only embeds.
         release.gave("embeddings/finetuned", answer)
     else:
@@ -117,6 +128,22 @@ def test_start_from_goes_by_the_stored_config(release, name):
         settings.append("model.readout=mean")  # As it was frozen. The readout is the new run's to choose.
     version = parcelle.pretrain(name, release.corpus, f"after-{release.people}-{name}", settings)
     release.gave(f"embeddings/{name}", parcelle.load(version).embed(release.series))
+
+
+def test_a_restorer_gives_the_corpus_that_it_gave_and_that_one_is_still_restored(tmp_path):
+    new = parcelle.restore(
+        THIRD.bundles["restorer"], THIRD.folder / "placed-people", tmp_path / "new", shrink=True
+    )
+    old = parcelle.Corpus(THIRD.folder / "restored")
+    assert old.restored == new.restored and old.restored.shrunk_scans == 12
+    THIRD.gave("restored", new.matrix(new.scans["scan"][0]))
+    THIRD.gave("restored", old.matrix(old.scans["scan"][0]))
+
+
+def test_norms_give_the_same_deviations(tmp_path):
+    people = THIRD.folder / "placed-people"
+    found = parcelle.deviations(THIRD.bundles["norms"], people, tmp_path / "out", "diagnosis == 'control'")
+    THIRD.gave("deviations", found.people["deviation"].to_numpy(float))
 
 
 def test_a_model_of_the_first_release_is_checked_with_what_it_stores():

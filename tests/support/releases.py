@@ -15,9 +15,9 @@ FOLDER = Path(__file__).parents[1] / "releases"
 
 
 class Release:
-    def __init__(self, name, people, atlas, regions):
+    def __init__(self, name, people, atlas, regions, volumes=30):
         self.name, self.people, self.atlas, self.regions = name, people, atlas, regions
-        self.folder = FOLDER / name
+        self.volumes, self.folder = volumes, FOLDER / name
         self.corpus, self.new_people = self.folder / "corpus", self.folder / "new-people"
         self.bundles = {folder.name: folder for folder in sorted((self.folder / "bundles").iterdir())}
         self.runs = json.loads((self.folder / "runs.json").read_text())
@@ -40,4 +40,8 @@ class Release:
         np.testing.assert_allclose(found, self.outputs[output], atol=1e-4, rtol=1e-4)
 
 
-FIRST, SECOND = RELEASES = [Release("0.1.0", 40, "synthetic12", 12), Release("0.2.0", 30, "tt", 97)]
+FIRST, SECOND, THIRD = RELEASES = [
+    Release("0.1.0", 40, "synthetic12", 12),
+    Release("0.2.0", 30, "tt", 97),
+    Release("0.3.0", 60, "synthetic12", 12, volumes=60),
+]

@@ -91,8 +91,8 @@ def _is_narrow_kernel(backbone: Backbone) -> bool:
 
     So its test need only have run and not failed, which a cohort too small for a pass can show.
     """
-    model = backbone.config.model
-    return model.encoder == "anchor_kernel" and model.rank <= _NARROW_RANK
+    model = backbone.config.model.model_dump()
+    return model["encoder"] == "anchor_kernel" and model["rank"] <= _NARROW_RANK
 
 
 def _without_optional_parts(
