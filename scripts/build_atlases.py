@@ -2,7 +2,7 @@
 
     python scripts/build_atlases.py FOLDER [NAME...] [--anchors]
 
-Stored models depend on the anchors, so those are rebuilt only with --anchors. FOLDER holds:
+Stored models depend on the anchors, so those and their modes are rebuilt only with --anchors. FOLDER holds:
 
 - NAME.nii.gz for each built-in atlas but BASC and glasser360leftfirst. Of Schaefer's, only the 17-network ones are
   needed. Of 4S, only 4S156 and 4S456 are: the others are Schaefer's regions and the last 56 of 4S156.
@@ -26,8 +26,16 @@ from nilearn.datasets import load_mni152_gm_template
 from scipy.ndimage import map_coordinates
 from sklearn.cluster import KMeans
 
-from parcelle.atlases.anchors import ANCHORS, FIGURES, LEFT_CORNER, LEFT_SHAPE, NETWORKS, VOXEL
-from parcelle.atlases.catalogue import BASC_SIZES, CREDITS, FREESURFER, LEFT_FIRST, STRAY_VALUES, known_sizes
+from parcelle.atlases.anchors import ANCHORS, FIGURES, LEFT_CORNER, LEFT_SHAPE, NETWORKS, VOXEL, WHOLE_BRAIN
+from parcelle.atlases.catalogue import (
+    BASC_SIZES,
+    CREDITS,
+    FREESURFER,
+    LEFT_FIRST,
+    STRAY_VALUES,
+    built_in,
+    known_sizes,
+)
 from parcelle.atlases.geometry import Geometry
 from parcelle.atlases.placing import from_voxels
 
@@ -138,6 +146,11 @@ def build(folder: Path, name: str) -> Geometry:
     return build_freesurfer(folder, name) if name in FREESURFER else build_other(folder, name)
 
 
+def build_modes() -> None:
+    projections = np.hstack([built_in(name).projection for name in WHOLE_BRAIN]).astype(float)
+    np.save(FIGURES / "modes.npy", np.linalg.eigh(projections @ projections.T)[1].T[::-1].astype("f4", "C"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -150,6 +163,8 @@ def main() -> None:
     for name in arguments.names or [*own_image, "4S156", "4S456"]:
         text = json.dumps(build(arguments.folder, name).figures(), separators=(",", ":"))
         (FIGURES / f"{name}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
+    if arguments.anchors:
+        build_modes()
 
 
 if __name__ == "__main__":

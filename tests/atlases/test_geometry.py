@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from parcelle.atlases.anchors import ANCHORS, anchor_centres, mirror_anchors
+from parcelle.atlases.anchors import ANCHORS, WHOLE_BRAIN, anchor_centres, anchor_modes, mirror_anchors
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.catalogue import CREDITS, _figures_of_4s, built_in, known_sizes
 from parcelle.atlases.geometry import Geometry
@@ -99,3 +99,10 @@ def test_another_image_of_two_sided_regions_is_matched_by_overlap():
     moved = replace(basc, centres=basc.centres + np.float32([8, 0, 0]), built_in=None)
     assert np.array_equal(basc.order_of(moved), np.arange(64))
     assert basc.order_of(moved.take([1, 0, *range(2, 64)])) is None
+
+
+def test_the_modes_are_the_principal_axes_of_the_whole_brain_atlases_from_the_strongest():
+    modes, projections = anchor_modes(), np.hstack([built_in(name).projection for name in WHOLE_BRAIN])
+    strengths = np.linalg.svd(projections, compute_uv=False) ** 2
+    np.testing.assert_allclose(modes @ modes.T, np.eye(ANCHORS), atol=1e-5)
+    np.testing.assert_allclose(modes @ projections @ (modes @ projections).T, np.diag(strengths), atol=1e-4)

@@ -14,6 +14,7 @@ NETWORKS = (
     *("Vis", "SomMot", "DorsAttn", "SalVentAttn", "Limbic", "Cont", "Default"),
     *("Subcortex", "Cerebellum"),
 )
+WHOLE_BRAIN = ("aal", "cc200", "cc400", "ez", "ho", "shen268", "tt", "4S156", "4S456")
 VOXEL = 2.0
 """The spacing, in mm, of `grey_matter`."""
 LEFT_CORNER = (-81.0, -116.0, -80.0)
@@ -33,6 +34,14 @@ def mirror_anchors() -> np.ndarray:
 def anchor_volumes() -> np.ndarray:
     """[256]: the grey matter in each anchor, in mm³."""
     return np.tile(_stored()["volumes"], 2)
+
+
+def anchor_modes() -> np.ndarray:
+    """An orthonormal basis of patterns over the anchors, a mode in each row: [256, 256].
+
+    It comes from geometry alone. The first modes are those that most of the `WHOLE_BRAIN` atlases can express.
+    """
+    return np.load(FIGURES / "modes.npy")
 
 
 def grey_matter() -> np.ndarray:

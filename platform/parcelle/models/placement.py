@@ -4,30 +4,17 @@ Such an atlas adds a fixed projection onto the anchors, and no trainable paramet
 """
 
 from collections.abc import Mapping
-from functools import cache
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from parcelle.atlases.catalogue import built_in
+from parcelle.atlases.anchors import anchor_modes
 from parcelle.models.base import Fitted, PerAtlas
 
 MODES = 160
 """How many modes an embedding uses. Their 12,720 pairs score as well as the 32,640 pairs of anchors."""
-
-_WHOLE_BRAIN = ("aal", "cc200", "cc400", "ez", "ho", "shen268", "tt", "4S156", "4S456")
-
-
-@cache
-def anchor_modes() -> np.ndarray:
-    """An orthonormal basis of patterns over the anchors, a mode in each row: [256, 256].
-
-    It comes from geometry alone. The first modes are those that most whole-brain atlases can express.
-    """
-    projections = np.hstack([geometry.projection for name in _WHOLE_BRAIN if (geometry := built_in(name))])
-    return np.linalg.eigh((projections @ projections.T).astype(float))[1].T[::-1].astype(np.float32)
 
 
 def unplaced_atlases(fitted: Fitted) -> Fitted:
@@ -52,7 +39,7 @@ class Placement(nn.Module):
     """The projection of each atlas that has one."""
 
     modes: Tensor
-    """[160, 256]. They are saved with the weights, since another machine's eigenvectors may differ in sign."""
+    """[160, 256]. They are saved with the weights, which hold only for these modes."""
 
     def __init__(self, fitted: Fitted) -> None:
         super().__init__()
