@@ -150,3 +150,24 @@ def test_more_than_eight_shapes_are_all_compiled(monkeypatch):
     for regions in range(8, 18):
         engine.step(batch(2, regions, dead=False), 2, 1e-3)
     assert len(graphs) == 10
+
+
+def test_the_updates_are_those_of_torchs_own_adamw():
+    config, scans = TrainConfig(weight_decay=0.3, betas=(0.8, 0.9), clip=1e9), batch(4)
+    ours, theirs = TorchEngine(model("default"), config, CPU), model("default")
+    optimizer = torch.optim.AdamW(theirs.parameters(), betas=config.betas, weight_decay=0)
+    for rate in (0.01, 0.03, 0.02):
+        ours.step(scans, 4, rate)
+        optimizer.zero_grad()
+        optimizer.param_groups[0]["lr"] = rate
+        theirs(scans)["loss"].mean().backward()
+        optimizer.step()
+    assert_same_weights(ours.objective.state_dict(), theirs.state_dict(), atol=1e-5)
+    assert all(each.any() for each in theirs.parameters())
+
+
+def test_a_shared_matrix_that_no_step_uses_only_decays():
+    objective = model("default")
+    objective.unused = torch.nn.Parameter(torch.ones(2, 2))
+    TorchEngine(objective, TrainConfig(weight_decay=0.3), CPU).step(batch(4), 4, 0.1)
+    torch.testing.assert_close(objective.unused.data, torch.full((2, 2), 1 - 0.1 * 0.3))

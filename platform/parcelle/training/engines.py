@@ -4,11 +4,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 from torch.utils.checkpoint import checkpoint
 
 from parcelle.core.errors import ParcelleError
@@ -21,6 +22,7 @@ from parcelle.models.config import TrainConfig
 from parcelle.training.devices import cuda_fault, device_memory
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
+_EPSILON = 1e-8
 _SHARE_FOR_ACTIVATIONS = 1 / 3
 """Of a device's memory. The backward pass needs half as much again, and the rest is for features and weights."""
 _MOST_SHAPES = 1024
@@ -90,6 +92,8 @@ def _joined(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
 class Engine(ABC):
     rank = 0
     workers = 1
+    _state: Mapping[Tensor, dict[str, Tensor]]
+    """Adam's `step` and moments for each parameter."""
 
     def __init__(self, objective: Objective, config: TrainConfig, device: torch.device) -> None:
         self.objective = objective.to(device)
@@ -98,14 +102,11 @@ class Engine(ABC):
         native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self.bf16 = config.precision == "bf16" or (config.precision == "auto" and native)
         self.parameters = {name: each for name, each in objective.named_parameters() if each.requires_grad}
-        self.optimizer = torch.optim.AdamW(self._groups(), betas=config.betas, fused=True)
         self._model = compiled(self.objective, device) if config.compile else self.objective
         self._sizes: dict[tuple[str, bool], int] = {}
 
     def step(self, batch: GraphBatch, scans: int, learning_rate: float) -> Losses:
         """One update, from this worker's share of a global batch of `scans`."""
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
         weights = batch.extras["weight"] / scans
         with fast_products(self.device):
             size = self._micro_batch(batch)
@@ -114,7 +115,7 @@ class Engine(ABC):
             else:
                 losses = self._forward(batch) if size >= len(batch) else self._recomputing(batch, size)
                 total = (losses["loss"] * weights).sum()
-            self._update(total * self.workers)  # DeepSpeed averages over workers.
+            self._update(total * self.workers, learning_rate)  # DeepSpeed averages over workers.
         return losses
 
     @torch.no_grad()
@@ -183,22 +184,18 @@ class Engine(ABC):
 
     def load(self, weights: Mapping[str, Tensor], moments: Mapping[str, Tensor], steps: int) -> None:
         """Go on from a checkpoint, whatever number of workers and sharding wrote it."""
-        self._allocate_moments()
+        self._restart_at(steps)
         self._set_weights(weights)
         for name, parameter in self.parameters.items():
             for kind in _MOMENTS:
                 self._set_moment(parameter, kind, moments[f"{kind}/{name}"].to(self.device))
-        for state in self.optimizer.state.values():
+
+    def _restart_at(self, steps: int) -> None:
+        for state in self._state.values():
             state["step"].fill_(steps)
 
-    def _allocate_moments(self) -> None:
-        """Adam makes its state in its first step, so take one that changes nothing."""
-        for group in self.optimizer.param_groups:
-            group["lr"] = 0.0
-        self._update(torch.stack([0 * each.sum() for each in self.parameters.values()]).sum())
-
     @abstractmethod
-    def _update(self, loss: Tensor) -> None: ...
+    def _update(self, loss: Tensor, learning_rate: float) -> None: ...
 
     def _clip(self) -> None:
         # As under ZeRO, a layer that a step does not use gets a zero gradient, not None.
@@ -211,27 +208,59 @@ class Engine(ABC):
         self.objective.load_state_dict(weights)
 
     def _moment(self, parameter: Tensor, kind: str) -> Tensor:
-        return self.optimizer.state[parameter][kind]
+        return self._state[parameter][kind]
 
     def _set_moment(self, parameter: Tensor, kind: str, value: Tensor) -> None:
-        self.optimizer.state[parameter][kind].copy_(value)
+        self._state[parameter][kind].copy_(value)
 
-    def _groups(self) -> list[dict[str, object]]:
+    def _by_decay(self) -> dict[float, list[Tensor]]:
         owners = [module for module in self.objective.modules() if isinstance(module, PerAtlas)]
         own = {parameter for module in owners for parameter in module.parameters()}
-        by_decay: dict[float, list[nn.Parameter]] = {}
+        by_decay: dict[float, list[Tensor]] = {}
         for parameter in self.parameters.values():
             decayed = parameter.ndim > 1 and parameter not in own
             by_decay.setdefault(self.config.weight_decay * decayed, []).append(parameter)
-        return [{"params": parameters, "weight_decay": decay} for decay, parameters in by_decay.items()]
+        return by_decay
 
 
 class TorchEngine(Engine):
-    def _update(self, loss: Tensor) -> None:
+    """It calls AdamW as a function. The class imports torch's compiler, which takes longer than a small run."""
+
+    def __init__(self, objective: Objective, config: TrainConfig, device: torch.device) -> None:
+        super().__init__(objective, config, device)
+        self._groups = self._by_decay()
+        self._state = {
+            each: {"step": torch.zeros((), device=device)}
+            | {kind: torch.zeros_like(each) for kind in _MOMENTS}
+            for each in self.parameters.values()
+        }
+
+    def _update(self, loss: Tensor, learning_rate: float) -> None:
         loss.backward()
         self._clip()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        for decay, parameters in self._groups.items():
+            first, second, steps = (
+                [self._state[each][kind] for each in parameters] for kind in (*_MOMENTS, "step")
+            )
+            with torch.no_grad():
+                adamw(
+                    parameters,
+                    [cast(Tensor, each.grad) for each in parameters],
+                    first,
+                    second,
+                    [],
+                    steps,
+                    fused=True,
+                    amsgrad=False,
+                    maximize=False,
+                    beta1=self.config.betas[0],
+                    beta2=self.config.betas[1],
+                    lr=learning_rate,
+                    weight_decay=decay,
+                    eps=_EPSILON,
+                )
+            for each in parameters:
+                each.grad = None
 
 
 class DeepSpeedEngine(Engine):
@@ -241,7 +270,9 @@ class DeepSpeedEngine(Engine):
         import deepspeed
 
         super().__init__(objective, config, device)
-        self._linked = False
+        groups = [{"params": each, "weight_decay": decay} for decay, each in self._by_decay().items()]
+        self._optimizer = torch.optim.AdamW(groups, betas=config.betas, eps=_EPSILON, fused=True)
+        self._state, self._linked = self._optimizer.state, False
         self.rank, self.workers = dist.get_rank(), dist.get_world_size()
         # This operator takes minutes to compile, and leaves a lock behind if interrupted.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
@@ -249,7 +280,7 @@ class DeepSpeedEngine(Engine):
         bucket = 2 * sum(parameter.numel() for parameter in self.parameters.values())
         self._engine, *_ = deepspeed.initialize(
             model=self._model,
-            optimizer=self.optimizer,
+            optimizer=self._optimizer,
             config={
                 "train_micro_batch_size_per_gpu": 1,  # Required, and not used.
                 "gradient_clipping": config.clip if config.zero_stage else 0,
@@ -268,7 +299,14 @@ class DeepSpeedEngine(Engine):
         dist.all_reduce(least := torch.tensor(value, device=self.device), dist.ReduceOp.MIN)
         return int(least)
 
-    def _update(self, loss: Tensor) -> None:
+    def _restart_at(self, steps: int) -> None:
+        """The optimizer makes its state in its first step, so take one that changes nothing."""
+        self._update(torch.stack([0 * each.sum() for each in self.parameters.values()]).sum(), 0.0)
+        super()._restart_at(steps)
+
+    def _update(self, loss: Tensor, learning_rate: float) -> None:
+        for group in self._optimizer.param_groups:
+            group["lr"] = learning_rate
         self._engine.backward(loss)
         if not self.config.zero_stage:  # Every worker has the whole gradient, so this needs no collective.
             self._clip()
