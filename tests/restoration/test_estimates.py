@@ -140,3 +140,12 @@ def test_a_mean_without_the_global_signal_is_not_used_for_scans_that_have_it():
     kept, removed = tally_of(scans), tally_of(centred)
     assert not removed.fit_for(kept).pairs.any()
     assert removed.fit_for(removed) is removed and kept.fit_for(removed) is kept
+
+
+def test_a_site_too_large_to_keep_its_scans_moments_gets_the_same_estimates(monkeypatch):
+    scans, backbone = without(planted()[0], range(4), [2, 7]), wild()
+    kept = restore_site(backbone, scans, shrink=True)
+    monkeypatch.setattr(estimates, "_ENTRIES_KEPT", 1)
+    np.testing.assert_allclose(
+        restore_site(backbone, scans, True).scans.triangles, kept.scans.triangles, atol=1e-6
+    )

@@ -52,6 +52,18 @@ def restrict(matrix: Tensor, regions: Tensor) -> Tensor:
     return (matrix * inside.unsqueeze(2)).mul_(inside.unsqueeze(1))
 
 
+def take_rows(matrices: Tensor, rows: Tensor) -> Tensor:
+    """[B, N, C], [B, R] -> [B, R, C]. Whole rows are copied at once, which `gather` would do entry by entry."""
+    offsets = matrices.shape[1] * torch.arange(len(rows), device=rows.device).unsqueeze(1)
+    return matrices.flatten(0, 1).index_select(0, (rows + offsets).flatten()).unflatten(0, rows.shape)
+
+
+def take_block(matrices: Tensor, regions: Tensor) -> Tensor:
+    """Between some regions: [B, N, N], [B, R] -> [B, R, R]. A single row that stands for all stays single."""
+    rows = matrices if matrices.shape[1] == 1 else take_rows(matrices, regions)
+    return rows.gather(2, regions.unsqueeze(1).expand(-1, rows.shape[1], -1))
+
+
 def ascending(scores: Tensor) -> Tensor:
     """Sorted along the last axis. On a CPU, NumPy's vectorised sort is many times faster than torch's sort or topk."""
     return (

@@ -1,7 +1,7 @@
 """Restoring one atlas's scans in memory: each against the other scans of its site."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from itertools import combinations
 from operator import add
@@ -41,6 +41,8 @@ from parcelle.models.restorer.transport import Kriging, Transport
 
 _ENTRIES_AT_ONCE = 160_000
 """Of a matrix, in one call of a network. This bounds the memory, whatever the atlas."""
+_ENTRIES_KEPT = 2_500_000
+"""Of the matrices of the scans whose `Moments` are kept, which then take 130 MB."""
 _ENOUGH_SCANS = 100
 
 
@@ -74,6 +76,8 @@ class Site:
     """[N, N], of the matrices with their dead regions regressed."""
     moments: Moments | None = None
     """Of the series, if they are to be shrunk."""
+    terms: Mapping[bytes, Moments] = field(default_factory=dict)
+    """The first series' own parts in them, by their bytes, which saves computing those twice."""
 
     def __add__(self, other: "Site") -> "Site":
         return Site(self.scans + other.scans, self.tally + other.tally, self.filled + other.filled)
@@ -122,9 +126,9 @@ class Estimator:
         # Other atlases' means add nothing to a good mean on the scans' own atlas, and take time to carry.
         geometry, goal = atlas.trusted_geometry, route.atlas.geometry if route and not route.learned else None
         needed = geometry and (goal or trained_on.pairs.max() < _ENOUGH_SCANS)
-        field = field_of(map(partial(inputs_for, backbone), backbone.atlases.values()) if needed else ())
-        guess = field.guess(atlas.regions, geometry, at_hand.has_global_signal)
-        kriging = Kriging.of(field, geometry, goal, at_hand) if geometry and goal else None
+        known = field_of(map(partial(inputs_for, backbone), backbone.atlases.values()) if needed else ())
+        guess = known.guess(atlas.regions, geometry, at_hand.has_global_signal)
+        kriging = Kriging.of(known, geometry, goal, at_hand) if geometry and goal else None
         return cls(network.eval(), inputs.atlas, trained_on, at_hand, guess, shrink, route, kriging)
 
     @cached_property
@@ -136,6 +140,7 @@ class Estimator:
         """[N]: how many scans have each region."""
         return (self.trained_on + self.at_hand).pairs.diagonal()
 
+    @torch.inference_mode()
     def survey(self, read: Callable[[bool], Iterable[Connectomes]]) -> Site:
         """`read(with_series)` gives a site's scans, a block at a time."""
 
@@ -147,15 +152,19 @@ class Estimator:
         if not self.shrink:
             return site
         centre = centre_of(site.filled, site.scans, self._prior(site).mean)
-        terms = (_moments(each, centre) for scans in read(True) for each in scans.series if each is not None)
-        first = next(terms, None)
-        return replace(site, moments=first and reduce(add, terms, first))
+        total, terms = None, dict[bytes, Moments]()
+        for series in (each for scans in read(True) for each in scans.series if each is not None):
+            own = _moments(series, centre)
+            total = total + own if total else own
+            if len(terms) * centre.numel() < _ENTRIES_KEPT:
+                terms[series.tobytes()] = own
+        return replace(site, moments=total, terms=terms)
 
     def _prior(self, site: Site) -> Reference:
         others = self.trained_on + (self.at_hand - site.tally).fit_for(site.tally)
         return self.guess.joined(others)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def restore(self, scans: Connectomes, site: Site) -> Estimates:
         """`site` must include the scans themselves."""
         prior = self._prior(site)
@@ -221,14 +230,12 @@ class Estimator:
     ) -> tuple[Tensor, Tensor]:
         """The matrix, and the variance of its connections."""
         assert site.moments
-        draft = draft_long_scan(_moments(series, site.moments.centre), site.moments, prior.mean)
+        own = site.terms.get(series.tobytes()) or _moments(series, site.moments.centre)
+        draft = draft_long_scan(own, site.moments, prior.mean)
         matrix, variances = identity(draft.base), []
         amounts = cast(Refiner, self.network.tasks["shrink"]).start.amounts
         for tile in _tiles(torch.nonzero(present)[:, 0]):
-            at = (slice(None), tile[:, None], tile)
-            part = Draft(
-                draft.base[at], draft.forms[at], draft.context[at], draft.valid[at], draft.variance[:, tile]
-            )
+            part = draft.among(tile)
             estimate, variance = self._estimate("shrink", part, part.base, present[None, tile])
             matrix[tile[:, None], tile] = kept_distinct(estimate, part, amounts)[0]
             variances.append(variance.mean())
@@ -364,4 +371,4 @@ def _tiles(regions: Tensor) -> Iterator[Tensor]:
     """Sets of the regions, such that every pair is in one. Each is spread over the whole atlas, as in training."""
     parts = -(-2 * len(regions) // int(_ENTRIES_AT_ONCE**0.5))
     for first, second in combinations(range(max(parts, 2)), 2):
-        yield torch.cat([regions[first :: max(parts, 2)], regions[second :: max(parts, 2)]])
+        yield torch.cat([regions[first :: max(parts, 2)], regions[second :: max(parts, 2)]]).sort().values

@@ -12,16 +12,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from parcelle.atlases.anchors import ANCHORS
+from parcelle.atlases.anchors import ANCHORS, anchor_modes
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.config import GraphConfig
 from parcelle.graph.cpu import eager_on_cpu
 from parcelle.graph.diffusion import diffusion_kernel
-from parcelle.graph.structures import STRUCTURES, Structure, build_structure, once, restrict
+from parcelle.graph.structures import STRUCTURES, Structure, build_structure, once, restrict, take_block
 from parcelle.models.base import Encoder, Fitted, PerAtlas
 from parcelle.models.diffusion.config import NodeEncoderConfig, NodesConfig, TransformerConfig
 from parcelle.models.layers import Readout, SelfAttention
-from parcelle.models.placement import Placement, anchor_modes, unit_scale, unplaced_atlases
+from parcelle.models.placement import Placement, unit_scale, unplaced_atlases
 
 _NEARLY_ALL = 0.95
 """With more of the regions present than this share, leaving out the others costs more than it saves."""
@@ -175,12 +175,6 @@ class GraphTransformerLayer(nn.Module):
         return nodes + self.dropout(self.feed_forward(nodes.flatten(0, 1))).view_as(nodes)
 
 
-def _among(pairs: Tensor, scans: Tensor, regions: Tensor) -> Tensor:
-    """Of [B, N or 1, N] `pairs`, those of [S] `scans` between their [S, M] `regions`: -> [S, M or 1, M]."""
-    rows = pairs[scans] if pairs.shape[1] == 1 else pairs[scans.unsqueeze(1), regions]
-    return rows.gather(2, regions.unsqueeze(1).expand(-1, rows.shape[1], -1))
-
-
 class GraphTransformer(NodeEncoder):
     """The diffusion paper's encoder: layers of graph convolution and self-attention."""
 
@@ -208,8 +202,8 @@ class GraphTransformer(NodeEncoder):
         mixed = [
             self._through_layers(
                 piece.unflatten(0, kept.shape),
-                _among(operator, some, kept),
-                _among(bias[:, 0], some, kept)[:, None],
+                take_block(operator[some], kept),
+                take_block(bias[some, 0], kept)[:, None],
             ).flatten(0, 1)
             for piece, (some, kept) in zip(pieces, parts, strict=True)
         ]

@@ -8,16 +8,11 @@ from parcelle.atlases.anchors import ANCHORS
 from parcelle.graph.batch import GraphBatch
 from parcelle.graph.diffusion import diffusion_energy, drop_probability, mask_regions
 from parcelle.graph.noise import Noise
+from parcelle.graph.structures import take_rows
 from parcelle.models.base import Fitted, Losses, PerAtlas, weighted_mean
 from parcelle.models.diffusion.config import NodeEncoderConfig
 from parcelle.models.diffusion.encoders import NodeEncoder, View
 from parcelle.models.placement import unplaced_atlases
-
-
-def rows(matrix: Tensor, index: Tensor) -> Tensor:
-    """Rows [B, M] of each matrix in [B, N, ·]: -> [B, M, ·]."""
-    offsets = matrix.shape[1] * torch.arange(len(index), device=index.device).unsqueeze(1)
-    return matrix.flatten(0, 1).index_select(0, (index + offsets).flatten()).unflatten(0, index.shape)
 
 
 def _scaled_to_one(target: Tensor, least: float = 1e-12) -> Tensor:
@@ -47,18 +42,18 @@ class EdgeLoss(nn.Module):
 
     def forward(self, nodes: Tensor, whole: View, masked: Tensor, pairs: Tensor) -> Tensor:
         adjacency = whole.structure.adjacency
-        edges = target = rows(adjacency, masked) * pairs
+        edges = target = take_rows(adjacency, masked) * pairs
         if self.diffuse:
-            target = (rows(whole.kernel, masked) @ adjacency @ whole.kernel.mT).mul_(pairs)
+            target = (take_rows(whole.kernel, masked) @ adjacency @ whole.kernel.mT).mul_(pairs)
             # The paper's target lies in [0, 1], which the random walk's does not by itself.
             target = _scaled_to_one(target) if self.balanced else _scaled_to_one(target, 1)
         weights = _shares(edges)
         if self.balanced or not self.diffuse:
             weights = (weights + _shares(pairs - edges)) / 2
         if self.balanced:
-            logits = (rows(nodes, masked) * (self.scale / nodes.shape[2])) @ nodes.mT + self.offset
+            logits = (take_rows(nodes, masked) * (self.scale / nodes.shape[2])) @ nodes.mT + self.offset
         else:
-            logits = rows(nodes, masked) @ nodes.mT
+            logits = take_rows(nodes, masked) @ nodes.mT
         return F.binary_cross_entropy_with_logits(logits, target, weights, reduction="none").sum(dim=(1, 2))
 
 
@@ -78,7 +73,7 @@ class HyperedgeLoss(nn.Module):
         structure = whole.structure
         members, counts = structure.links, whole.present.float()
         if self.balanced:
-            members, counts = rows(members, masked), pairs.amax(dim=2)
+            members, counts = take_rows(members, masked), pairs.amax(dim=2)
         if self.diffuse:  # uᵀ K A Kᵀ u, without forming K A Kᵀ.
             spread, weights = members @ whole.kernel, structure.adjacency
         else:
@@ -119,7 +114,9 @@ class MaskedReconstruction(nn.Module):
             shown = encoder.project(view)
         nodes = encoder.encode(view, shown)
         # Eq. 26
-        latents = rows(view.kernel, masked) @ nodes if settings.diffuse_latents else rows(nodes, masked)
+        latents = (
+            take_rows(view.kernel, masked) @ nodes if settings.diffuse_latents else take_rows(nodes, masked)
+        )
         if batch.atlas in encoder.placement:
             rebuilt = self.shared_output(self.decoder(latents)) @ encoder.placement[batch.atlas]
         else:
@@ -128,7 +125,7 @@ class MaskedReconstruction(nn.Module):
         pairs = (counts.unsqueeze(2).float() * batch.present.unsqueeze(1).float()).scatter_(
             2, masked.unsqueeze(2), 0
         )
-        node = weighted_mean((rebuilt - rows(batch.matrix, masked)).square(), pairs)
+        node = weighted_mean((rebuilt - take_rows(batch.matrix, masked)).square(), pairs)
         if settings.node_loss == "sum":  # Eq. 27: each masked row has an entry for every other region.
             node = node * (batch.present.sum(dim=1) - 1)
         if self.structure_loss is None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from parcelle.graph.cpu import eager_on_cpu
-from parcelle.graph.structures import restrict
+from parcelle.graph.structures import restrict, take_block, take_rows
 from parcelle.models.restorer.network import Draft
 
 FORMS, CONTEXT = 13, 9
@@ -26,7 +26,9 @@ def ridged_inverse(matrices: Tensor, ridge: Tensor | float) -> Tensor:
     """For symmetric matrices. Cholesky's way is thrice as fast, but a user's matrix may be far from positive."""
     ridged = matrices + ridge * identity(matrices)
     if eager_on_cpu(ridged) and not (factored := torch.linalg.cholesky_ex(ridged)).info.any():
-        return torch.cholesky_inverse(factored.L)
+        # From the right, this is quicker than `cholesky_inverse`.
+        half = torch.linalg.solve_triangular(factored.L, identity(ridged), upper=False, left=False)
+        return half.mT @ half
     return torch.linalg.inv_ex(ridged).inverse
 
 
@@ -42,16 +44,6 @@ def nearest_valid(matrix: Tensor) -> Tensor:
         return matrix
     values, vectors = torch.linalg.eigh(matrix)
     return unit_diagonal((vectors * values.clamp_min(1e-4)) @ vectors.mT)
-
-
-def take_rows(matrices: Tensor, rows: Tensor) -> Tensor:
-    """[B, N, C], [B, R] -> [B, R, C]."""
-    return matrices.take_along_dim(rows.unsqueeze(2), dim=1)
-
-
-def take_block(matrices: Tensor, rows: Tensor) -> Tensor:
-    """[B, N, N], [B, R] -> [B, R, R]."""
-    return take_rows(matrices, rows).take_along_dim(rows.unsqueeze(1), dim=2)
 
 
 class Regression(NamedTuple):
@@ -142,8 +134,8 @@ def draft_weights(matrix: Tensor, regression: Regression, weights: Tensor, resid
     valid = live.expand_as(weights)
     return Draft(
         weights * (1 + excess).clamp_min(0.1).pow(-0.25),
-        (torch.stack(forms) * valid).movedim(0, 3),
-        torch.stack([each * valid for each in context]).movedim(0, 3),
+        torch.stack(forms).mul_(live).movedim(0, 3),
+        torch.stack(torch.broadcast_tensors(*context)).mul_(live).movedim(0, 3),
         valid,
         (left * size).squeeze(2),
     )

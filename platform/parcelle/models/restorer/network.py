@@ -5,6 +5,7 @@ diffusion brings from the entry's neighbours (diffusion paper, Eq. 17 and 26).
 """
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -28,9 +29,22 @@ class Draft:
     variance: Tensor
     """[B, R]: the squared error to expect in each region's connections, up to a factor that is fitted."""
 
+    def among(self, regions: Tensor) -> "Draft":
+        """Of a square draft, the part between some `regions`, which are in ascending order."""
+        if len(regions) == self.base.shape[1]:
+            return self
+        places, size = (regions[:, None] * self.base.shape[2] + regions).flatten(), (len(regions),) * 2
+        base, valid = (each.flatten(1)[:, places].unflatten(1, size) for each in (self.base, self.valid))
+        # They lie in memory a form at a time.
+        forms, context = (
+            each.movedim(3, 1).flatten(2).index_select(2, places).unflatten(2, size).movedim(1, 3)
+            for each in (self.forms, self.context)
+        )
+        return Draft(base, forms, context, valid, self.variance[:, regions])
+
 
 class PairLayer(nn.Module):
-    """For symmetric [B, N, N, W] features."""
+    """For [B, W, N, N] features, each of which is symmetric."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -43,20 +57,20 @@ class PairLayer(nn.Module):
 
     def forward(self, pairs: Tensor, draft: Draft, kernel: Tensor) -> Tensor:
         shares = _shares(draft.valid)
-        rows = (shares.unsqueeze(2) @ pairs).squeeze(2)
+        rows = _row_means(pairs, shares)
         scan = _shares(draft.valid.sum(dim=2)).unsqueeze(1) @ rows
-        rows = self.row(rows) + self.scan(scan)
-        spread = self.spread(pairs).permute(0, 3, 1, 2) * draft.valid.unsqueeze(1)
+        rows = (self.row(rows) + self.scan(scan)).mT.contiguous()
+        spread = _mix(self.spread, pairs) * draft.valid.unsqueeze(1)
         first, second, local = spread.chunk(3, dim=1)
         paths = (first * shares.unsqueeze(1)) @ second
         diffused = kernel.unsqueeze(1) @ local @ kernel.mT.unsqueeze(1)
-        mixed = torch.cat([paths + paths.mT, diffused], dim=1).permute(0, 2, 3, 1)
-        hidden = self.own(pairs).add_(self.gather(mixed)).add_(rows.unsqueeze(1)).add_(rows.unsqueeze(2))
-        return self.out(F.silu(hidden)).add_(pairs)
+        mixed = torch.cat([paths + paths.mT, diffused], dim=1)
+        hidden = _mix(self.own, pairs, _mix(self.gather, mixed, rows.unsqueeze(2) + rows.unsqueeze(3)))
+        return _mix(self.out, F.silu(hidden), pairs)
 
 
 class RowLayer(nn.Module):
-    """For [B, R, N, W] features of R unmeasured regions and N measured ones. No row depends on another."""
+    """For [B, W, R, N] features of R unmeasured regions and N measured ones. No row depends on another."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -67,12 +81,12 @@ class RowLayer(nn.Module):
 
     def forward(self, pairs: Tensor, draft: Draft, kernel: Tensor) -> Tensor:
         # Two means: over all measured regions, and over those that the estimate rests on.
-        shares = _shares(torch.stack([draft.valid, draft.base.square()], dim=2))
-        rows = self.row((shares @ pairs).flatten(2))
-        spread = (self.spread(pairs) * draft.valid.unsqueeze(3)).transpose(1, 2)
-        diffused = (kernel @ spread.flatten(2)).view(spread.shape).transpose(1, 2)
-        hidden = self.own(pairs).add_(self.gather(diffused)).add_(rows.unsqueeze(2))
-        return self.out(F.silu(hidden)).add_(pairs)
+        means = [_row_means(pairs, _shares(each)) for each in (draft.valid, draft.base.square())]
+        rows = self.row(torch.cat(means, dim=2)).mT.unsqueeze(3)
+        spread = _mix(self.spread, pairs) * draft.valid.unsqueeze(1)
+        diffused = (spread.flatten(1, 2) @ kernel.mT).view(spread.shape)
+        hidden = _mix(self.own, pairs, _mix(self.gather, diffused) + rows)
+        return _mix(self.out, F.silu(hidden), pairs)
 
 
 class LinearStart(nn.Module):
@@ -88,7 +102,9 @@ class LinearStart(nn.Module):
 
     def forward(self, draft: Draft) -> tuple[Tensor, Tensor]:
         """The estimate [B, R, C], and each row's variance [B, R]."""
-        return draft.base + (draft.forms * self.amounts).sum(dim=3), draft.variance * self.factor
+        return draft.base + torch.einsum(
+            "brcf,f->brc", draft.forms, self.amounts
+        ), draft.variance * self.factor
 
 
 class Refiner(nn.Module):
@@ -116,18 +132,35 @@ class Refiner(nn.Module):
 
     def forward(self, draft: Draft, kernel: Tensor) -> tuple[Tensor, Tensor]:
         """The estimate [B, R, C], and each row's variance [B, R]. `kernel` [B, C, C] diffuses along rows."""
-        inputs = torch.cat([draft.forms, draft.context], dim=3).div_(self.scales)
+        forms, (linear, activation) = draft.forms.movedim(3, 1), self.enter
+        inputs = torch.cat([forms, draft.context.movedim(3, 1)], dim=1).div_(self.scales.view(-1, 1, 1))
         # Bounded, so that a scan unlike any in training does not get a wild correction.
-        pairs, kernel = self.enter(inputs.clamp_(-4, 4)), _shares(kernel)
+        pairs, kernel = activation(_mix(cast(nn.Linear, linear), inputs.clamp_(-4, 4))), _shares(kernel)
         for layer in self.layers:
             pairs = layer(pairs, draft, kernel)
-        amounts, rows = self.amounts(pairs).float(), (_shares(draft.valid).unsqueeze(2) @ pairs).squeeze(2)
+        rows = _row_means(pairs.detach(), _shares(draft.valid))
         # The error is learned from the features, and has no say in them.
-        spread = self.spread(rows.detach()).squeeze(2).float().clamp(-_MOST_LOG_VARIANCE, _MOST_LOG_VARIANCE)
-        amounts = torch.addcmul(self.start.amounts, amounts, self.steps)
-        return draft.base + (amounts * draft.forms).sum(
-            dim=3
-        ), draft.variance * self.start.factor * spread.exp()
+        spread = self.spread(rows).squeeze(2).float().clamp(-_MOST_LOG_VARIANCE, _MOST_LOG_VARIANCE)
+        start, steps = self.start.amounts.view(-1, 1, 1), self.steps.view(-1, 1, 1)
+        amounts = torch.addcmul(start, _mix(self.amounts, pairs).float(), steps)
+        return draft.base + (amounts * forms).sum(dim=1), draft.variance * self.start.factor * spread.exp()
+
+
+def _mix(layer: nn.Linear, planes: Tensor, onto: Tensor | None = None) -> Tensor:
+    """A layer on [B, W, R, C], added `onto` others. With so few features, a plane for each is the quickest layout."""
+    weight = layer.weight.expand(len(planes), -1, -1)
+    if onto is None:
+        mixed = torch.bmm(weight, planes.flatten(2))
+    else:
+        mixed = torch.baddbmm(onto.flatten(2), weight, planes.flatten(2))
+    return (mixed if layer.bias is None else mixed.add_(layer.bias.unsqueeze(1))).unflatten(
+        2, planes.shape[2:]
+    )
+
+
+def _row_means(planes: Tensor, shares: Tensor) -> Tensor:
+    """[B, W, R, C], [B, R, C] -> [B, R, W]."""
+    return (planes * shares.unsqueeze(1)).sum(dim=3).mT
 
 
 def _shares(weights: Tensor) -> Tensor:

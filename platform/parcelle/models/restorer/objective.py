@@ -10,17 +10,10 @@ from torch import Tensor, nn
 from parcelle.graph.batch import GraphBatch, to_square
 from parcelle.graph.diffusion import diffusion_energy, diffusion_kernel, drop_probability
 from parcelle.graph.noise import Noise
-from parcelle.graph.structures import build_structure, restrict
+from parcelle.graph.structures import build_structure, restrict, take_block, take_rows
 from parcelle.models.base import Encoder, Fitted, Losses, Objective
 from parcelle.models.restorer import conditioning, shrinkage
-from parcelle.models.restorer.conditioning import (
-    Regression,
-    connections,
-    draft_weights,
-    identity,
-    take_block,
-    take_rows,
-)
+from parcelle.models.restorer.conditioning import Regression, connections, draft_weights, identity
 from parcelle.models.restorer.config import RestorerConfig
 from parcelle.models.restorer.fitting import Example, fit_start, keep_gains
 from parcelle.models.restorer.network import Draft, PairLayer, Refiner, RowLayer

@@ -36,7 +36,7 @@ def z_scored(series: Tensor) -> Tensor:
 def correlation(series: Tensor) -> Tensor:
     """[..., T, N] -> [..., N, N], zero for a region without signal."""
     scores = z_scored(series)
-    return scores.mT @ scores / series.shape[-2]
+    return scores.mT @ (scores / series.shape[-2])
 
 
 def _levelled(series: Tensor, floor: float) -> Tensor:
@@ -56,7 +56,7 @@ def _damped(matrix: Tensor, usual: Tensor, half_way: float) -> Tensor:
     """C (C + c M)⁻¹ M, which damps what is large for the site, much as the tangent space at M does."""
     root = torch.linalg.cholesky_ex(matrix + half_way * usual).L
     half = torch.linalg.solve_triangular(root, usual, upper=False)
-    return usual - half_way * half.T @ half
+    return torch.addmm(usual, half.T, half, alpha=-half_way)
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,28 @@ class Moments:
         return [identity(self.centre) - least * ridged_inverse(self.centre, least) for least in (0.7, 3.0)]
 
     @cached_property
+    def covariances(self) -> tuple[Tensor, Tensor]:
+        """[4, 4] each: that of the first views between scans, and that of their noise."""
+        views, means = (each[:_SERIES_VIEWS].flatten(1).double() for each in (self.views, self.means))
+        scatter = (self.products[0] - views @ means.T) / (self.pairs - 1).clamp_min(0).sum().clamp_min(1)
+        return scatter.float(), (self.products[1] / self.pairs.sum().clamp_min(1)).float()
+
+    @cached_property
+    def levels(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The number of scans, the variance of a connection between them, and the part of it that is noise."""
+        scans, (scatter, noises) = self.pairs.max().clamp_min(1), self.covariances
+        noise = noises[0, 0].clamp_min(1e-8)
+        # One more scan is imagined, of which half is noise, so that a lone scan has a spread too.
+        return scans, ((scans - 1) * scatter[0, 0] + 2 * noise) / scans, noise
+
+    @cached_property
+    def log_ratios(self) -> Tensor:
+        """[2, N, N]: each connection's variance and its noise, against those of all."""
+        values = torch.stack([self.squares - self.views[0] * self.means[0], self.noise])
+        usual = torch.stack(self.levels[1:]).view(2, 1, 1)
+        return ((values / usual + _PEERS_TO_TRUST) / (self.pairs + _PEERS_TO_TRUST)).clamp_min(0.01).log()
+
+    @cached_property
     def _departures(self) -> tuple[Tensor, Tensor]:
         """Those of `matrices` from the mean, flat, and their inner products."""
         rows = torch.stack([(each - self.means[0]) * (each != 0) for each in self.matrices]).flatten(1)
@@ -122,9 +144,7 @@ class Moments:
         viewed = torch.stack([series, level, steps, _levelled(z_scored(_flattened(level)), 0.2)])
         half = len(series) // 2 - _HALF_GAP
         whole = correlation(viewed)
-        apart = (correlation(viewed[:, :half]) - correlation(viewed[:, -half:])) * (
-            half / len(series) / 2
-        ) ** 0.5
+        apart = correlation(viewed[:, :half]).sub_(correlation(viewed[:, -half:]))
         matrix = whole[0]
         for each in (whole, apart):
             each[1:] -= each[0]
@@ -133,15 +153,16 @@ class Moments:
         ]
         lagged = (series[1:] * series[:-1]).mean(dim=0)
         others = [*damped[:-1], unit_diagonal(damped[-1]), lagged + lagged[:, None]]
-        views, apart = torch.cat([whole, torch.stack(others)]) * pairs, apart * pairs
-        flat = torch.stack([views[:_SERIES_VIEWS], apart]).flatten(2)
+        views = torch.stack([*whole, *others]).mul_(pairs)
+        apart *= pairs * (half / len(series) / 2) ** 0.5
+        products = [each.flatten(1) @ each.flatten(1).T for each in (views[:_SERIES_VIEWS], apart)]
         shortness = series.new_tensor(1 / len(series))
         return cls(
             pairs,
             views,
             views[0].square(),
             apart[0].square(),
-            (flat @ flat.mT).double(),
+            torch.stack(products).double(),
             shortness,
             (views[0].clone(),),
             centre,
@@ -160,19 +181,11 @@ def centre_of(total: Tensor, scans: int, prior: Tensor) -> Tensor:
 def draft_long_scan(own: Moments, site: Moments, prior: Tensor) -> Draft:
     """For one scan, from sums that include it. The fewer its peers, the more a `prior` [N, N] stands in for them."""
     valid, matrix = own.pairs, own.views[0]
-    scans, peers = site.pairs.max().clamp_min(1), (site.pairs - valid).unsqueeze(0)
+    peers, shares = (site.pairs - valid).unsqueeze(0), valid.flatten() / valid.sum().clamp_min(1)
+    means, (scatter, noises), (scans, spread, usual_noise) = site.means, site.covariances, site.levels
 
     def average(values: Tensor) -> Tensor:
-        return (values * valid).sum() / valid.sum().clamp_min(1)
-
-    # The covariance of the views between scans, and that of their noise.
-    means = site.means
-    centres = site.views[:_SERIES_VIEWS].flatten(1).double() @ means[:_SERIES_VIEWS].flatten(1).double().T
-    scatter = ((site.products[0] - centres) / (site.pairs - 1).clamp_min(0).sum().clamp_min(1)).float()
-    noises = (site.products[1] / site.pairs.sum().clamp_min(1)).float()
-    usual_noise = noises[0, 0].clamp_min(1e-8)
-    # One more scan is imagined, of which half is noise, so that a lone scan has a spread too.
-    spread = ((scans - 1) * scatter[0, 0] + 2 * usual_noise) / scans
+        return values.flatten() @ shares
 
     # The prior is fitted to the site's level and contrast, which differ with the pipeline.
     pattern = prior - average(prior)
@@ -186,7 +199,7 @@ def draft_long_scan(own: Moments, site: Moments, prior: Tensor) -> Draft:
     share = signal / (signal + noise)
 
     departure = matrix - mean
-    contrasts = (own.views[1:] * peers - (site.views[1:] - own.views[1:])) / (peers + 1) * valid
+    contrasts = torch.addcdiv(own.views[1:], site.views[1:], peers + 1, value=-1).mul_(valid)
     # The site's own best blend of the views (empirical Bayes), less what the base has.
     ridged = scatter + torch.diag(0.1 * scatter.diagonal() + 1e-8)
     blend = torch.linalg.solve(ridged, (1 - share) * scatter[:, 0] - noises[:, 0] * noise / usual_noise)
@@ -195,13 +208,9 @@ def draft_long_scan(own: Moments, site: Moments, prior: Tensor) -> Draft:
         blend[0] * departure + torch.einsum("v,vij->ij", blend[1:], contrasts[: _SERIES_VIEWS - 1])
     )
 
-    def against_usual(values: Tensor, usual: Tensor) -> Tensor:
-        ratios = (values + _PEERS_TO_TRUST * usual) / (site.pairs + _PEERS_TO_TRUST) / usual
-        return ratios.clamp_min(0.01).log()
-
     many, few = site.bands
     sides = [many @ departure, few @ contrasts[2], few @ contrasts[3]]
-    varied, strength = against_usual(site.squares - site.views[0] * means[0], spread), mean - average(mean)
+    (varied, noisy), strength = site.log_ratios, mean - average(mean)
     rows = (departure * valid).sum(dim=1) / valid.sum(dim=1).clamp_min(1)
     forms = [
         *(departure * each for each in (1, varied, strength)),
@@ -218,7 +227,7 @@ def draft_long_scan(own: Moments, site: Moments, prior: Tensor) -> Draft:
         mean,
         contrasts[-1],
         varied,
-        against_usual(site.noise, usual_noise),
+        noisy,
         (own.noise / noise).sqrt(),
         (average(own.noise) / noise).clamp_min(0.01).log(),
         (average(departure.square()) / (signal + noise)).clamp_min(0.01).log(),
@@ -229,8 +238,8 @@ def draft_long_scan(own: Moments, site: Moments, prior: Tensor) -> Draft:
     scale = 4 * share * (1 - share)
     return Draft(
         (mean + share * departure)[None],
-        (torch.stack(forms) * (scale * valid)).permute(1, 2, 0)[None],
-        torch.stack([each * valid for each in context]).permute(1, 2, 0)[None],
+        torch.stack(forms).mul_(scale * valid).permute(1, 2, 0)[None],
+        torch.stack(torch.broadcast_tensors(*context)).mul_(valid).permute(1, 2, 0)[None],
         valid[None],
         (share * noise).expand(1, len(valid)),
     )
