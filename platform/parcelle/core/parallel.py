@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 
 LARGE_PASS = 2_000
 """The fewest scans for which a pass goes to a cluster, or can resume. A smaller one ends before a worker starts."""
+_SCANS_PER_HELPER, _MOST_HELPERS = 800, 15
 
 
 @cache
@@ -83,7 +84,10 @@ def in_background(
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
-    """Limit BLAS to one thread. On matrices of a few hundred rows, its threads would only wait for each other."""
+    """Limit BLAS to one thread. On matrices of a few hundred rows, its threads would only wait for each other.
+
+    They also spin for a while after any product, on the cores that ours need. So whole commands may hold this.
+    """
     return _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas")
 
 
@@ -115,9 +119,14 @@ def on_one_core(function: Callable[[Item], Result], item: Item) -> Result:
         _thread.has_one_core = before
 
 
+def free_cores() -> int:
+    """How many cores the calling thread may use."""
+    return 1 if _thread.has_one_core else cores()
+
+
 def by_rows(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
     """`function(*arrays)`, where each row is treated alone. The rows are shared among the cores, if those are free."""
-    parts = 1 if _thread.has_one_core else min(cores(), len(arrays[0]))
+    parts = min(free_cores(), len(arrays[0]))
     if parts < 2:
         return function(*arrays)
     pieces = zip(*(np.array_split(each, parts) for each in arrays), strict=True)
@@ -139,6 +148,8 @@ class Work:
     """The files that a node must be able to open to work on an item."""
     writes: Sequence["Location"] = ()
     """Folders that every node must share."""
+    in_python: bool = False
+    """Whether a pass runs mostly in the interpreter, where threads wait in turn. A large one gets processes."""
     gpu: bool = False
     """Whether each fit gets a GPU, if the cluster has any. With more fits than GPUs, they share them."""
 
@@ -155,15 +166,20 @@ class Executor:
     ) -> Iterator[Any]:
         """`then(function(item))` for each item, in order.
 
-        On a cluster both are pickled, and may run twice for one item, so they should hold only what all items share.
-        In a pass on this machine, `function` runs in threads, and `then` in the caller's thread, as torch needs.
+        For a cluster or for work `in_python`, both are pickled, and may run twice for one item. They should hold only
+        what all items share. In other passes, `function` runs in threads, and `then` in the caller's, as torch needs.
         """
         if work.scans is None:
             yield from map(then, map(function, items))
             return
-        in_threads = len(items) > 1  # A lone item can share out its own rows.
+        helpers = min(free_cores() - 1, len(items) - 1, work.scans // _SCANS_PER_HELPER, _MOST_HELPERS)
         with one_blas_thread():
-            yield from map(then, (threaded_map if in_threads else map)(function, items))
+            if work.in_python and helpers > 0:
+                from parcelle.core.helpers import shared_map
+
+                yield from shared_map(partial(on_one_core, lambda item: then(function(item))), items, helpers)
+            else:  # A lone item can share out its own rows.
+                yield from map(then, (threaded_map if len(items) > 1 else map)(function, items))
 
     def on_gpu(self, name: str, fit: Callable[[], Result]) -> Result:
         """`fit()`, on one of a cluster's GPUs if there is any, and otherwise here."""

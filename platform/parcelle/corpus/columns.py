@@ -85,7 +85,12 @@ def answers(column: "pd.Series") -> "pd.Series":
     def answer(value: Any) -> str | float:
         return math.nan if (text := spelled(value).casefold()) in unanswered else text
 
-    return column.astype(object).map(answer, na_action="ignore").astype(object)
+    return converted(column, answer)
+
+
+def converted(column: "pd.Series", convert: Callable[[Any], Any]) -> "pd.Series":
+    """A column of objects, with `convert` called once for each distinct value. Missing ones stay."""
+    return column.astype(object).map(lru_cache(None, typed=True)(convert), na_action="ignore").astype(object)
 
 
 def find_columns(columns: Iterable[str], role: str) -> list[str]:
@@ -123,8 +128,11 @@ def in_months(age: str) -> bool:
 
 
 def people_of(scans: "pd.DataFrame") -> "pd.Series":
-    """Each scan's person, as COHORT/SUBJECT, since two cohorts may use the same subject IDs."""
-    return scans["cohort"] + "/" + scans["subject"]
+    """Each scan's person, as COHORT/SUBJECT, since two cohorts may use the same subject IDs.
+
+    They are Python's strings, among which `isin` finds thousands fifty times as fast as among Arrow's.
+    """
+    return (scans["cohort"] + "/" + scans["subject"]).astype(object)
 
 
 def sites_of(scans: "pd.DataFrame") -> "pd.DataFrame":

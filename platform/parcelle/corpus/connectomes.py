@@ -61,6 +61,8 @@ class Connectomes:
         )
 
     def take(self, rows: Sequence[int] | np.ndarray) -> "Connectomes":
+        if np.array_equal(rows, np.arange(len(self))):
+            return self
         series = [self.series[row] for row in rows]
         return Connectomes(self.atlas, self.triangles[rows], self.present[rows], series, self.tr[rows])
 

@@ -35,4 +35,4 @@ def mean_connectome(
 def tangent_of(scans: Selection, atlas: Atlas, mean: np.ndarray) -> Callable[[Selection], np.ndarray]:
     """For blocks of `scans`: tangent features at a `mean` Pearson matrix whose regions are in the order of `atlas`."""
     tangent = scans.tangents.map_at(TangentReference(atlas, mean))
-    return lambda block: tangent(block.read())
+    return lambda block: tangent.of_stored(block.scans, block.read)

@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -79,7 +80,7 @@ class Selection:
         everything = len(keep) == len(self) and keep.all()  # Then pandas need not copy every column.
         return replace(self, scans=self.scans.copy(deep=False) if everything else self.scans[keep])
 
-    @property
+    @cached_property
     def atlases(self) -> dict[str, Atlas]:
         """The atlases in use. The first corpus with the most labelled regions sets their order."""
         found = {}
@@ -216,6 +217,7 @@ class Selection:
         pieces: Iterable["Selection"] | None = None,
         then: Callable[[Any], Any] = lambda result: result,
         writes: Sequence[Location] = (),
+        in_python: bool = False,
     ) -> Iterator[tuple["Selection", Any]]:
         """Each block, or each of `pieces` of this selection, with its result from `Executor.map`.
 
@@ -225,7 +227,7 @@ class Selection:
         empty = replace(self, scans=pd.DataFrame(), executor=LOCAL)
         rows = [piece.scans.filter(regex=_SENT) for piece in pieces]
         total = sum(map(len, pieces))
-        work = Work(name, total, self._a_shard_of_each, writes)
+        work = Work(name, total, self._a_shard_of_each, writes, in_python and bool(self.sources))
         results = self.executor.map(lambda scans: function(replace(empty, scans=scans)), rows, work, then)
         return with_progress(
             zip(pieces, results, strict=True), name, total, "scans", lambda done: len(done[0])

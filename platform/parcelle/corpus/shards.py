@@ -2,8 +2,7 @@
 
 import math
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,12 +45,6 @@ def from_column(column: pa.ChunkedArray, dtype: np.dtype | type | str) -> np.nda
     width = values.type.byte_width
     raw = np.frombuffer(values.buffers()[1], np.uint8, len(values) * width, values.offset * width)
     return raw.reshape(len(values), width).view(dtype)
-
-
-@contextmanager
-def open_parquet(file: Location, cure: str, **options: Any) -> Iterator[pq.ParquetFile]:
-    with reading(file, cure), file.open() as stream:
-        yield pq.ParquetFile(stream, page_checksum_verification=True, **options)
 
 
 def parse_parquet(content: bytes) -> pd.DataFrame:
@@ -99,8 +92,11 @@ def read_shard(
 ) -> Connectomes:
     groups, within = np.divmod(rows, ROWS_PER_GROUP)
     needed, slot = np.unique(groups, return_inverse=True)
-    with open_parquet(file, _CURE) as parquet:
-        table = parquet.read_row_groups(needed.tolist(), ["triangle", "present"] + ["series"] * series)
+    with reading(file, _CURE), file.open() as stream:
+        # Arrow's threads and its reading ahead repay their start only on a remote store.
+        remote, columns = not file.is_local, ["triangle", "present"] + ["series"] * series
+        parquet = pq.ParquetFile(stream, page_checksum_verification=True, pre_buffer=remote)
+        table = parquet.read_row_groups(needed.tolist(), columns, use_threads=remote)
         places = slot * ROWS_PER_GROUP + within
         in_a_row = len(places) and (np.diff(places) == 1).all() and places[-1] < len(table)
         table = (

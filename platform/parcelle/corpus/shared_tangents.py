@@ -1,11 +1,12 @@
 """Tangent features that several passes over the same scans share, so that each scan is decomposed once."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
 from parcelle.connectome.matrix_functions import TangentSpace
@@ -22,30 +23,34 @@ class TangentReference:
     atlas: Atlas
     mean: np.ndarray
 
+    @cached_property
+    def space(self) -> TangentSpace:
+        return TangentSpace(self.mean)
+
 
 class TangentFeatures:
-    """The tangent map at one reference. It remembers the features of up to `most` scans, by their digests."""
+    """The tangent map at one reference. It remembers the features of up to `most` scans."""
 
     def __init__(self, reference: TangentReference, most: int = 0) -> None:
-        self.reference, self._most, self._kept = reference, most, dict[str, np.ndarray]()
+        self.reference, self._most, self._kept = reference, most, dict[tuple[int, str], np.ndarray]()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A cluster's workers get a map that remembers nothing, since they see each scan once."""
-        return TangentFeatures, (self.reference,)
-
-    @cached_property
-    def _space(self) -> TangentSpace:
-        return TangentSpace(self.reference.mean)
+        return TangentFeatures, (replace(self.reference),)
 
     def __call__(self, scans: Connectomes) -> np.ndarray:
         """[B, E], with the regions in the order of the reference."""
         scans = scans.aligned_to(self.reference.atlas)
-        digests = scans.digests() if self._most else []
-        if digests and all(digest in self._kept for digest in digests):
-            return np.array([self._kept[digest] for digest in digests])
-        features = self._space(scans.triangles, scans.present)
-        if digests and len(self._kept) < self._most:
-            self._kept.update(zip(digests, features.copy(), strict=True))
+        return self.reference.space(scans.triangles, scans.present)
+
+    def of_stored(self, rows: pd.DataFrame, read: Callable[[], Connectomes]) -> np.ndarray:
+        """The same for some `rows` of a selection, which it does not `read` if it remembers them all."""
+        keys = list(zip(rows["_source"].tolist(), rows["_digest"].tolist(), strict=True))
+        if all(key in self._kept for key in keys):
+            return np.array([self._kept[key] for key in keys])
+        features = self(read())
+        if len(self._kept) < self._most:
+            self._kept.update(zip(keys, features.copy(), strict=True))
         return features
 
 

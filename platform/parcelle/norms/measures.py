@@ -46,7 +46,8 @@ def sampling_noise(scans: Connectomes) -> np.ndarray:
         noise[matrices] = np.where(ranks < _NEARLY_FULL * regions, _RANKS_PER_SAMPLE / ranks, np.nan)
     for at, series in enumerate(scans.series):
         if series is not None:
-            power = np.square(np.abs(scipy.fft.rfft(series.astype(np.float32), axis=0))).sum(axis=1)
+            spectrum = scipy.fft.rfft(series.astype(np.float32, "C"), axis=0).view(np.float32)
+            power = np.vecdot(spectrum, spectrum)
             samples = 2 * power.sum() ** 2 / np.square(power).sum()
             noise[at] = 1 / (max(samples, _FEWEST_SAMPLES) - 3)
     return noise

@@ -47,7 +47,7 @@ def score_scans(norm: Norm, scans: Selection, done: Callable[[Scores], None]) ->
     pieces = (_with_relatives(block, controls) for block in scans[scans.scans["_scorable"]].blocks())
     measures, parts, histograms = norm.measures, [], np.zeros((len(LEVELS), len(BINS) - 1), int)
     levels = measures.connections, measures.regions, measures.networks
-    for piece, z in scans.map("Deviations", partial(_z, norm, sites, in_norms), pieces):
+    for piece, z in scans.map("Deviations", partial(_z, norm, sites, in_norms), pieces, in_python=True):
         rows = piece.scans[piece.scans["_scored"]]
         shown = ~rows["_seen"].to_numpy()
         summary = {"deviation": np.sqrt(_known_mean(np.square(z[:, levels[0]])))}

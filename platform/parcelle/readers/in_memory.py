@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from parcelle.atlases.fit import infer_geometry
 from parcelle.atlases.matching import require_known_order
 from parcelle.connectome.correlation import pack
 from parcelle.core.errors import ParcelleError, concerning
+from parcelle.core.parallel import one_blas_thread, threaded_map
 from parcelle.core.wording import counted
 from parcelle.corpus.columns import people_of
 from parcelle.corpus.connectomes import Connectomes
@@ -27,6 +29,8 @@ from parcelle.readers.formats.series import false_volumes
 logger = logging.getLogger(__name__)
 
 _TO_SETTLE = 32
+_WORTH_THREADS = 20_000
+"""Values in a scan. On fewer, threads mostly wait for the interpreter."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class ArraySelection(Selection):
     given: Sequence[np.ndarray]
     """The user's own arrays, before any standardising."""
 
-    @property
+    @cached_property
     def atlases(self) -> dict[str, Atlas]:
         return {self.connectomes.atlas.name: self.connectomes.atlas} if len(self) else {}
 
@@ -63,7 +67,10 @@ def select_arrays(
     _refuse_transposed(values, atlas, known)
     chosen = _atlas(atlas, values[0].shape[1], known)
     require_known_order(chosen)
-    scans = Connectomes.concatenate([_connectome(each, at, chosen, tr) for at, each in enumerate(values)])
+    with one_blas_thread():
+        each = threaded_map if values[0].size >= _WORTH_THREADS else map
+        parts = each(lambda at: _connectome(values[at].astype(float), at, chosen, tr), range(len(values)))
+        scans = Connectomes.concatenate(list(parts))
     if not isinstance(atlas, Atlas) and (not chosen.geometry or len(built_in_candidates(chosen.name)) > 1):
         # A name such as schaefer100 does not say its order, so it is inferred from the scans.
         settled = infer_geometry(
@@ -92,7 +99,7 @@ def select_arrays(
 def _as_numbers(arrays: Any) -> list[np.ndarray]:
     advice = "Give a list of time × region series, or of region × region Pearson matrices."
     try:
-        values = [] if isinstance(arrays, str | os.PathLike) else [np.asarray(each, float) for each in arrays]
+        values = [] if isinstance(arrays, str | os.PathLike) else list(map(_as_floats, arrays))
     except (TypeError, ValueError) as error:
         raise ParcelleError(f"A scan is not an array of numbers ({error}).", advice) from None
     if not values:
@@ -107,6 +114,13 @@ def _as_numbers(arrays: Any) -> list[np.ndarray]:
                 "Parcellate it or split it into runs. If it is region × time, transpose it.",
             )
     return values
+
+
+def _as_floats(array: Any) -> np.ndarray:
+    """Single precision stays, since a copy of every scan would take twice their memory."""
+    return np.asarray(
+        array, np.float32 if isinstance(array, np.ndarray) and array.dtype == np.float32 else float
+    )
 
 
 def _refuse_transposed(

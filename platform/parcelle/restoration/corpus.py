@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from parcelle.atlases.atlas import Atlas
-from parcelle.core.parallel import LOCAL
+from parcelle.core.parallel import LOCAL, free_cores
 from parcelle.core.storage import Location
 from parcelle.corpus.restored import MEASURED, NOTE, Restored
 from parcelle.corpus.selection import Selection
 from parcelle.corpus.shards import write_shard
 from parcelle.corpus.store import Corpus, commit_corpus
+from parcelle.graph.cpu import at_most_threads
 from parcelle.models.backbone import Backbone
 from parcelle.models.restorer.inputs import site_numbers, tally_of
 from parcelle.restoration.estimates import Estimator, no_geometry, route_to, usable_scans
@@ -83,21 +84,25 @@ def _restore_atlas(
     estimator = Estimator.of(backbone, atlas, tallies, shrink, target)
 
     def restore(peers: Selection) -> pd.DataFrame:
+        with at_most_threads(free_cores()):
+            return pd.concat(restored_blocks(peers))
+
+    def restored_blocks(peers: Selection) -> Iterator[pd.DataFrame]:
         site = estimator.survey(lambda series: (block.read(series) for block in peers.blocks()))
-        parts = []
         for block in peers.blocks():
             found = estimator.restore(block.read(series=shrink), site)
             restored = replace(found.scans, atlas=target) if target else found.scans
             stored = write_shard(out, [restored]).set_index(block.scans.index)
-            parts.append(stored[_STORED].assign(**found.columns))
-        return pd.concat(parts)
+            yield stored[_STORED].assign(**found.columns)
 
     sites = scans.scans.groupby(site_numbers(scans.scans)).indices.values()
     parts = (part for rows in sites for part in np.array_split(rows, -(-len(rows) // _MOST_PEERS)))
     pieces = [replace(scans, scans=scans.scans.iloc[part]) for part in parts]
     # A network on this machine's GPU can't be sent to workers.
-    runner = scans if backbone.device.type == "cpu" else replace(scans, executor=LOCAL)
-    return (rows for _, rows in runner.map("Restoring", lambda peers: peers, pieces, restore, [out]))
+    on_cpu = backbone.device.type == "cpu"
+    runner = scans if on_cpu else replace(scans, executor=LOCAL)
+    done = runner.map("Restoring", lambda peers: peers, pieces, restore, [out], in_python=on_cpu and shrink)
+    return (rows for _, rows in done)
 
 
 def _copy_matrices(scans: Selection, out: Location) -> None:

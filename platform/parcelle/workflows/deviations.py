@@ -9,6 +9,7 @@ from parcelle.cluster.executor import open_executor
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.core.output_folder import output_folder
 from parcelle.core.output_table import write_table
+from parcelle.core.parallel import one_blas_thread
 from parcelle.core.storage import Location
 from parcelle.corpus.selection import select
 from parcelle.corpus.store import Place
@@ -43,7 +44,11 @@ def deviations(
         overwrite: Whether to replace earlier results.
     """
     recipe, loaded = with_reading_keys(PLAIN_RECIPE.portable(), overrides), load(model)
-    with open_executor() as executor, output_folder(out, "deviations", overwrite) as folder:
+    with (
+        one_blas_thread(),
+        open_executor() as executor,
+        output_folder(out, "deviations", overwrite) as folder,
+    ):
         scans = tell_apart(
             select(data, recipe.data.where, recipe.data.atlases, executor), recipe.data.shared_ids
         )

@@ -15,9 +15,9 @@ def false_volumes(values: np.ndarray) -> np.ndarray:
     """
     if not np.isfinite(values.sum()):
         values = values[:, np.isfinite(values).all(axis=0)]
-    if not values.any():  # It has no signal at all, which is a better reason to refuse it.
-        return np.zeros(len(values), dtype=bool)
-    false = np.asarray(~values.any(axis=1))
+    false = np.asarray((values == 0).all(axis=1))
+    if false.all():  # It has no signal at all, which is a better reason to refuse it.
+        return ~false
     rest = values[~false] if false.any() else values
     if len(rest) > 2 and _has_suspect_row(rest):
         distances = np.abs(rest - np.median(rest, axis=0))

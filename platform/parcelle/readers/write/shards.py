@@ -267,8 +267,9 @@ class _ShardWriter:
     def run(self, tasks: Sequence[_Task], executor: Executor) -> list[_Result]:
         """Do the tasks, and note the files that cannot be read."""
         scans = {at: scan for task in tasks for at, scan in task.scans.items()}
-        large = len(scans) >= LARGE_PASS and all(scan.source.file is not None for scan in scans.values())
-        work, results = Work("Storing", len(scans), _files, [self.corpus / "shards"]), []
+        in_files = all(scan.source.file is not None for scan in scans.values())
+        large = in_files and len(scans) >= LARGE_PASS
+        work, results = Work("Storing", len(scans), _files, [self.corpus / "shards"], in_python=in_files), []
         done = executor.map(self.resume, tasks, work) if large else LOCAL.map(self.store, tasks, work)
         for result in with_progress(
             done, "Reading", len(scans), "files", lambda each: len(each.outlines) + len(each.unread)
