@@ -40,3 +40,8 @@ def test_a_model_is_shown_without_torch_as_it_is_once_loaded(cohort, tmp_path):
     version = parcelle.pretrain("default", cohort, "shown", ["train.epochs=0"])
     shown = said_without({"torch", "sklearn", "scipy.stats"}, f"models show {version.uri} --json", tmp_path)
     assert json.loads(shown) == json.loads(json.dumps(parcelle.load(version).summary()))
+
+
+def test_pretraining_and_listing_wait_for_nothing_that_they_do_not_use(cohort, tmp_path):
+    said_without({"torch._dynamo", "ray"}, f"pretrain default --data {cohort} --name quick", tmp_path)
+    assert "quick" in said_without({"torch", "parcelle.model"}, "models list", tmp_path)

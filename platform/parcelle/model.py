@@ -15,13 +15,14 @@ from parcelle.atlases.atlas import Atlas
 from parcelle.bundle.contents import HEAD, NORM, ROSTERS, Contents, Part
 from parcelle.bundle.files import read_bundle, write_bundle
 from parcelle.core.errors import ParcelleError, suggest
+from parcelle.core.parallel import one_blas_thread
 from parcelle.core.storage import Location
 from parcelle.core.wording import examples
 from parcelle.corpus.selection import IDS, Selection, passing, select
 from parcelle.corpus.store import Corpus, Place
 from parcelle.heads.head import Head
 from parcelle.heads.scoring import frozen_recipe, on_device, scorable, score
-from parcelle.heads.sites import at_given_site
+from parcelle.heads.sites import at_given_site, grouped_by_site
 from parcelle.heads.status import OK, SCORED, UNFAMILIAR, counts_of, statuses
 from parcelle.norms.deviations import Controls, Deviations, find_deviations
 from parcelle.norms.norm import Norm
@@ -156,12 +157,13 @@ class Model:
         head = self.head(target)
         recipe = frozen_recipe(head, overrides)
         chosen = self._chosen(scans, atlas, recipe, site, tr=tr, subjects=subjects, phenotypes=phenotypes)
-        chosen = chosen.sharing_tangents(head.references)
+        chosen = grouped_by_site(chosen, recipe).sharing_tangents(head.references)
         backbone = self.reading(chosen)
         scorable(backbone, head, chosen)
-        status = statuses(backbone, head, chosen, self.seen_by(head, chosen), recipe)
-        table, ranked = chosen.scans[IDS].join(status), chosen[status["status"].isin(SCORED)]
-        said, rows = Prediction(score(backbone, head, ranked, recipe), head.shares), ranked.scans.index
+        with one_blas_thread():
+            status = statuses(backbone, head, chosen, self.seen_by(head, chosen), recipe)
+            table, ranked = chosen.scans[IDS].join(status), chosen[status["status"].isin(SCORED)]
+            said, rows = Prediction(score(backbone, head, ranked, recipe), head.shares), ranked.scans.index
         table = table.join(pd.DataFrame(said.ranking(head.target), rows))
         table = table.join(pd.DataFrame(said.columns(head.target), rows)[table["status"][rows] == OK])
         return table.assign(**{"synthetic": True} if chosen.synthetic or self.synthetic else {}).reset_index(

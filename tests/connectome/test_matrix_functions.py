@@ -24,13 +24,16 @@ def test_dead_regions_alone_are_no_departure_from_the_reference():
 
 @pytest.mark.parametrize("most_regions", [0, 40])
 @pytest.mark.parametrize("least", [1e-4, 1])
-def test_a_logarithm_has_the_logarithms_of_the_eigenvalues_whatever_else_is_in_its_batch(least, most_regions):
+def test_a_logarithm_has_the_logarithms_of_the_eigenvalues_whatever_else_is_in_its_batch(
+    least, most_regions, monkeypatch
+):
+    monkeypatch.setattr("parcelle.connectome.matrix_functions.MOST_SQUARED", most_regions)
     spectra = [
         np.geomspace(*ends, 40) for ends in ((1, 1), (1, 2), (1, 90), (0.9, 30), (0.05, 12), (0.01, 20))
     ]
     spectra = np.array([*spectra, [1] * 39 + [60], np.linspace(-0.5, 4, 40), np.zeros(40)])
     axes = np.linalg.qr(np.random.default_rng(0).normal(size=(40, 40)))[0]
     matrices = ((axes * spectra[:, None]) @ axes.T).astype("f4")
-    found, expected = logarithm(matrices, least, most_regions), np.log(np.maximum(spectra, least))
+    found, expected = logarithm(matrices, least), np.log(np.maximum(spectra, least))
     np.testing.assert_allclose(axes.T @ found @ axes, expected[:, None] * np.eye(40), atol=1e-4, rtol=1e-4)
-    np.testing.assert_array_equal(found, [logarithm(each[None], least, most_regions)[0] for each in matrices])
+    np.testing.assert_array_equal(found, [logarithm(each[None], least)[0] for each in matrices])

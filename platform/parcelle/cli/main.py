@@ -63,6 +63,8 @@ def command() -> int:
     The garbage collector is held back, since its passes during imports and at exit take a third of a quick command.
     """
     gc.set_threshold(100_000)
+    # After a product, OpenBLAS's threads would spin for 2²⁸ cycles, on the cores that our own threads need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
     keep_freed_memory()
     for number in (signal.SIGINT, signal.SIGTERM):  # Both unwind and clean up, in a background job too.
         signal.signal(number, signal.default_int_handler)

@@ -48,9 +48,9 @@ def _list(arguments: argparse.Namespace) -> None:
     from dataclasses import asdict
 
     from parcelle.tracking.client import shown_uri
-    from parcelle.workflows.models import list_models
+    from parcelle.tracking.registry import versions as registered
 
-    versions = list_models()
+    versions = registered()
     if arguments.json:
         print(json.dumps([asdict(version) for version in versions], indent=1))
         return

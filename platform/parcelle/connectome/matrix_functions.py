@@ -54,29 +54,31 @@ def correlation_of(factors: np.ndarray) -> np.ndarray:
     return matrices
 
 
-_MOST_SQUARINGS = 12
+MOST_SQUARED = 300
+_FEWEST_SQUARINGS, _MOST_SQUARINGS = 5, 12
 _TOP, _VANISHED = 0.8, 0.02
 
 
-def logarithm(matrices: np.ndarray, least: float, most_regions: int) -> np.ndarray:
+def logarithm(matrices: np.ndarray, least: float) -> np.ndarray:
     """The logarithms of symmetric float32 [B, N, N], whose eigenvalues are first raised to `least`.
 
     Scale A to have eigenvalues x in (0, 0.8], and let Y = I - A. Since -log x is close to log 2 · Σ (1 - x)^(2^k), a
     weighted sum of Y, Y², Y⁴… gives log A, to 1e-4 in each eigenvalue. Those are about eight products. A matrix whose
     powers don't vanish, or that has an eigenvalue under `least`, is decomposed instead. So is one of over
-    `most_regions`, from which on that is as quick.
+    `MOST_SQUARED` regions, from which on that is as quick.
     """
     count, regions, _ = matrices.shape
     logs, done = np.empty_like(matrices), np.zeros(count, bool)
-    if regions <= most_regions:
+    if regions <= MOST_SQUARED:
         scales, powers, needed = _repeated_squares(matrices)
         done = needed > 0
         if (unsure := done & (scales * _least_eigenvalue(needed) < least)).any():
             done[unsure] = eigenvalues_exceed(matrices[unsure], least * (1 - _RIDGE))
-        for at in np.flatnonzero(done):
-            weights = _weights_of_powers(needed[at])
-            np.dot(weights[1:], powers[at, : needed[at]].reshape(needed[at], -1), out=logs[at].reshape(-1))
-            logs[at].flat[:: regions + 1] += weights[0] + np.log(scales[at])
+        for terms in set(needed[done].tolist()):
+            weights, own = _weights_of_powers(terms), needed == terms
+            sums = (weights[1:] @ powers[:, :terms].reshape(count, terms, -1)).reshape(logs.shape)
+            _diagonals(sums)[:] += weights[0] + np.log(np.where(own, scales, 1))[:, None]
+            logs = sums if own.all() else np.where(own[:, None, None], sums, logs)
     if not done.all():
         logs[~done] = on_eigenvalues(matrices[~done], lambda values: np.log(np.maximum(values, least)))
     return logs
@@ -97,7 +99,8 @@ def _repeated_squares(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.
         for at in range(2, _MOST_SQUARINGS + 1):
             # BLAS needs half the time for a product with the matrix's own transpose.
             np.matmul(powers[:, at - 1], powers[:, at - 1].mT, out=powers[:, at])
-            needed[(needed == 0) & (np.vecdot(flat[:, at], flat[:, at]) < _VANISHED**2)] = at + 1
+            if at >= _FEWEST_SQUARINGS:
+                needed[(needed == 0) & (np.vecdot(flat[:, at], flat[:, at]) < _VANISHED**2)] = at + 1
             if needed.all():
                 break
     return scales, powers, needed
@@ -119,8 +122,8 @@ def _weights_of_powers(powers: int) -> np.ndarray:
 def _in_small_batches(
     function: Callable[[np.ndarray, np.ndarray], np.ndarray], triangles: np.ndarray, present: np.ndarray
 ) -> np.ndarray:
-    """[B, E], from batches whose matrices stay in a core's cache."""
-    features, size = np.empty(triangles.shape, np.float32), max(2**16 // present.shape[1] ** 2, 1)
+    """[B, E], from batches that stay in the cache. Smaller ones would have threads wait for the interpreter."""
+    features, size = np.empty(triangles.shape, np.float32), max(2**18 // present.shape[1] ** 2, 1)
     for start in range(0, len(features), size):
         rows = slice(start, start + size)
         features[rows] = function(triangles[rows], present[rows])
@@ -138,7 +141,7 @@ def log_connectivity(triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
 
 
 def _evened_logarithm(triangles: np.ndarray, present: np.ndarray) -> np.ndarray:
-    logs = logarithm(unpack(triangles.astype(np.float32, copy=False), 2), least=1, most_regions=150)
+    logs = logarithm(unpack(triangles.astype(np.float32, copy=False), 2), least=1)
     _diagonals(logs)[:] = 0
     evening = np.vecdot(logs, logs).clip(1e-12) ** -0.25
     logs *= evening[:, :, None]
@@ -168,9 +171,7 @@ class TangentSpace:
         shrunk = unpack(np.multiply(triangles, 1 - self._shrinkage, dtype=np.float32))
         for at in np.flatnonzero(~present.all(axis=1)):
             shrunk[at] = self._fill(shrunk[at], present[at])
-        return pack(
-            logarithm(self._whitener @ shrunk @ self._whitener, _SMALLEST_EIGENVALUE, most_regions=300)
-        )
+        return pack(logarithm(self._whitener @ shrunk @ self._whitener, _SMALLEST_EIGENVALUE))
 
     def _fill(self, shrunk: np.ndarray, alive: np.ndarray) -> np.ndarray:
         """Let dead regions follow the others as they do in the reference.

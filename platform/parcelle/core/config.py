@@ -27,7 +27,7 @@ _MOST_REPEATED = 200_000
 class Section(BaseModel):
     """The base of all settings: frozen, and with no unknown keys."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     def unread(self) -> Unread:
         """This section's keys that have no effect, given its other settings."""

@@ -11,7 +11,17 @@ from parcelle.core.wording import examples, printable
 
 logger = logging.getLogger(__name__)
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1250", "gb18030")
+_ENCODINGS = (
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "cp1252",
+    "cp1250",
+    "gb18030",
+)
 # A table has few words. With no lead for Windows-1252, up to a quarter of short Western ones pass for Windows-1250.
 _WEIGHTS = {"cp1252": 2}
 

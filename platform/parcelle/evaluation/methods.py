@@ -5,11 +5,14 @@ To score a new one, make a `Method` whose `prepare` returns anything with `fit(t
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 
+from parcelle.core.parallel import cores, threaded_map
 from parcelle.corpus.means import mean_connectome
+from parcelle.corpus.selection import Selection
 from parcelle.heads.feature_sets import FeatureSet, pearson_features, tangent_features
 from parcelle.heads.method import Fit, Learner
 from parcelle.heads.probe import Probe
@@ -162,13 +165,25 @@ class TangentRidge:
         """On each atlas, every unit's tangent features at the mean scan of the training's reference."""
         if not self._last or not np.array_equal(self._last[0], training.reference):
             self._last = None  # Free the old features before the new ones are made.
-            scans, chosen = self._study.scans, self._study.scans_of(training.reference)
-            found = {
-                name: tangent_features(scans.on(name), atlas, mean_connectome(chosen.on(name)))
-                for name, atlas in scans.atlases.items()
-            }
-            self._last = training.reference, found
+            atlases = self._by_atlas
+            # One block is too little to share out well, so then the atlases are.
+            small = len(atlases) >= cores() and all(
+                len(list(each.blocks())) == 1 for each in atlases.values()
+            )
+            found = (threaded_map if small else map)(
+                partial(_at_mean_of, training.reference), atlases.values()
+            )
+            self._last = training.reference, dict(zip(atlases, found, strict=True))
         return self._last[1] if training.saved else slim(self._last[1])
+
+    @cached_property
+    def _by_atlas(self) -> dict[str, Selection]:
+        return {name: self._study.scans.on(name) for name in self._study.scans.atlases}
+
+
+def _at_mean_of(units: np.ndarray, scans: Selection) -> FeatureSet:
+    (atlas,) = scans.atlases.values()
+    return tangent_features(scans, atlas, mean_connectome(scans[scans.scans["_unit"].isin(units)]))
 
 
 def slim(feature_sets: Mapping[str, FeatureSet]) -> dict[str, FeatureSet]:

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from parcelle.core.parallel import threaded_map
 from parcelle.evaluation.anatomy import Anatomy
 from parcelle.evaluation.brain_age import BrainAge
 from parcelle.evaluation.candidates import Candidate
@@ -91,8 +92,9 @@ class Results:
                     name,
                 )
         features = {"model": embeddings, "tangent": tangent} if decodable_sites(self.study) else {}
-        accuracy = {key: site_accuracy(self.study, spaces) for key, spaces in features.items() if spaces}
-        return replace(self, patterns=patterns, site_accuracy=accuracy)
+        features = {key: each for key, each in features.items() if each}
+        accuracy = list(threaded_map(partial(site_accuracy, self.study), features.values()))
+        return replace(self, patterns=patterns, site_accuracy=dict(zip(features, accuracy, strict=True)))
 
     @property
     def outside(self) -> bool:

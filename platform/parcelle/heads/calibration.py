@@ -9,7 +9,7 @@ import numpy as np
 import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 from parcelle.heads.linear_score import Score
-from parcelle.study.target import Target
+from parcelle.study.target import Target, log_shares
 
 # Slopes are per standard deviation of a score. They stay positive, so that chance in a small training
 # fold never reverses a ranking, and a weak prior keeps them finite when the classes do not overlap.
@@ -91,13 +91,12 @@ def transfer_calibration(
 
 def _logistic(scores: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     inputs, _, classes = scores.shape
+    flat, weights = scores.reshape(inputs, -1), members.sum(axis=1, keepdims=True)
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = scipy.special.log_softmax(
-            np.tensordot(parameters[:inputs], scores, 1) + parameters[inputs:], axis=1
-        )
-        errors = np.exp(logs) * members.sum(axis=1, keepdims=True) - members
-        gradient = np.r_[np.tensordot(scores, errors, 2), errors.sum(axis=0)]
+        logs = log_shares((parameters[:inputs] @ flat).reshape(members.shape) + parameters[inputs:])
+        errors = np.exp(logs) * weights - members
+        gradient = np.concatenate([flat @ errors.ravel(), errors.sum(axis=0)])
         pull = parameters / _PRIOR_SPREAD**2
         return pull @ parameters / 2 - np.vdot(members, logs), gradient + pull
 

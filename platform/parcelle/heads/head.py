@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -118,7 +119,7 @@ class Head:
     def threshold(self) -> float | None:
         return float(self.shares[1]) if self.shares is not None and self.target.binary else None
 
-    @property
+    @cached_property
     def references(self) -> dict[str, TangentReference]:
         """The tangent space of its ridge on each atlas that has one."""
         return {

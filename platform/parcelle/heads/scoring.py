@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from parcelle.core.config import validate
 from parcelle.core.errors import ParcelleError
@@ -145,13 +146,14 @@ class Scorer:
                 rows = np.flatnonzero(damaged & (sites == site))
                 aligned = read.take(rows).aligned_to(self._own.atlas)
                 if len(wanted := np.flatnonzero(filler.wanted(aligned.present))):
-                    versions += [(rows[wanted], each) for each in filler(aligned.take(wanted))]
+                    versions += [
+                        (rows[wanted], self._features(each)) for each in filler(aligned.take(wanted))
+                    ]
                     plain[rows[wanted]] = False
         if plain.any():
-            versions.append(
-                (np.flatnonzero(plain), read if plain.all() else read.take(np.flatnonzero(plain)))
-            )
-        return block, [(rows, self._features(each)) for rows, each in versions]
+            rows = np.flatnonzero(plain)
+            versions.append((rows, self._features(read.take(rows), block[plain].scans)))
+        return block, versions
 
     def _finish(self, prepared: tuple[Selection, list[tuple[np.ndarray, Any]]]) -> dict[str, np.ndarray]:
         """What `Scored` holds: the mean over each scan's versions, adjusted for its length and its site."""
@@ -173,9 +175,14 @@ class Scorer:
                 found[name][rows] = site.calibration(found[name][rows] - drift)
         return found
 
-    def _features(self, scans: Connectomes) -> tuple[Any, np.ndarray | None]:
+    def _features(
+        self, scans: Connectomes, rows: pd.DataFrame | None = None
+    ) -> tuple[Any, np.ndarray | None]:
+        """Scans that are as stored come with their `rows`, since an earlier pass may have their tangent features."""
         inputs = self._backbone.preprocessor(self._atlas)(scans) if self._backbone else None
-        return inputs, self._tangent(scans) if self._tangent else None
+        if not self._tangent:
+            return inputs, None
+        return inputs, self._tangent(scans) if rows is None else self._tangent.of_stored(rows, lambda: scans)
 
     def _scores(self, features: tuple[Any, np.ndarray | None], design: np.ndarray) -> dict[str, np.ndarray]:
         inputs: dict[str, Any] = {DESIGN: design, TANGENT: features[1]}

@@ -6,7 +6,8 @@ site is new, and a site is known by its name. Its mean scan then only guards aga
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -59,17 +60,24 @@ class MeanScan:
     @property
     def connections(self) -> np.ndarray:
         """[E]: nearly the mean Pearson matrix."""
-        return self.mean_r + self.spread_r * self.pattern.astype(float)
+        return self.mean_r + self.spread_r * self._wide
+
+    @cached_property
+    def _wide(self) -> np.ndarray:
+        """The pattern is stored in half precision, in which NumPy is slow."""
+        return self.pattern.astype(float)
 
     def distance(self, other: "MeanScan", ignored: np.ndarray | None = None) -> tuple[float, float]:
         """How far `other` is from this mean, in the units of `_FARTHEST`, and the share of this pattern that it has.
 
         The distance leaves out that share, which is lower in noisier scans, and the [C, E] `ignored` directions.
         """
-        both = np.isfinite(self.pattern + other.pattern)
-        ours, theirs = (each.pattern[both].astype(float) for each in (self, other))
-        basis = np.column_stack([ours, np.ones_like(ours), *([] if ignored is None else ignored[:, both])])
-        rest = theirs - ours - basis @ np.linalg.lstsq(basis.T @ basis, basis.T @ (theirs - ours))[0]
+        both = np.isfinite(self._wide + other._wide)
+        ours, theirs = self._wide[both], other._wide[both]
+        basis = np.array(
+            [ours, np.ones_like(ours), *([] if ignored is None else ignored.compress(both, axis=1))]
+        )
+        rest = theirs - ours - np.linalg.lstsq(basis @ basis.T, basis @ (theirs - ours))[0] @ basis
         sampling = self.variance / self.people + max(self.variance, other.variance) / other.people
         signal = max(ours @ ours - len(ours) * self.variance / self.people, 1e-9)
         return (rest @ rest / max(len(rest), 1) - sampling) / max(self.variance, 1e-9), theirs @ ours / signal
@@ -178,7 +186,7 @@ class Site:
 
     def stored(self) -> tuple[dict[str, Any], np.ndarray | None]:
         settings = vars(self) | {
-            "mean": self.mean and vars(self.mean) | {"pattern": None},
+            "mean": self.mean and asdict(self.mean) | {"pattern": None},
             "lengths": self.lengths and vars(self.lengths),
             "calibration": [each.tolist() for each in (self.calibration.slopes, self.calibration.bias)],
         }

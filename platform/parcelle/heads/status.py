@@ -212,8 +212,8 @@ def _mirror_orders(atlas: Atlas) -> list[np.ndarray]:
     places = np.arange(atlas.regions)
     orders = [np.minimum(places ^ 1, atlas.regions - 1), np.roll(places, atlas.regions // 2)]
     if geometry := atlas.trusted_geometry:
-        centres = geometry.centres
-        opposite = np.linalg.norm(centres[:, None] * [-1, 1, 1] - centres, axis=-1).argmin(axis=1)
+        centres = geometry.centres.astype(float)
+        opposite = (np.vecdot(centres, centres) - 2 * (centres * [-1, 1, 1]) @ centres.T).argmin(axis=1)
         orders.append(np.where(opposite[opposite] == places, opposite, places))
     return orders
 

@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from parcelle.atlases.anchors import anchor_modes
 from parcelle.atlases.atlas import Atlas
 from parcelle.atlases.geometry import soft_polar_factor
 from parcelle.connectome.correlation import present_pairs, unpack
@@ -22,7 +23,7 @@ from parcelle.corpus.means import mean_connectome
 from parcelle.corpus.selection import Selection
 from parcelle.graph.batch import Features
 from parcelle.models.config import InputConfig, RowsConfig
-from parcelle.models.placement import MODES, anchor_modes
+from parcelle.models.placement import MODES
 from parcelle.models.preprocessor import Preprocessor
 
 _SCANS_FOR_SCALE = 64

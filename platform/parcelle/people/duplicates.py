@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 Pair = tuple[str, str]
 
+_PARTS_IN_MEMORY = 4
 _COLUMNS = {
     "first": object,
     "second": object,
@@ -96,7 +97,10 @@ def _by_fingerprint(scans: Selection) -> Iterator[tuple]:
     names = pd.Series([atlas.name for atlas, _ in atlases])
     for name in names[names.duplicated()].unique():
         logger.warning("The corpora have two versions of atlas %s, whose regions can't be compared.", name)
-    placed, on_disk = [], bool(scans.sources) and scans.scans["person"].nunique() > PEOPLE_PER_PART
+    placed, on_disk = (
+        [],
+        bool(scans.sources) and scans.scans["person"].nunique() > _PARTS_IN_MEMORY * PEOPLE_PER_PART,
+    )
     for atlas, own in atlases:
         reference, on_anchors = reference_of(own, atlas), atlas in anchored
         parts = take_fingerprints(own, atlas, reference, on_anchors)
@@ -108,7 +112,7 @@ def _by_fingerprint(scans: Selection) -> Iterator[tuple]:
         if not others.scans["person"].isin(people).all():
             parts = take_fingerprints(own, atlas, reference, True)
             rest = (
-                part[~pd.Index(part.people).isin(people)]
+                part[~pd.Index(part.people, object).isin(people)]
                 for part in take_fingerprints(others, other, theirs, True)
             )
             both = ((part.people, part.on_anchors) for side in (parts, rest) for part in side)

@@ -6,7 +6,7 @@ geometry, the same is done on the anchors, where it can be compared with a finge
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ import pandas as pd
 from parcelle.atlases.atlas import Atlas
 from parcelle.connectome.correlation import pack, unpack
 from parcelle.core.cache import Cache
+from parcelle.core.parallel import by_rows
 from parcelle.corpus.columns import sites_of
 from parcelle.corpus.means import mean_connectome, tangent_of
 from parcelle.corpus.selection import Selection
@@ -131,10 +132,13 @@ def _take(
     def take(piece: Selection) -> list[np.ndarray]:
         sums = [np.zeros((piece.scans["_owner"].max() + 1, length), dtype=np.float32) for length in lengths]
         for block in piece.blocks():
-            for owner, features in zip(block.scans["_owner"], tangent(block), strict=True):
-                sums[0][owner] += _sketch(features, lengths[0])
-                if projection is not None:
-                    sums[1][owner] += _sketch(pack(projection @ unpack(features, 0.0) @ projection.T), LENGTH)
+            features = tangent(block)
+            sketches = [_sketch(features, lengths[0])]
+            if projection is not None:
+                sketches.append(by_rows(partial(_sketch_on_anchors, projection), features))
+            owned = block.scans["_owner"].to_numpy() == np.arange(len(sums[0]))[:, None]
+            for total, rows in zip(sums, sketches, strict=True):
+                total += owned @ rows
         return [quantise(each) for each in sums]
 
     def pieces(part: Selection) -> Iterator[Selection]:
@@ -168,9 +172,14 @@ def _centre(values: np.ndarray, people: pd.DataFrame) -> None:
 
 
 def _sketch(features: np.ndarray, length: int) -> np.ndarray:
-    """A count sketch at unit length, which keeps cosines in expectation: [E] -> [length]."""
-    order, signs = _shuffle(len(features))
-    return unit(fold((features[order] * signs)[None], length))[0]
+    """A count sketch at unit length, which keeps cosines in expectation: [B, E] -> [B, length]."""
+    order, signs = _shuffle(features.shape[1])
+    return unit(fold(features.take(order, axis=1) * signs, length))
+
+
+def _sketch_on_anchors(projection: np.ndarray, features: np.ndarray) -> np.ndarray:
+    placed = (projection @ unpack(features[some], 0.0) @ projection.T for some in chunks(len(features), 4))
+    return np.concatenate([_sketch(pack(each), LENGTH) for each in placed])
 
 
 @cache

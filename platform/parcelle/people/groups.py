@@ -161,5 +161,7 @@ def _connected(people: pd.Series, links: Iterable[Pair]) -> Groups:
     place, names = pd.factorize(people, sort=True)
     ends = names.get_indexer([person for link in links for person in link]).reshape(-1, 2)
     ends = ends[(ends >= 0).all(axis=1)]
+    if not len(ends):
+        return place.view(Groups)
     graph = scipy.sparse.coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(names), len(names)))
     return scipy.sparse.csgraph.connected_components(graph, directed=False)[1][place].view(Groups)

@@ -33,7 +33,7 @@ _SHORTLIST = 24
 _SAMPLE = 1000
 _FEWEST_PAIRS = 100
 _TILE = 1024
-_PAIRS_IN_CACHE = 24
+_VALUES_IN_CACHE = 2**19
 _MOST_SCORES = 2**21
 
 
@@ -152,7 +152,7 @@ def _screen(values: Rows, sketches: np.ndarray, start: int, spread: float) -> tu
             # A crowd that shares an artefact would otherwise be checked pair by pair.
             pairs = pairs[(pairs[:, 0] > pairs[:, 1]) & ~suspect[pairs].all(axis=1)]
             similarity = np.empty(len(pairs))
-            for chunk in chunks(len(pairs), _PAIRS_IN_CACHE):
+            for chunk in chunks(len(pairs), _VALUES_IN_CACHE // values.shape[1]):
                 one, other = (values[ends].astype(np.float32) for ends in pairs[chunk].T)
                 similarity[chunk] = _fisher(np.vecdot(one, other) / (norm(one) * norm(other)))
             suspect[pairs[similarity > MARGIN * spread]] = True

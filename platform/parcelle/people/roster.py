@@ -103,7 +103,7 @@ class Roster:
     def only(self, keep: np.ndarray) -> "Roster":
         """The members where a boolean mask is true."""
         members = self.members[keep]
-        kept = (each[pd.Index(each.people).isin(members.index)] for each in self.fingerprints)
+        kept = (each[pd.Index(each.people, object).isin(members.index)] for each in self.fingerprints)
         return Roster(self.salt, members, tuple(each for each in kept if len(each.people)))
 
     def find(self, scans: Selection, everyone: pd.DataFrame, known: Collection[str]) -> Found:
@@ -197,7 +197,7 @@ class Roster:
         for saved, theirs, people, ours in self._meetings(scans, met):
             ranks = _ranks(pairs, saved.people, theirs, people, ours) | ranks
             # The others come first, so that they still count among each person's neighbours.
-            wanted = pd.Index(people).isin(sought)
+            wanted = pd.Index(people, object).isin(sought)
             everyone = np.concatenate([saved.people, people[~wanted], people[wanted]])
             values = np.concatenate([theirs, ours[~wanted], ours[wanted]])
             found = find_pairs(
@@ -245,7 +245,7 @@ class Roster:
         complete = {
             places
             for places in set(meetings.values())
-            if self.members.index.isin(np.concatenate([met[at][0].people for at in places])).all()
+            if set().union(*(met[at][0].people for at in places)).issuperset(self.members.index.tolist())
         }
         return {person for person, places in meetings.items() if places in complete}
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from parcelle.core.errors import ParcelleError, suggest
 from parcelle.corpus import columns
-from parcelle.corpus.columns import spelled
+from parcelle.corpus.columns import converted, spelled
 from parcelle.people.families import find_families, may_name_families
 from parcelle.study.recipe import Column, ColumnsConfig, Recipe
 
@@ -72,7 +72,7 @@ class Phenotypes:
                 values[decoded.index] = decoded
                 self.used[key].append(name)
         first = {plain_value(value): value for value in sorted(values.dropna().unique(), reverse=True)}
-        return values.map(lambda value: first[plain_value(value)], na_action="ignore").astype(object)
+        return converted(values, lambda value: first[plain_value(value)])
 
     def further(self, key: str, patterns: Iterable[str]) -> pd.DataFrame:
         """The other columns whose names fit `patterns`, decoded. One without a coding takes that of `key`."""
@@ -171,7 +171,7 @@ class Phenotypes:
                     plain_value(value), None if plain_value(value) in self._missing else spelled(value)
                 )
 
-            return self._scans[name].astype(object).map(decode, na_action="ignore").astype(object)
+            return converted(self._scans[name], decode)
 
         values = decoded(otherwise | self._codes(name))
         for mark, coding in self._coding_beside.items():

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-import scipy  # Its modules load on first use, so a quick command does not wait for them.
 
 from parcelle.corpus.columns import find_columns, plain
 from parcelle.people.training_record import TrainingSet
@@ -85,6 +84,11 @@ class Target:
         return np.array(self.classes, dtype=object)[labels] if self.classes else labels
 
 
+def log_shares(scores: np.ndarray) -> np.ndarray:
+    """The log softmax of [n, K] scores. SciPy's takes longer to import than a small study to score."""
+    return scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
+
+
 @dataclass(frozen=True)
 class Prediction:
     scores: np.ndarray
@@ -95,7 +99,7 @@ class Prediction:
     @property
     def probabilities(self) -> np.ndarray:
         assert self.prior is not None
-        return scipy.special.softmax(self.scores + np.log(self.prior), axis=1)
+        return np.exp(log_shares(self.scores + np.log(self.prior)))
 
     @property
     def decisions(self) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from parcelle.cluster.executor import open_executor
 from parcelle.core.output_folder import output_folder
+from parcelle.core.parallel import one_blas_thread
 from parcelle.corpus.store import Place
 from parcelle.evaluation.outside import calibrated_model
 from parcelle.model import Model
@@ -33,7 +34,11 @@ def calibrate(
         site: The name of the scans' site. By default it is in their column of sites, or else is their cohort's.
     """
     loaded = load(model)
-    with open_executor() as executor, output_folder(out, "calibrate", overwrite) as location:
+    with (
+        one_blas_thread(),
+        open_executor() as executor,
+        output_folder(out, "calibrate", overwrite) as location,
+    ):
         adapted = calibrated_model(loaded, data, target, controls, overrides, executor, site)
         adapted.save(location)
     return adapted

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 
 from parcelle.cluster.executor import open_executor
 from parcelle.core.output_folder import output_folder
+from parcelle.core.parallel import one_blas_thread
 from parcelle.core.wording import file_name
 from parcelle.corpus.store import Place
 from parcelle.evaluation.outside import evaluate_outside
@@ -35,6 +36,7 @@ def evaluate(
     """
     loaded = load(model)
     with (
+        one_blas_thread(),
         open_executor() as executor,
         nullcontext() if out is None else output_folder(out, "evaluate", overwrite) as location,
     ):

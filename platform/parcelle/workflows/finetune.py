@@ -13,6 +13,7 @@ import pandas as pd
 from parcelle.atlases.atlas import Atlas
 from parcelle.cluster.executor import open_executor
 from parcelle.core.output_folder import output_folder
+from parcelle.core.parallel import one_blas_thread
 from parcelle.core.storage import Location
 from parcelle.corpus.store import Place
 from parcelle.evaluation.candidates import read_by_all, starting_points
@@ -23,6 +24,9 @@ from parcelle.report.notebook import Evaluation
 from parcelle.study.recipe import load_recipe
 from parcelle.tracking import registry
 from parcelle.tracking.models import ModelLike, load_each, register_tuned, tuned_name
+
+_FEW_PEOPLE = 500
+"""With fewer, no ridge is large enough for the threads of BLAS."""
 
 
 def finetune(
@@ -71,7 +75,10 @@ def finetune(
     with open_executor() as executor:
         study = open_study(scans, settings, partial(read_by_all, models), executor)
         job = Finetuning(study, models, methods or {})
-        with nullcontext() if out is None else output_folder(out, "finetune", overwrite) as location:
+        with (
+            one_blas_thread() if study.people < _FEW_PEOPLE else nullcontext(),
+            nullcontext() if out is None else output_folder(out, "finetune", overwrite) as location,
+        ):
             results = Evaluation.of(*job.run(head))
             if location is not None:
                 write_results(results, location)
