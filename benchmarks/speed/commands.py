@@ -2,7 +2,7 @@
 
 Run from the repository's root, on an idle machine: python -m benchmarks.speed.commands [INPUT ...] [--only WORD ...]
 
-Both sides start with nothing cached. A quick row is the median of several runs. A peer runs on one core and on all,
+Both sides start with nothing cached. A row is the median of several runs. A peer runs on one core and on all,
 and the faster counts.
 """
 
@@ -74,7 +74,7 @@ NEEDS = {
 }
 """The models that commands need. Those that are pretrained have met nobody in the lab, nor any of the new people."""
 _LONG_SECONDS = 8
-"""A row is not run again once it has taken so long. One that takes twice this from a shell is not timed as a call."""
+"""A row that has taken so long gets no more than three runs. One that takes twice this is not timed as a call."""
 
 
 def _arrays(root: Path) -> Callable[[], object]:
@@ -146,7 +146,7 @@ _numbers = count()
 
 def seconds(work: Callable[[], object], rounds: int) -> float:
     took: list[float] = []
-    while len(took) < rounds and sum(took) < _LONG_SECONDS:
+    while len(took) < rounds and (len(took) < 3 or sum(took) < _LONG_SECONDS):
         shutil.rmtree(home() / "cache", ignore_errors=True)
         start = time.perf_counter()
         work()
@@ -269,7 +269,7 @@ def main() -> None:
     parser.add_argument(
         "--only", nargs="+", default=[""], metavar="WORD", help="the rows with one of these words"
     )
-    parser.add_argument("--rounds", type=int, default=3, help="runs of a quick command from a shell")
+    parser.add_argument("--rounds", type=int, default=5, help="runs of a quick command from a shell")
     options = parser.parse_args()
     if unknown := set(options.inputs) - set(INPUTS):
         parser.error(f"there is no input {min(unknown)}")

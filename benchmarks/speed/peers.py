@@ -19,7 +19,8 @@ from threadpoolctl import threadpool_limits
 Work = Callable[[], object]
 FOLDS = 15
 """`cross_validate` runs one of them, and its time counts as if they were dealt out to all cores."""
-_QUICK_SECONDS = 3
+_QUICK_SECONDS, _MOST_SECONDS = 3, 30
+"""It runs three times unless that takes too long, and up to six times if it is quick."""
 
 
 def listed(folder: Path) -> list[pd.DataFrame]:
@@ -199,7 +200,7 @@ def mlflow_client(folder: Path, cores: int) -> Work:
 if __name__ == "__main__":
     peer, took = globals()[sys.argv[1]](Path(sys.argv[2]), int(sys.argv[3])), []
     with threadpool_limits(1):
-        while len(took) < 6 and sum(took) < _QUICK_SECONDS:
+        while len(took) < 6 and sum(took) < (_QUICK_SECONDS if len(took) > 2 else _MOST_SECONDS):
             start = time.perf_counter()
             peer()
             took.append(time.perf_counter() - start)
