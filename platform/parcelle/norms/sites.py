@@ -69,9 +69,8 @@ class SiteNorm:
         z = np.full(t.shape, np.nan, np.float32)
         for freedom in np.unique(self.freedom[~np.isnan(self.freedom)]):
             own = np.flatnonzero(self.freedom == freedom)
-            run = (
-                slice(own[0], own[-1] + 1) if own[-1] - own[0] < len(own) else own
-            )  # A slice copies nothing.
+            # A slice copies nothing.
+            run = slice(own[0], own[-1] + 1) if own[-1] - own[0] < len(own) else own
             z[:, run] = _normal_of_t(t[:, run], freedom)
         return z
 

@@ -97,10 +97,8 @@ def _by_fingerprint(scans: Selection) -> Iterator[tuple]:
     names = pd.Series([atlas.name for atlas, _ in atlases])
     for name in names[names.duplicated()].unique():
         logger.warning("The corpora have two versions of atlas %s, whose regions can't be compared.", name)
-    placed, on_disk = (
-        [],
-        bool(scans.sources) and scans.scans["person"].nunique() > _PARTS_IN_MEMORY * PEOPLE_PER_PART,
-    )
+    on_disk = bool(scans.sources) and scans.scans["person"].nunique() > _PARTS_IN_MEMORY * PEOPLE_PER_PART
+    placed = []
     for atlas, own in atlases:
         reference, on_anchors = reference_of(own, atlas), atlas in anchored
         parts = take_fingerprints(own, atlas, reference, on_anchors)
