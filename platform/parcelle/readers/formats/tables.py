@@ -121,7 +121,10 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
     """A DataFrame from Python, as `read_table` would give it."""
     if table.index.name is not None and table.index.name not in table:
         table = table.reset_index()
-    cells = np.frompyfunc(lambda value: _stored_text(value) or None, 1, 1)(table.to_numpy(object))
+    with np.errstate(
+        invalid="ignore"
+    ):  # Comparing a NaN sets the processor's flag, which NumPy would report.
+        cells = np.frompyfunc(lambda value: _stored_text(value) or None, 1, 1)(table.to_numpy(object))
     return pd.DataFrame(cells, columns=list(map(cell_text, table.columns)), dtype=object)
 
 
