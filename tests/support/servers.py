@@ -28,15 +28,17 @@ S3_KEYS = {
 }
 
 _TWO_NODES = """
-import os, pathlib, signal, sys, time
+import os, pathlib, signal, sys, time, uuid
 from ray.cluster_utils import Cluster
 cluster = Cluster()
 node = dict(num_cpus=1, object_store_memory=int(sys.argv[3]), dashboard_agent_listen_port=0)
 cluster.add_node(dashboard_host='127.0.0.1', dashboard_port=int(sys.argv[1]), **node)
 os.environ['AWS_SECRET_ACCESS_KEY'] = 'wrong'  # So that there is storage which only one node can see.
-second = cluster.add_node(**node)
+# A node unpacks a job's files over what is there, so in a shared folder it would delete a running job's.
+add = lambda **more: cluster.add_node(runtime_env_dir_name=uuid.uuid4().hex, **node, **more)
+second = add()
 signal.signal(signal.SIGUSR1, lambda *_: second.kill_all_processes(check_alive=False))
-signal.signal(signal.SIGUSR2, lambda *_: cluster.add_node(wait=False, **node))
+signal.signal(signal.SIGUSR2, lambda *_: add(wait=False))
 pathlib.Path(sys.argv[2]).write_text(cluster.address)
 time.sleep(86400)
 """
