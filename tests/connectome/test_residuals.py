@@ -18,19 +18,17 @@ def test_any_symmetric_matrix_becomes_a_valid_correlation_matrix(seed, scale):
 
 def test_drawn_residuals_restore_the_sampling_noise_of_short_scans():
     random = np.random.default_rng(0)
-    truth, latents = 0.3 + 0.7 * np.eye(12), random.normal(size=(200, 2))
-    real = np.stack([pearson(random.multivariate_normal(np.zeros(12), truth, 40))[0] for _ in range(400)])
-    decoded = Decoded(latents, np.broadcast_to(truth, (200, 12, 12)))
-    drawn = ResidualModel.calibrated(real[:200], decoded, np.arange(200), decoded, 8, 0).sample(
-        decoded, random
-    )
-    ours, theirs = (
-        np.median(cdist(pack(each), pack(real[:200])).min(axis=1)) for each in (drawn, real[200:])
-    )
+    truth, latents = 0.3 + 0.7 * np.eye(12), random.normal(size=(600, 2))
+    # The default method would draw other numbers on other processors, since the eigenvalues are tied.
+    series = random.multivariate_normal(np.zeros(12), truth, (2, 600, 40), method="cholesky")
+    fitted, fresh = (np.stack([pearson(scan)[0] for scan in half]) for half in series)
+    decoded = Decoded(latents, np.broadcast_to(truth, fitted.shape))
+    drawn = ResidualModel.calibrated(fitted, decoded, np.arange(600), decoded, 8, 0).sample(decoded, random)
+    ours, theirs = (np.median(cdist(pack(each), pack(fitted)).min(axis=1)) for each in (drawn, fresh))
     assert abs(ours / theirs - 1) < 0.04
-    assert ks_2samp(pack(drawn).ravel(), pack(real[200:]).ravel()).statistic < 0.04
+    assert ks_2samp(pack(drawn).ravel(), pack(fresh).ravel()).statistic < 0.04
     np.testing.assert_allclose(
-        *(np.linalg.eigvalsh(each).mean(axis=0) for each in (drawn, real[200:])), rtol=0.1, atol=0.02
+        *(np.linalg.eigvalsh(each).mean(axis=0) for each in (drawn, fresh)), rtol=0.1, atol=0.02
     )
 
 

@@ -187,7 +187,11 @@ def test_generate_refuses_a_mistake_and_writes_nothing(model, tmp_path, options,
     assert not (tmp_path / "out").exists()
 
 
-def test_a_classifier_of_conditioned_scans_finds_the_planted_disorder_in_real_ones(model, cohort, tmp_path):
+def test_a_classifier_of_conditioned_scans_finds_the_planted_disorder_in_real_ones(tmp_path):
+    # The shared cohort holds out too few people for an interval of the AUC to clear chance reliably.
+    cohort = synth(tmp_path / "cohort", scans=160, regions=20, effect=4).location
+    pretrain("autoencoder", cohort, "conditioned", SMALL)
+    model = parcelle.load("conditioned")
     options = {"condition": "Diagnosis", "as_patient_data": True, "data": cohort}
     corpus = generate(model, 201, tmp_path / "both", detail=True, **options)
     assert corpus.scans["diagnosis"].value_counts().to_dict() == {"control": 101, "patient": 100}
@@ -197,8 +201,8 @@ def test_a_classifier_of_conditioned_scans_finds_the_planted_disorder_in_real_on
     ]
     classifier = RidgeClassifier(100).fit(pack(matrices(corpus.location)), corpus.scans["diagnosis"])
     scores = classifier.decision_function(model.backbone.preprocessor("synthetic20").read(unseen)["triangle"])
-    assert roc_auc_score(unseen.scans["diagnosis"], scores) > 0.7
-    assert corpus.notes["usefulness"]["people"] == 24 and corpus.notes["usefulness"]["generated_low"] > 0.5
+    assert roc_auc_score(unseen.scans["diagnosis"], scores) > 0.9
+    assert corpus.notes["usefulness"]["people"] == 48 and corpus.notes["usefulness"]["generated_low"] > 0.8
     one = generate(model, 7, tmp_path / "one", classes=["Patient"], **options)
     assert list(one.scans["diagnosis"]) == ["patient"] * 7 and "two or more" in one.notes["usefulness"]
 
