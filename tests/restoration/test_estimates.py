@@ -146,7 +146,6 @@ def test_a_site_too_large_to_keep_its_scans_moments_gets_the_same_estimates(monk
     scans, backbone = without(planted()[0], range(4), [2, 7]), wild()
     kept = restore_site(backbone, scans, shrink=True)
     monkeypatch.setattr(estimates, "_ENTRIES_KEPT", 1)
-    # Where the processor has oneDNN's kernels, the two ways multiply in float32 through different libraries.
     np.testing.assert_allclose(
-        restore_site(backbone, scans, True).scans.triangles, kept.scans.triangles, atol=1e-5
+        restore_site(backbone, scans, True).scans.triangles, kept.scans.triangles, atol=1e-6
     )

@@ -153,11 +153,12 @@ class Estimator:
             return site
         centre = centre_of(site.filled, site.scans, self._prior(site).mean)
         total, terms = None, dict[bytes, Moments]()
-        for series in (each for scans in read(True) for each in scans.series if each is not None):
-            own = _moments(series, centre)
-            total = total + own if total else own
-            if len(terms) * centre.numel() < _ENTRIES_KEPT:
-                terms[series.tobytes()] = own
+        with fast_products(self._device):
+            for series in (each for scans in read(True) for each in scans.series if each is not None):
+                own = _moments(series, centre)
+                total = total + own if total else own
+                if len(terms) * centre.numel() < _ENTRIES_KEPT:
+                    terms[series.tobytes()] = own
         return replace(site, moments=total, terms=terms)
 
     def _prior(self, site: Site) -> Reference:
